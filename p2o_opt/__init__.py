@@ -1,0 +1,27 @@
+"""From a PaddlePaddle inference model to a small, fast, verified ONNX model."""
+
+import importlib
+import os
+from typing import Any
+
+from p2o_opt.errors import Error
+
+__version__ = "0.1.0"
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # onnxruntime reads it on import
+
+# Imported on first use, so that `p2o-opt --help` does not wait for onnx.
+_HOMES = {
+    "export": "p2o_opt.pipeline",
+    "inspect": "p2o_opt.inspection",
+    "verify": "p2o_opt.verification",
+    "bench": "p2o_opt.runtime.bench",
+    "package": "p2o_opt.packaging",
+}
+__all__ = ["Error", "bench", "export", "inspect", "package", "verify"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)

@@ -1,0 +1,1 @@
+"""Paddle's files to a Program, and a Program to baseline ONNX."""

@@ -1,0 +1,113 @@
+"""What a lowering works with: a Builder that knows Paddle's variables and the operator at hand."""
+
+from collections import ChainMap
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from p2o_opt.errors import NeedsOpset, Unsupported
+from p2o_opt.exporter.program import Block, Op, Operand, Result, Var
+from p2o_opt.exporter.registry import LOWERINGS
+from p2o_opt.graph.builder import Builder
+from p2o_opt.graph.infer import refine
+from p2o_opt.graph.query import constant
+
+Ints = ir.Value | list[ir.Value]  # Paddle's IntArray: one vector, or a list of scalars
+
+
+@dataclass
+class Notes:
+    """What lowerings learn beside the graph."""
+
+    inexact: list[str] = field(default_factory=list)  # lowerings that change the meaning
+    thresholds: dict[str, float] = field(default_factory=dict)  # largest magnitudes that training saw, by tensor
+
+
+class OperatorError(Unsupported):
+    """A refusal that already names its operator. `opset` is one that would do, if that is all it lacks."""
+
+    def __init__(self, op: Op, reason: str, opset: int | None = None) -> None:
+        super().__init__(f"Cannot convert {op.type} ({op.place}): {reason}")
+        self.opset = opset
+
+
+class Context(Builder):
+    def __init__(self, opset: int, scope: ChainMap[str, ir.Value], notes: Notes) -> None:
+        super().__init__(opset)
+        self.scope, self.notes = scope, notes
+        self.op = Op("", [], [])  # the operator being lowered
+
+    def child(self) -> "Context":
+        """A context for a subgraph. It sees these variables, and its writes stay its own."""
+        return Context(self.opset, self.scope.new_child(), self.notes)
+
+    def inexact(self, reason: str) -> None:
+        """Say that this lowering changes the operator's meaning: a warning, or under `--strict` a refusal."""
+        self.notes.inexact.append(f"{self.op.type} ({self.op.place}): {reason}")
+
+    def declared(self, index: int = 0) -> Var:
+        """What the program declares for one of the operator's results."""
+        result = self.op.outputs[index]
+        assert isinstance(result, Var)
+        return result
+
+    def ints(self, operand: Ints | None) -> list[int] | None:
+        """An operand's integers, or None if it is absent or computed at run time."""
+        array = None if operand is None else constant(self.vector(operand))
+        return None if array is None else array.tolist()
+
+    def fixed(self, operand: Ints | None, what: str) -> list[int]:
+        """An operand's integers, where ONNX needs them before the model runs. An absent operand has none."""
+        known = [] if operand is None else self.ints(operand)
+        if known is None:
+            raise Unsupported(f"its {what} is computed at run time, and ONNX needs a constant")
+        return known
+
+    def read(self, operand: Operand) -> Any:
+        if isinstance(operand, np.ndarray):
+            return self.const(operand)
+        if isinstance(operand, list):
+            return [self.read(var) for var in operand]
+        if operand is not None and operand.name not in self.scope:
+            raise Unsupported(f"it reads {operand.name!r}, which no converted operator writes before it")
+        return operand and self.scope[operand.name]
+
+    def write(self, result: Result, value: Any) -> None:
+        if isinstance(result, list) and value is not None:
+            for var, item in zip(result, value, strict=True):
+                self.write(var, item)
+        elif isinstance(result, Var) and value is not None:
+            if isinstance(value, ir.Value):
+                value.name = value.name or result.name
+                if value.shape is None and result.shape and isinstance(value.type, ir.TensorType):
+                    refine(value, [None] * len(result.shape))
+            self.scope[result.name] = value
+
+    def lower(self, block: Block) -> None:
+        for op in block.ops:
+            self.op = op
+            try:
+                self._lower(op)
+            except OperatorError:
+                raise
+            except NeedsOpset as error:
+                raise OperatorError(op, f"{error}. Pass --opset {error.opset} or higher.", error.opset) from error
+            except Unsupported as error:
+                raise OperatorError(op, f"{error}. {_NEXT_STEP}") from error
+            except (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError) as error:
+                reason = f"its operands or attributes are not as Paddle defines them ({error!r}). {_NEXT_STEP}"
+                raise OperatorError(op, reason) from error
+
+    def _lower(self, op: Op) -> None:
+        lowering = LOWERINGS[op.type]
+        operands = [self.read(operand) for operand in op.inputs[: lowering.operands]]
+        operands += [None] * ((lowering.operands or 0) - len(operands))
+        attrs = {name: value for name, value in op.attrs.items() if name in lowering.attributes}
+        results = lowering.function(self, *operands, **attrs)
+        for result, value in zip(op.outputs, results if isinstance(results, tuple) else (results,), strict=False):
+            self.write(result, value)
+
+
+_NEXT_STEP = "Check --input-shape if you gave one, or cut the model before this operator with --outputs."

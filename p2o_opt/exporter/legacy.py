@@ -1,0 +1,103 @@
+"""The reader of `.pdmodel` and `__model__` programs, from Paddle 1 and 2."""
+
+from collections import ChainMap
+from typing import Any
+
+import numpy as np
+
+from p2o_opt.errors import InputError
+from p2o_opt.exporter.framework import ATTRIBUTE_FIELDS, DTYPES, ProgramDesc
+from p2o_opt.exporter.program import MAX_NESTING, Block, Op, Program, Var, declared_shape
+from p2o_opt.exporter.registry import TRANSLATIONS
+
+_TENSOR, _TENSOR_ARRAY = 7, 13
+_DTYPE_ATTRIBUTES = ("dtype", "in_dtype", "out_dtype")
+UNTRANSLATED = "legacy:"  # the prefix of an operator that has no place in the vocabulary
+
+
+def read(data: bytes) -> Program:
+    """Raises DecodeError, ValueError, LookupError or TypeError if the data is no such program."""
+    blocks = ProgramDesc.FromString(data).blocks
+    main = _block(blocks, 0, ChainMap(), set())
+    ends = {kind: [op for op in main.ops if op.type == UNTRANSLATED + kind] for kind in ("feed", "fetch")}
+    feeds, fetches = (sorted(ends[kind], key=lambda op: op.attrs["col"]) for kind in ends)
+    main.ops = [op for op in main.ops if op.type.removeprefix(UNTRANSLATED) not in ends]
+    main.inputs = [var for op in feeds for var in op.writes()]
+    main.outputs = [var for op in fetches for var in op.reads()]
+    stored = {v.name: _variable(v) for b in blocks for v in b.vars if v.persistable and v.type.type == _TENSOR}
+    return Program("legacy", main, [var.name for var in main.outputs], list(stored.values()))
+
+
+def _variable(desc: Any) -> Var:
+    if not isinstance(desc.name, str):
+        raise ValueError("a name is not UTF-8")
+    if desc.type.type not in (_TENSOR, _TENSOR_ARRAY):
+        return Var(desc.name)
+    tensor = (desc.type.dense if desc.type.type == _TENSOR else desc.type.array).tensor
+    return Var(desc.name, DTYPES.get(tensor.data_type), declared_shape(tensor.dims), desc.type.type == _TENSOR_ARRAY)
+
+
+def _block(blocks: Any, index: int, outer: ChainMap[str, Var], visited: set[int]) -> Block:
+    if index in visited:
+        raise ValueError(f"block {index} is entered twice")
+    if len(outer.maps) > MAX_NESTING + 1:
+        raise InputError(f"The program nests blocks more than {MAX_NESTING} deep, which is the limit.")
+    visited.add(index)
+    scope = outer.new_child({desc.name: _variable(desc) for desc in blocks[index].vars})
+    ops = []
+    for position, desc in enumerate(blocks[index].ops):
+        op = _operator(desc, scope)
+        op.place = f"operator {position} of block {index}"
+        if "sub_block" in op.attrs:
+            op.blocks = [_block(blocks, op.attrs["sub_block"], scope, visited)]
+        ops.append(op)
+    return Block([], ops, [])
+
+
+def _operator(desc: Any, scope: ChainMap[str, Var]) -> Op:
+    inputs, outputs = (
+        {slot.parameter: [scope.get(name) or Var(name) for name in slot.arguments] for slot in slots}
+        for slots in (desc.inputs, desc.outputs)
+    )
+    attrs = {attr.name: _attribute(attr, scope) for attr in desc.attrs}
+    translation = TRANSLATIONS.get(desc.type)
+    if translation is None:
+        return Op(UNTRANSLATED + desc.type, list(inputs.values()), list(outputs.values()), attrs)
+    attrs = translation.defaults | attrs
+    return Op(
+        translation.type,
+        [_pick(sources, inputs, attrs) for sources in translation.inputs],
+        [_pick(sources, outputs, {}) for sources in translation.outputs],
+        attrs | {new: attrs[old] for old, new in translation.renamed.items() if old in attrs},
+    )
+
+
+def _pick(sources: str, slots: dict[str, list[Var]], attrs: dict[str, Any]) -> Any:
+    for source in sources.split("|"):
+        if source.startswith("@") and (value := attrs.get(source[1:])) is not None:
+            holds_variables = isinstance(value[0] if isinstance(value, list) and value else value, Var)
+            return value if holds_variables else np.asarray(value, np.int64 if value == [] else None)
+        if found := slots.get(source.removesuffix("*")):
+            return found if source.endswith("*") else found[0]
+    return None
+
+
+def _attribute(attr: Any, scope: ChainMap[str, Var]) -> Any:
+    field = ATTRIBUTE_FIELDS[attr.type]
+    value = getattr(attr, field)
+    match field:
+        case "var_name":
+            return scope[value]
+        case "vars_name":
+            return [scope[name] for name in value]
+        case "scalar":
+            return _scalar(value)
+        case "scalars":
+            return [_scalar(item) for item in value]
+        case "i" if attr.name in _DTYPE_ATTRIBUTES:
+            return DTYPES.get(value)
+    return value if isinstance(value, str | bytes | int | float) else list(value)
+
+
+def _scalar(desc: Any) -> Any:
+    return getattr(desc, {1: "b", 2: "i", 3: "r"}[desc.type])

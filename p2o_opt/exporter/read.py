@@ -1,0 +1,31 @@
+"""A model's files to a Program with its weights."""
+
+from google.protobuf.message import DecodeError
+
+import p2o_opt.exporter.ops  # noqa: F401 (the readers need the registry filled)
+from p2o_opt.errors import InputError
+from p2o_opt.exporter import legacy, pir, weights
+from p2o_opt.exporter.locate import ModelFiles
+from p2o_opt.exporter.program import Program
+from p2o_opt.files import unreadable
+
+MAX_PROGRAM_BYTES = 128_000_000
+
+
+def read_program(files: ModelFiles) -> Program:
+    path = files.program
+    if path.stat().st_size > MAX_PROGRAM_BYTES:
+        raise InputError(
+            f"{path} is larger than a Paddle program may be ({MAX_PROGRAM_BYTES:,} bytes). Check the path."
+        )
+    try:
+        program = (pir if path.suffix.lower() == ".json" else legacy).read(path.read_bytes())
+    except (DecodeError, ValueError, LookupError, TypeError, AttributeError, StopIteration, RecursionError) as error:
+        raise unreadable(path, "Paddle program", "it is cut short or corrupt") from error
+    if not program.main.outputs:
+        raise InputError(f"{path} has no outputs, so it is no inference model. Export one with paddle.jit.save.")
+    if files.weights is not None:
+        program.weights = weights.read_combined(files.weights, program.parameters)
+    else:
+        program.weights = weights.read_separate(path.parent, program.parameters)
+    return program

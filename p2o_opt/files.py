@@ -1,0 +1,69 @@
+"""Outputs that appear whole or not at all, and messages for files that are not what their names say."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from p2o_opt.errors import InputError
+
+StrPath = str | os.PathLike[str]
+
+
+@contextlib.contextmanager
+def os_errors() -> Iterator[None]:
+    """Turn the system's refusals (no such file, no permission, a full disk) into ours."""
+    try:
+        yield
+    except OSError as error:
+        where = f": {error.filename}" if error.filename else ""
+        raise InputError(
+            f"{error.strerror or error}{where}. Check the path, its permissions and the free space."
+        ) from error
+
+
+def check_output(output: Path, inputs: Iterable[Path] = ()) -> None:
+    """Refuse, before any work is done, an output file that cannot or must not be written."""
+    if output.is_dir():
+        raise InputError(f"The output {output} is a folder. Give a file name, such as {output / 'model.onnx'}.")
+    if not output.absolute().parent.is_dir():
+        raise InputError(f"The folder {output.parent} does not exist. Create it, or choose another output.")
+    if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
+        raise InputError(f"The output {output} would overwrite an input. Choose another name with -o.")
+
+
+@contextlib.contextmanager
+def staged(output: Path) -> Iterator[Path]:
+    """A path with the output's name in a hidden folder. What is written there moves into place if all goes well."""
+    output = output.absolute()
+    with tempfile.TemporaryDirectory(prefix=".p2o-opt-", dir=output.parent) as folder:
+        draft = Path(folder) / output.name
+        yield draft
+        for path in sorted(Path(folder).iterdir(), key=lambda path: path == draft):  # the output itself goes last
+            if path.is_file():
+                with path.open("r+b") as file:
+                    os.fsync(file.fileno())
+            path.replace(output.parent / path.name)
+
+
+def unreadable(path: Path, expected: str, detail: str) -> InputError:
+    """The error for a file that failed to parse. It says what the file is instead, where its first bytes tell."""
+    with path.open("rb") as file:
+        head = file.read(256).lstrip().lower()
+    if not head:
+        return InputError(f"{path} is empty. Download or export it again.")
+    if head.startswith(b"version https://git-lfs"):
+        return InputError(f"{path} is a Git LFS pointer, not the file itself. Run `git lfs pull`.")
+    if head.startswith((b"<!doctype html", b"<html", b"<?xml")):
+        return InputError(f"{path} is a web page, not a {expected}. Download the raw file again.")
+    if head[0] == 0x80:  # the start of a pickle
+        return checkpoint(path)
+    return InputError(f"{path} is not a readable {expected}: {detail}. Download or export it again.")
+
+
+def checkpoint(path: Path) -> InputError:
+    return InputError(
+        f"{path} is a training checkpoint, which has weights but no program. Export an inference model first, "
+        "with paddle.jit.save or your toolkit's tools/export_model.py."
+    )

@@ -1,0 +1,168 @@
+"""Types and shapes, one node at a time, so that they stay current while a graph is built or rewritten.
+
+ONNX's own inference does the work. Each dimension that it leaves unknown gets a symbol of its own, so that two
+dimensions with one symbol are provably equal.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+
+import onnx
+import onnx_ir as ir
+
+from p2o_opt.graph.contents import SMALL, contents
+from p2o_opt.graph.query import Dim, argument, dims, operands, same_dim, subgraphs
+
+TEMPORARY = "?"  # the prefix of symbols that are never saved
+_serial = itertools.count()
+
+
+def fresh_dim() -> ir.SymbolicDim:
+    return ir.SymbolicDim(f"{TEMPORARY}{next(_serial)}")
+
+
+@functools.cache
+def schema(op_type: str, opset: int) -> onnx.defs.OpSchema | None:
+    """The operator's definition at this opset, if it has one."""
+    if not onnx.defs.has(op_type, opset):
+        return None
+    found = onnx.defs.get_schema(op_type, opset)
+    return None if found.deprecated else found
+
+
+def refine(value: ir.Value, shape: Sequence[Dim | None] | None) -> None:
+    """Add to what is known of the value's shape."""
+    old = dims(value)
+    if shape is None:
+        shape = old
+    if shape is None:
+        return
+    if old is None or len(old) != len(shape):
+        old = (ir.SymbolicDim(None),) * len(shape)
+    value.shape = ir.Shape([_better(was, now) for was, now in zip(old, shape, strict=True)])
+
+
+def _better(old: Dim, new: Dim | None) -> Dim:
+    if isinstance(new, int):
+        return new
+    if isinstance(old, int):
+        return old
+    if new is not None and new.value is not None:
+        return new
+    return old if old.value is not None else fresh_dim()
+
+
+def infer(node: ir.Node, opset: int) -> None:
+    """Give the node's outputs their types and shapes. Raises onnx's errors if the inputs do not fit the operator."""
+    if node.domain == "" and node.op_type in ("If", "Loop"):
+        return _infer_control_flow(node)
+    definition = schema(node.op_type, opset) if node.domain == "" else None
+    if definition is None or any(subgraphs(node)) or any(value.type is None for value in operands(node)):
+        return None
+    proto, types, data = onnx.NodeProto(op_type=node.op_type), {}, {}
+    for index, value in enumerate(node.inputs):
+        name = "" if value is None else f"i{index}"
+        proto.input.append(name)
+        if value is not None:
+            types[name] = _type_proto(value)
+            if value.const_value is not None and value.const_value.size <= SMALL:
+                data[name] = ir.serde.serialize_tensor(value.const_value)
+    proto.output.extend(f"o{index}" for index in range(len(node.outputs)))
+    proto.attribute.extend(map(ir.serde.serialize_attribute, node.attributes.values()))
+    found = onnx.shape_inference.infer_node_outputs(
+        definition, proto, types, data, opset_imports=[onnx.helper.make_opsetid("", opset)]
+    )
+    for name, value in zip(proto.output, node.outputs, strict=True):
+        if name in found:
+            value.type = ir.serde.deserialize_type_proto_for_type(found[name]) or value.type
+            shape = ir.serde.deserialize_type_proto_for_shape(found[name])
+            refine(value, None if shape is None or not isinstance(value.type, ir.TensorType) else tuple(shape))
+    refine(node.outputs[0], _from_shape_tensor(node))
+
+
+def _type_proto(value: ir.Value) -> onnx.TypeProto:
+    assert value.type is not None
+    proto = ir.serde.serialize_type(value.type)
+    if value.shape is not None and isinstance(value.type, ir.TensorType):
+        ir.serde.serialize_shape_into(proto, value.shape)
+    return proto
+
+
+def _from_shape_tensor(node: ir.Node) -> list[Dim | None] | None:
+    """The result's shape, for operators that take it from a tensor which may be known only in part."""
+    position = {"Reshape": 1, "ConstantOfShape": 0, "Expand": 1, "Resize": 3}.get(node.op_type, len(node.inputs))
+    source = node.inputs[position] if position < len(node.inputs) else None
+    known = None if source is None else contents(source)
+    if known is None or known.ndim != 1:
+        return None
+    target, before = known.tolist(), dims(node.inputs[0])
+    if node.op_type == "Reshape":
+        return _reshaped(before, target, copies_zero=not argument(node, "allowzero", 0))
+    if node.op_type == "Expand":
+        if before is None:
+            return None
+        pairs = itertools.zip_longest(reversed(before), reversed(target), fillvalue=1)
+        return [_broadcast(a, b) for a, b in pairs][::-1]
+    if node.op_type == "Resize" and {"axes", "keep_aspect_ratio_policy"} & set(node.attributes):
+        return None
+    return target or None
+
+
+def _broadcast(a: Dim | None, b: Dim | None) -> Dim | None:
+    if a == 1 or (isinstance(b, int) and b != 1):
+        return b
+    return a if b == 1 or isinstance(a, int) or same_dim(a, b) else None
+
+
+def _reshaped(before: tuple[Dim, ...] | None, target: list[Dim | None], copies_zero: bool) -> list[Dim | None]:
+    if copies_zero:
+        source = dict(enumerate(before or ()))
+        target = [source.get(axis) if size == 0 else size for axis, size in enumerate(target)]
+    if -1 not in target:
+        return target
+    free = target.index(-1)
+    return [*target[:free], _quotient(before, target[:free] + target[free + 1 :]), *target[free + 1 :]]
+
+
+def _quotient(whole: tuple[Dim, ...] | None, part: list[Dim | None]) -> Dim | None:
+    """The product of `whole` over the product of `part`, where it is one number or one symbol."""
+    if whole is None:
+        return None
+    left = [size for size in whole if not isinstance(size, int)]
+    for size in part:
+        if not isinstance(size, int):
+            if not any(same_dim(size, other) for other in left):
+                return None
+            left = [*left[: left.index(size)], *left[left.index(size) + 1 :]]  # type: ignore[arg-type]
+    top, bottom = (math.prod(size for size in sizes if isinstance(size, int)) for sizes in (whole, part))
+    if bottom <= 0 or top % bottom:
+        return None
+    if not left:
+        return top // bottom
+    return left[0] if len(left) == 1 and top == bottom else None
+
+
+def _common(a: ir.Value, b: ir.Value) -> list[Dim | None] | None:
+    first, second = dims(a), dims(b)
+    if first is None or second is None or len(first) != len(second):
+        return None
+    return [p if same_dim(p, q) else None for p, q in zip(first, second, strict=True)]
+
+
+def _infer_control_flow(node: ir.Node) -> None:
+    if node.op_type == "If":
+        then, otherwise = (node.attributes[name].as_graph().outputs for name in ("then_branch", "else_branch"))
+        for result, a, b in zip(node.outputs, then, otherwise, strict=True):
+            result.type = a.type or b.type or result.type
+            refine(result, _common(a, b))
+        return
+    starts = node.inputs[2:]
+    for index, (result, last) in enumerate(zip(node.outputs, next(subgraphs(node)).outputs[1:], strict=True)):
+        result.type = last.type or result.type
+        if index >= len(starts):
+            stacked = dims(last)
+            refine(result, stacked and [None, *(size if isinstance(size, int) else None for size in stacked)])
+        elif (start := starts[index]) is not None:
+            refine(result, _common(start, last))
