@@ -12,7 +12,7 @@ from p2o_opt.exporter.program import Block, Op, Operand, Result, Var
 from p2o_opt.exporter.registry import LOWERINGS
 from p2o_opt.graph.builder import Builder
 from p2o_opt.graph.infer import refine
-from p2o_opt.graph.query import constant
+from p2o_opt.graph.query import constant, dims, same_shape
 
 Ints = ir.Value | list[ir.Value]  # Paddle's IntArray: one vector, or a list of scalars
 
@@ -65,6 +65,33 @@ class Context(Builder):
             raise Unsupported(f"its {what} is computed at run time, and ONNX needs a constant")
         return known
 
+    def axis(self, x: ir.Value, axis: int | Ints) -> int:
+        """An axis of `x`, given as an attribute or an operand, counted from the front."""
+        (number,) = [axis] if isinstance(axis, int) else self.fixed(axis, "axis")
+        return number if number >= 0 else number + max(self.rank(x), 1)
+
+    def length(self, vector: ir.Value) -> int:
+        """How many sizes a shape holds. Where only the run could tell, it is the rank of the declared result."""
+        size = self.size(vector, 0)
+        return len(self.declared().shape or ()) if size is None else size
+
+    def positions(self, x: ir.Value, axis: int) -> ir.Value:
+        """0, 1, 2 and so on, along one axis of `x`."""
+        size = self.size(x, axis)
+        if size is not None:
+            return self.const(np.arange(size))
+        result = self.Range(0, self.Squeeze(self.shape(x, axis), axes=[0]), 1)
+        refine(result, [(dims(x) or ())[axis]])
+        return result
+
+    def expand(self, x: ir.Value, like: ir.Value) -> ir.Value:
+        """`x`, which must broadcast to the shape of `like`, in that shape."""
+        if same_shape(x, like):
+            return x
+        result = self.Expand(x, self.shape(like) if dims(like) != () else [])
+        refine(result, dims(like))
+        return result
+
     def read(self, operand: Operand) -> Any:
         if isinstance(operand, np.ndarray):
             return self.const(operand)
@@ -80,6 +107,8 @@ class Context(Builder):
                 self.write(var, item)
         elif isinstance(result, Var) and value is not None:
             if isinstance(value, ir.Value):
+                if result.shape == (1,) and dims(value) == ():  # a scalar of Paddle before 2.5
+                    value = self.Unsqueeze(value, axes=[0])
                 value.name = value.name or result.name
                 if value.shape is None and result.shape and isinstance(value.type, ir.TensorType):
                     refine(value, [None] * len(result.shape))
