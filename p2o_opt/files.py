@@ -9,6 +9,7 @@ from pathlib import Path
 from p2o_opt.errors import InputError
 
 StrPath = str | os.PathLike[str]
+MAX_TEXT_BYTES = 8_000_000
 
 
 @contextlib.contextmanager
@@ -67,3 +68,13 @@ def checkpoint(path: Path) -> InputError:
         f"{path} is a training checkpoint, which has weights but no program. Export an inference model first, "
         "with paddle.jit.save or your toolkit's tools/export_model.py."
     )
+
+
+def read_text(path: Path) -> str:
+    """A text file that a user may have typed."""
+    if path.stat().st_size > MAX_TEXT_BYTES:
+        raise InputError(f"{path} is larger than a settings file may be ({MAX_TEXT_BYTES:,} bytes). Check the path.")
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error

@@ -1,7 +1,7 @@
 """Whole models: making them well formed after an edit, and saving them."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import onnx
@@ -12,6 +12,7 @@ from p2o_opt.graph.infer import TEMPORARY
 from p2o_opt.graph.query import operands, subgraphs
 
 EXTERNAL_ABOVE = 1_900_000_000  # bytes of weights; one protobuf file holds at most 2 GiB
+_WEIGHT_ABOVE = 1024  # elements
 
 
 def opset_of(model: ir.Model) -> int:
@@ -145,11 +146,40 @@ def is_placeholder(name: str | None) -> bool:
     return not name or (name.startswith("val_") and name[4:].isdigit())
 
 
-def save(model: ir.Model, path: Path) -> list[Path]:
+def through_proto(model: ir.Model, transform: Callable[[onnx.ModelProto], onnx.ModelProto]) -> ir.Model:
+    """A copy of the model, changed by a library that works on protos.
+
+    The library sees weights as inputs, so it neither copies them nor folds away their quantization, at any size.
+    """
+    shell = model.clone()
+    hidden = {}
+    for value in list(shell.graph.initializers.values()):
+        quantized = any(use.node.op_type == "DequantizeLinear" and use.idx == 0 for use in value.uses())
+        if value.const_value is not None and (value.const_value.size > _WEIGHT_ABOVE or quantized):
+            del shell.graph.initializers[value.name or ""]
+            hidden[value.name], value.const_value = value.const_value, None
+            shell.graph.inputs.append(value)
+    result = ir.from_proto(transform(ir.to_proto(shell)))
+    for value in [value for value in result.graph.inputs if value.name in hidden]:
+        result.graph.inputs.remove(value)
+        value.const_value = hidden[value.name]
+    result.metadata_props.clear()
+    result.metadata_props.update(model.metadata_props)
+    tidy(result)
+    return result
+
+
+def save(model: ir.Model, path: Path, external_above: int = EXTERNAL_ABOVE) -> list[Path]:
     """Write the model, with its weights in a second file if one cannot hold them. Returns the files."""
-    if weight_bytes(model) <= EXTERNAL_ABOVE:
+    if weight_bytes(model) <= external_above:
         path.write_bytes(ir.to_proto(model).SerializeToString(deterministic=True))
         return [path]
     data = path.with_name(f"{path.name}.data")
     ir.save(model, path, format="protobuf", external_data=data.name, size_threshold_bytes=1024)
     return [data, path]
+
+
+def serialized_bytes(model: ir.Model) -> int:
+    """The size that the model would have on disk; for a large one, that of its weights."""
+    weights = weight_bytes(model)
+    return ir.to_proto(model).ByteSize() if weights < 100_000_000 else weights

@@ -1,0 +1,17 @@
+"""The command line. Each command parses, calls the function of its name, and prints."""
+
+import click
+
+from p2o_opt import __version__
+from p2o_opt.cli import export, listings
+from p2o_opt.cli.shell import Program
+
+
+@click.group(cls=Program, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, "--version", "-v")
+def main() -> None:
+    """Take a PaddlePaddle inference model to a small, fast, verified ONNX model."""
+
+
+for _command in (export.export, listings.profiles, listings.passes):
+    main.add_command(_command)

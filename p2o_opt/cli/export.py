@@ -1,0 +1,77 @@
+"""`p2o-opt export`."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import p2o_opt
+from p2o_opt.cli.options import export_options
+from p2o_opt.cli.shell import file_size, json_option, print_json, print_table, progress_bar, say, warn
+
+if TYPE_CHECKING:
+    from p2o_opt.report import Quantization, Report
+
+
+@click.command()
+@click.argument("model")
+@click.option("-o", "--output", metavar="OUT.onnx", help="[default: the model's name, in this folder]")
+@click.option("--profile", default="cpu", show_default=True, metavar="NAME|FILE", help="See `p2o-opt profiles`.")
+@export_options
+@json_option
+def export(as_json: bool, **arguments: Any) -> None:
+    """Convert, optimize and verify a model.
+
+    MODEL is a Paddle inference model (its folder, program file, path prefix or .tar) or an .onnx file.
+    """
+    with progress_bar() as progress:
+        report = p2o_opt.export(**arguments, progress=progress)
+    if as_json:
+        print_json(report)
+    else:
+        print_report(report)
+    warn(report.warnings)
+
+
+def print_report(report: "Report") -> None:
+    from p2o_opt.optimize.schedule import LIBRARIES
+
+    check, before, after = report.verification, report.before, report.after
+    verified = "it loads, but was not run"
+    if check.max_difference is not None:
+        what = "float32 graph within" if report.quantization else "largest difference"
+        verified = f"{what} {check.max_difference:.2g} of {check.reference}, on {check.samples} {check.data} inputs"
+    say(f"Wrote {report.output} (profile {report.profile}, {report.precision}, opset {report.opset})")
+    rows = [("input", port) for port in report.inputs] + [("output", port) for port in report.outputs]
+    print_table(
+        [
+            *rows,
+            ("nodes", f"{before.nodes} -> {after.nodes}"),
+            ("size", f"{file_size(before.bytes)} -> {file_size(after.bytes)}"),
+            ("verified", verified),
+        ]
+    )
+    if report.passes:
+        say("Passes")
+        print_table([(k, n, "nodes removed" if k in LIBRARIES else "rewrites") for k, n in report.passes.items()])
+    if report.quantization:
+        _print_quantization(report.quantization, report)
+
+
+def _print_quantization(result: "Quantization", report: "Report") -> None:
+    in_float = sum(layer.precision == "fp32" for layer in result.layers)
+    rows = [("size", f"{report.after.bytes / result.float_bytes:.2f} of float ({file_size(result.float_bytes)})")]
+    if result.layers:
+        rows.append(("layers", f"{len(result.layers) - in_float} in {report.precision}, {in_float} in float"))
+    if result.error is not None:
+        budget = f" (budget {result.error_budget:.3g})" if result.error_budget else ""
+        rows.append(("error", f"{result.error:.3g}{budget} on {result.held_out_samples} inputs not used to calibrate"))
+    if result.float_ms and result.quantized_ms:
+        times = f"{result.quantized_ms:.3g} ms against {result.float_ms:.3g} ms in float"
+        rows.append(
+            ("latency", f"{times}, {result.float_ms / result.quantized_ms:.2f}x, on one thread of this machine")
+        )
+    rows += [
+        ("worst layer", f"{layer.name} ({layer.op}), {layer.error:.3g}") for layer in result.layers[:3] if layer.error
+    ]
+    say(f"Quantization ({result.method})")
+    print_table(rows)

@@ -1,0 +1,49 @@
+"""`p2o-opt profiles` and `p2o-opt passes`."""
+
+import click
+
+from p2o_opt.cli.shell import json_option, print_json, print_table, say
+
+
+@click.command()
+@click.argument("name", required=False)
+@json_option
+def profiles(name: str | None, as_json: bool) -> None:
+    """List the profiles, or show all the settings of one."""
+    import msgspec
+
+    from p2o_opt.files import os_errors
+    from p2o_opt.profiles import BUILT_IN, load_profile
+
+    if name is None:
+        summaries = {each: load_profile(each).description for each in BUILT_IN}
+        return print_json(summaries) if as_json else print_table(list(summaries.items()), indent=0)
+    with os_errors():
+        profile = load_profile(name)
+    if as_json:
+        return print_json(profile)
+    tables = {"": {}} | msgspec.to_builtins(profile)
+    tables[""] = {key: tables.pop(key) for key in ("description", "opset")}
+    for heading, table in tables.items():
+        if isinstance(table, dict):
+            say(f"\n[{heading}]" if heading else f"# {profile.name}")
+            print_table(
+                [(k, "=", msgspec.json.encode(v).decode()) for k, v in table.items() if v is not None], indent=0
+            )
+
+
+@click.command()
+@click.option("--profile", default="cpu", show_default=True, metavar="NAME|FILE", help="Whose switches to show.")
+@json_option
+def passes(profile: str, as_json: bool) -> None:
+    """List the optimization passes, and which are on."""
+    from p2o_opt.files import os_errors
+    from p2o_opt.optimize.schedule import SUMMARIES, active, switched
+    from p2o_opt.profiles import load_profile
+
+    with os_errors():
+        on = active(switched(load_profile(profile)))
+    if as_json:
+        print_json({name: {"enabled": name in on, "summary": summary} for name, summary in SUMMARIES.items()})
+    else:
+        print_table([(name, "on" if name in on else "off", text) for name, text in SUMMARIES.items()], indent=0)

@@ -1,0 +1,90 @@
+"""The options of `export`, which `package` takes too. Each arrives under the name of `p2o_opt.export`'s argument."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+F = TypeVar("F", bound=Callable[..., Any])
+Callback = Callable[[click.Context, click.Parameter, Any], Any]
+
+
+def _numbers(kind: type) -> Callable[[str], tuple]:
+    return lambda text: tuple(kind(part) for part in text.strip("[]() ").rstrip(",").split(","))
+
+
+def _parsed(parse: Callable[[Any], Any]) -> Callback:
+    def callback(_: click.Context, option: click.Parameter, given: Any) -> Any:
+        try:
+            return parse(given) if given else None
+        except ValueError:
+            raise click.BadParameter(f"write it as {option.metavar}.") from None
+
+    return callback
+
+
+def _pairs(parse: Callable[[str], Any]) -> Callback:
+    def split(entry: str) -> tuple[str, Any]:
+        name, value = entry.rsplit("=", 1)
+        return name, parse(value)
+
+    return _parsed(lambda entries: dict(map(split, entries)))
+
+
+def _names(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> list[str]:
+    return [name.strip() for entry in given for name in entry.split(",") if name.strip()]
+
+
+def _list_option(flag: str, text: str) -> Callable[[F], F]:
+    return click.option(flag, multiple=True, metavar="NAME,...", callback=_names, help=text)
+
+
+input_shape_option = click.option(
+    "--input-shape",
+    "input_shapes",
+    multiple=True,
+    metavar="NAME=1,3,48,320",
+    callback=_pairs(_numbers(int)),
+    help="Set an input's shape; -1 is a dynamic size.",
+)
+
+_OPTIONS = [
+    click.option("--opset", type=int, help="The ONNX opset, obeyed or refused.  [default: 17, or the profile's]"),
+    input_shape_option,
+    click.option(
+        "--precision",
+        type=click.Choice(["fp32", "fp16", "int8", "int8-dynamic", "int8-weights"]),
+        help="[default: what the model has, or int8 with --calib]",
+    ),
+    click.option(
+        "--calib", metavar="PATH", help="Calibration samples: a folder of images or .npz, or one .npy or .npz."
+    ),
+    click.option("--data", metavar="PATH", help="Samples to verify on.  [default: --calib, or made-up inputs]"),
+    _list_option("--outputs", "Cut the model at these tensors."),
+    click.option("--strict", is_flag=True, help="Refuse any lowering or rewrite that changes the meaning."),
+    _list_option("--enable", "Turn passes on; `p2o-opt passes` lists them."),
+    _list_option("--disable", "Turn passes off."),
+    _list_option("--exclude", "Keep layers in float, by name, glob or operator."),
+    click.option("--error-budget", type=click.FloatRange(0, min_open=True), help="The relative error allowed to int8."),
+    click.option("--mean", metavar="R,G,B", callback=_parsed(_numbers(float)), help="For images with pixels in 0..1."),
+    click.option("--std", metavar="R,G,B", callback=_parsed(_numbers(float)), help="Likewise."),
+    click.option("--channels", type=click.Choice(["RGB", "BGR"]), help="The channel order that the model expects."),
+    click.option("--dictionary", metavar="FILE", help="A recognizer's characters, one a line, for the metadata."),
+    click.option("--cut-nms", is_flag=True, help="End a detector before NMS, and record its parameters."),
+    click.option(
+        "--freeze",
+        multiple=True,
+        metavar="NAME=1,1",
+        callback=_pairs(_numbers(float)),
+        help="Make an input a constant.",
+    ),
+    click.option("--rename", multiple=True, metavar="OLD=NEW", callback=_pairs(str), help="Rename an input or output."),
+    click.option("--image-input", is_flag=True, help="Take uint8 NHWC images, and normalize them in the graph."),
+    click.option("--weights", metavar="FILE", help="The weights, if they are not beside the program."),
+]
+
+
+def export_options(command: F) -> F:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command

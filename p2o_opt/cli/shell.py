@@ -1,0 +1,92 @@
+"""What all commands share: failures as short messages, and printing."""
+
+import contextlib
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import click
+
+from p2o_opt.cli.compat import translated
+from p2o_opt.errors import Error
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else.")
+
+
+class Program(click.Group):
+    """Gives every command `--debug`, and takes the command lines of the tools that p2o-opt replaces."""
+
+    def add_command(self, cmd: click.Command, name: str | None = None) -> None:
+        def remember(context: click.Context, _: click.Parameter, debug: bool) -> None:
+            context.meta["debug"] = debug
+
+        debug = click.option("--debug", is_flag=True, expose_value=False, callback=remember, help="Show tracebacks.")
+        super().add_command(debug(cmd), name)
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, translated(args))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that drafts are removed
+        try:
+            return super().invoke(ctx)
+        except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
+            raise
+        except Exception as error:
+            if ctx.meta.get("debug"):
+                raise
+            if isinstance(error, Error):
+                raise click.ClickException(printable(str(error))) from error
+            if isinstance(error, MemoryError):
+                raise click.ClickException("Out of memory. Use smaller inputs, or a larger machine.") from error
+            message = f"Unexpected failure ({printable(repr(error))[:300]}). Run again with --debug, and report it."
+            raise click.ClickException(message) from error
+
+
+def printable(text: str) -> str:
+    """Text from a model must not steer the terminal."""
+    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
+
+
+def say(text: str = "") -> None:
+    click.echo(printable(text))
+
+
+def warn(lines: Iterable[str]) -> None:
+    for line in lines:
+        click.echo(f"Warning: {printable(line)}", err=True)
+
+
+def print_json(result: Any) -> None:
+    import msgspec
+
+    click.echo(msgspec.json.format(msgspec.json.encode(result)))
+
+
+def print_table(rows: Sequence[Sequence[object]], indent: int = 2) -> None:
+    """Plain aligned columns, which stay greppable and are never cut."""
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        say(" " * indent + "  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def file_size(count: int) -> str:
+    return f"{count / 1e6:.2f} MB" if count >= 1e6 else f"{count / 1e3:.1f} kB"
+
+
+@contextlib.contextmanager
+def progress_bar() -> Iterator[Callable[[str, int, int], None] | None]:
+    """A callback that draws on stderr, if that is a terminal."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("Exporting", total=None)
+        yield lambda stage, done, total: bar.update(task, description=stage, completed=done, total=total)

@@ -1,0 +1,1 @@
+"""What travels with a model: its metadata, its bundle and its report."""

@@ -1,0 +1,120 @@
+"""An ONNX file from any framework, as a graph whose every known size can be trusted."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+from google.protobuf.message import DecodeError
+
+from p2o_opt.errors import InputError, Unsupported, nearest
+from p2o_opt.files import unreadable
+from p2o_opt.graph.infer import infer
+from p2o_opt.graph.model import all_nodes, graphs, named_values, opset_of, through_proto, tidy
+from p2o_opt.graph.query import subgraphs
+from p2o_opt.graph.signature import Shapes, port, set_input_shapes
+
+
+def load_onnx(path: Path, shapes: Shapes | None = None, outputs: Sequence[str] | None = None) -> ir.Model:
+    try:
+        proto = onnx.ModelProto.FromString(path.read_bytes())
+        if not proto.graph.output:
+            raise DecodeError("it has no outputs")
+        model = ir.from_proto(proto)
+        _attach_external_data(model, path)
+        model.graph.sort()
+        if model.functions:
+            from onnx_ir.passes.common import InlinePass
+
+            InlinePass()(model)
+        model.opset_imports.setdefault("", 17)
+        _normalize(model)
+        set_input_shapes(model.graph.inputs, shapes or {})
+        infer_graph(model.graph, opset_of(model))
+    except (DecodeError, ValueError, RuntimeError, TypeError, onnx.checker.ValidationError) as error:
+        raise unreadable(path, "ONNX model", " ".join(str(error).split())[:200]) from error
+    except onnx.shape_inference.InferenceError as error:
+        raise InputError(
+            f"The shapes in {path} do not fit together: {error}. Check --input-shape if you gave one."
+        ) from error
+    if outputs:
+        select_outputs(model, outputs)
+    tidy(model)
+    return model
+
+
+def infer_graph(graph: ir.Graph, opset: int) -> None:
+    for node in graph:
+        for inner in subgraphs(node):
+            infer_graph(inner, opset)
+        infer(node, opset)
+
+
+def select_outputs(model: ir.Model, names: Sequence[str]) -> None:
+    """Make these tensors the outputs, and drop the inputs that they do not need."""
+    known = named_values(model)
+    for name in names:
+        if name not in known:
+            raise InputError(f"The model has no tensor {name!r}. {nearest(name, known)}")
+    model.graph.outputs.clear()
+    model.graph.outputs.extend(known[name] for name in names)
+    tidy(model)
+    for value in [value for value in model.graph.inputs if not value.uses()]:
+        model.graph.inputs.remove(value)
+
+
+def at_opset(model: ir.Model, opset: int) -> ir.Model:
+    """The model in another opset, by ONNX's own converter."""
+    if opset == opset_of(model):
+        return model
+    try:
+        return through_proto(model, lambda proto: onnx.version_converter.convert_version(proto, opset))
+    except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
+        reason = str(error).rpartition("failed: ")[2].strip()
+        raise Unsupported(
+            f"ONNX cannot convert this model from opset {opset_of(model)} to {opset}: {reason}. "
+            f"Pass --opset {opset_of(model)}, or start from the Paddle model."
+        ) from error
+
+
+def _attach_external_data(model: ir.Model, path: Path) -> None:
+    folder = path.absolute().parent
+    tensors = [value.const_value for graph in graphs(model.graph) for value in graph.initializers.values()]
+    tensors += [a.value for node in all_nodes(model) for a in node.attributes.values() if a.type == a.type.TENSOR]
+    for tensor in tensors:
+        if isinstance(tensor, ir.ExternalTensor):
+            file = (folder / tensor.location).resolve()
+            if not file.is_relative_to(folder.resolve()):
+                raise InputError(f"{path} keeps weights in {str(tensor.location)!r}, outside its folder. Move them in.")
+            if not file.is_file() or file.stat().st_size < (tensor.offset or 0) + tensor.nbytes:
+                raise InputError(f"{path} keeps weights in {file}, which is missing or cut short. Copy it again.")
+            tensor.base_dir = folder
+        elif tensor is not None and tensor.dtype != ir.DataType.STRING:
+            tensor.numpy()  # raises if the data does not fill the declared shape
+
+
+def _normalize(model: ir.Model) -> None:
+    """Constants take one form, and declared sizes, which may be stale, give way to inferred ones."""
+    for value in [value for value in model.graph.inputs if value.const_value is not None]:
+        model.graph.inputs.remove(value)
+    for value in model.graph.inputs:
+        if value.shape is None or not isinstance(value.type, ir.TensorType):
+            raise Unsupported(f"The input {value.name!r} is not a tensor of known rank. Export the model with one.")
+        names = [str(size) for size in value.shape]
+        value.shape = ir.Shape(
+            size if size is not None else name if name.isidentifier() and name != "None" else f"{value.name}_dim{axis}"
+            for axis, (size, name) in enumerate(zip(port(value).shape, names, strict=True))
+        )
+    for graph in graphs(model.graph):
+        for value in graph.initializers.values():
+            if value.const_value is not None:
+                value.type, value.shape = ir.TensorType(value.const_value.dtype), ir.Shape(value.const_value.shape)
+        inner = [] if graph is model.graph else graph.inputs
+        for value in [*inner, *(value for node in graph for value in node.outputs)]:
+            value.shape = value.shape and ir.Shape([None] * len(value.shape))
+        for node in graph:
+            if node.op_type == "Constant" and (tensor := ir.convenience.get_const_tensor(node.outputs[0])) is not None:
+                stored = ir.Value(type=ir.TensorType(tensor.dtype), shape=ir.Shape(tensor.shape), const_value=tensor)
+                node.outputs[0].type, node.outputs[0].shape = stored.type, stored.shape
+                if not node.outputs[0].is_graph_output():
+                    node.outputs[0].replace_all_uses_with(stored)

@@ -1,0 +1,7 @@
+"""Every pass of ours, in the order in which they get their try at a node."""
+
+from p2o_opt.optimize import cleanup
+from p2o_opt.optimize.engine import Pass
+
+_MODULES = (cleanup,)
+PASSES = {item.name: item for module in _MODULES for item in vars(module).values() if isinstance(item, Pass)}

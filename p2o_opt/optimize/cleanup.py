@@ -1,0 +1,92 @@
+"""Work that need not be done at run time, or at all."""
+
+import numpy as np
+from onnx_ir import Node, Value
+
+from p2o_opt.graph.builder import Builder
+from p2o_opt.graph.contents import SMALL, evaluate
+from p2o_opt.graph.query import argument, constant, dims, operands, same_shape, sole_user
+from p2o_opt.optimize.engine import Pass
+
+fold_constants = Pass("fold_constants", "Compute what is known before the model runs, if the file does not grow")
+drop_noops = Pass("drop_noops", "Drop operators that return their input")
+flush_denormals = Pass("flush_denormals", "Set denormal weights to zero, since CPUs multiply them slowly")
+
+
+@fold_constants.on()
+def known_result(g: Builder, node: Node) -> Value | None:
+    """The result may be as large as the constants that it frees."""
+    freed = sum(v.const_value.size for v in operands(node) if v.const_value is not None and sole_user(v) is node)
+    result = evaluate(node, max(freed, 64 * SMALL))
+    return None if result is None else g.const(result)
+
+
+@drop_noops.on("Identity", "Dropout")
+def identity(g: Builder, node: Node) -> Value | None:
+    mask_is_read = any(value.uses() or value.is_graph_output() for value in node.outputs[1:])
+    training = node.op_type == "Dropout" and argument(node, "training_mode", False) is not False
+    return None if mask_is_read or training else node.inputs[0]
+
+
+@drop_noops.on("Cast")
+def same_type(g: Builder, node: Node) -> Value | None:
+    x = operands(node)[0]
+    return x if x.dtype == node.outputs[0].dtype else None
+
+
+@drop_noops.on("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Expand", "Tile")
+def same_layout(g: Builder, node: Node) -> Value | None:
+    return node.inputs[0] if same_shape(node.inputs[0], node.outputs[0]) else None
+
+
+@drop_noops.on("Slice")
+def whole_slice(g: Builder, node: Node) -> Value | None:
+    starts, ends, steps = argument(node, "starts"), argument(node, "ends"), argument(node, "steps", [1])
+    if steps is None or set(steps) != {1}:
+        return None
+    open_ended = starts is not None and ends is not None and not any(starts) and min(ends, default=0) >= 2**31 - 1
+    return node.inputs[0] if open_ended or same_shape(node.inputs[0], node.outputs[0]) else None
+
+
+@drop_noops.on("Transpose")
+def same_order(g: Builder, node: Node) -> Value | None:
+    perm = argument(node, "perm")
+    return node.inputs[0] if perm is not None and perm == sorted(perm) else None
+
+
+@drop_noops.on("Pad")
+def no_padding(g: Builder, node: Node) -> Value | None:
+    pads = argument(node, "pads")
+    return node.inputs[0] if pads is not None and not any(pads) else None
+
+
+@drop_noops.on("Concat", "Sum", "Split")
+def single_part(g: Builder, node: Node) -> Value | None:
+    return node.inputs[0] if len(node.outputs if node.op_type == "Split" else node.inputs) == 1 else None
+
+
+@drop_noops.on("Add", "Sub", "Mul", "Div", "Pow")
+def neutral_operand(g: Builder, node: Node) -> Value | None:
+    """x + 0 and x * 1, unless the constant broadcasts x to a larger shape."""
+    neutral, (a, b) = int(node.op_type not in ("Add", "Sub")), operands(node)
+    for x, other in [(a, b), (b, a)] if node.op_type in ("Add", "Mul") else [(a, b)]:
+        filled, maker = constant(other), other.producer()
+        if maker is not None and maker.op_type == "ConstantOfShape" and "value" in maker.attributes:
+            filled = argument(maker, "value").numpy()
+        if filled is not None and (filled == neutral).all() and (dims(other) == () or same_shape(x, node.outputs[0])):
+            return x
+    return None
+
+
+@flush_denormals.on("Conv", "ConvTranspose", "MatMul", "Gemm", "LSTM", "GRU")
+def denormal_weights(g: Builder, node: Node) -> list[Value] | None:
+    inputs = list(node.inputs)
+    for index, array in enumerate(map(constant, inputs)):
+        if array is not None and array.dtype == np.float32:
+            tiny = np.abs(array) < np.finfo(np.float32).tiny
+            if array[tiny].any():
+                inputs[index] = g.const(np.where(tiny, 0, array))
+    if inputs == list(node.inputs):
+        return None
+    attributes = {name: attribute.value for name, attribute in node.attributes.items()}
+    return g.emit(node.op_type, *inputs, outputs=len(node.outputs), **attributes)

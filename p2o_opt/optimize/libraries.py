@@ -1,0 +1,47 @@
+"""onnxsim and onnxoptimizer, each held to what the profile asks of it."""
+
+import importlib.util
+from collections.abc import Sequence
+
+import onnx
+import onnx_ir as ir
+
+from p2o_opt.errors import InputError, VerificationError, nearest
+from p2o_opt.graph.model import through_proto
+from p2o_opt.profiles.schema import Onnxsim
+
+
+def simplify(model: ir.Model, settings: Onnxsim) -> ir.Model:
+    """Constant folding and shape arithmetic. onnxsim's fusions stay off: some emit onnxruntime's own operators."""
+    import onnxsim
+
+    def run(proto: onnx.ModelProto) -> onnx.ModelProto:
+        try:
+            onnx.checker.check_model(proto, full_check=True)  # onnxsim can die of an invalid model
+            limit = f"{settings.fold_limit_kb}KB"
+            return onnxsim.simplify(proto, perform_optimization=False, tensor_size_threshold=limit, certify=False)[0]
+        except Exception as error:  # from C++, with no common base class
+            raise VerificationError(f"onnxsim failed: {' '.join(str(error).split())[:300]}") from error
+
+    return through_proto(model, run)
+
+
+def has_onnxoptimizer() -> bool:
+    """It has no wheel for Linux on ARM."""
+    return importlib.util.find_spec("onnxoptimizer") is not None
+
+
+def run_onnxoptimizer(model: ir.Model, passes: Sequence[str]) -> ir.Model:
+    import onnxoptimizer
+
+    for name in passes:
+        if name not in (known := onnxoptimizer.get_available_passes()):
+            raise InputError(f"onnxoptimizer has no pass {name!r}. {nearest(name, known)}")
+
+    def run(proto: onnx.ModelProto) -> onnx.ModelProto:
+        try:
+            return onnxoptimizer.optimize(proto, list(passes), fixed_point=True)
+        except Exception as error:
+            raise VerificationError(f"onnxoptimizer failed: {' '.join(str(error).split())[:300]}") from error
+
+    return through_proto(model, run)

@@ -1,0 +1,64 @@
+"""Which passes run, and in what order."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import onnx_ir as ir
+from msgspec.structs import replace
+
+from p2o_opt.errors import InputError, nearest
+from p2o_opt.graph.model import all_nodes
+from p2o_opt.optimize import libraries
+from p2o_opt.optimize.catalog import PASSES
+from p2o_opt.optimize.engine import rewrite
+from p2o_opt.profiles.schema import Onnxoptimizer, Profile
+
+LIBRARIES = {
+    "onnxsim": "Fold constants and shape arithmetic with onnxsim",
+    "onnxoptimizer": "Run the onnxoptimizer passes that the profile lists",
+}
+SUMMARIES = {name: each.summary for name, each in PASSES.items()} | LIBRARIES
+
+
+def switched(profile: Profile, enable: Sequence[str] = (), disable: Sequence[str] = ()) -> Profile:
+    """The profile with some passes turned on or off."""
+    switches = profile.passes | dict.fromkeys(enable, True) | dict.fromkeys(disable, False)
+    for name in switches:
+        if name not in SUMMARIES:
+            raise InputError(f"There is no pass {name!r}. {nearest(name, SUMMARIES)} `p2o-opt passes` lists them.")
+    onnxsim = replace(profile.onnxsim, enabled=switches.pop("onnxsim", profile.onnxsim.enabled))
+    onnxoptimizer = profile.onnxoptimizer if switches.pop("onnxoptimizer", True) else Onnxoptimizer()
+    return replace(profile, passes=switches, onnxsim=onnxsim, onnxoptimizer=onnxoptimizer)
+
+
+def active(profile: Profile) -> list[str]:
+    """The names of the passes that the profile runs."""
+    on = profile.passes | {"onnxsim": profile.onnxsim.enabled, "onnxoptimizer": bool(profile.onnxoptimizer.passes)}
+    return [name for name in SUMMARIES if on.get(name)]
+
+
+def optimize(model: ir.Model, profile: Profile, late: bool = True) -> tuple[ir.Model, Counter[str]]:
+    """An optimized copy, and what each pass did: rewrites for ours, nodes removed for a library.
+
+    Our fusions come first, since the libraries break up patterns, and again after, on what folding has laid bare.
+    """
+    model, names = model.clone(), active(profile)
+    ours = [PASSES[name] for name in names if name in PASSES]
+    early = [each for each in ours if not each.late]
+    counts = rewrite(model, early) if early else Counter()
+    if "onnxsim" in names:
+        before, model = _size(model), libraries.simplify(model, profile.onnxsim)
+        counts["onnxsim"] = before - _size(model)
+    if "onnxoptimizer" in names and libraries.has_onnxoptimizer():
+        before, model = _size(model), libraries.run_onnxoptimizer(model, profile.onnxoptimizer.passes)
+        counts["onnxoptimizer"] = before - _size(model)
+    if early and LIBRARIES.keys() & names:
+        counts.update(rewrite(model, early))
+    for each in ours:
+        if late and each.late:
+            counts.update(rewrite(model, [each]))
+    return model, counts
+
+
+def _size(model: ir.Model) -> int:
+    return sum(1 for _ in all_nodes(model))

@@ -1,0 +1,39 @@
+"""What a profile can say. docs/profiles.md describes each key."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from p2o_opt.profiles.target import Target
+
+VERSION = 1
+MIN_OPSET, MAX_OPSET = 10, 28
+
+
+class Onnxsim(Struct, frozen=True):
+    enabled: bool = False
+    fold_limit_kb: Annotated[int, Meta(gt=0)] = 256  # the largest constant that folding may create
+
+
+class Onnxoptimizer(Struct, frozen=True):
+    passes: tuple[str, ...] = ()
+
+
+class Quantize(Struct, frozen=True):
+    activations: Literal["uint8", "int8", "uint16"] = "uint8"
+    weight_bits: Literal[7, 8] = 8  # 7 keeps x86 without VNNI from saturating
+    per_channel: bool = True
+    coverage: Literal["fast", "all"] = "fast"  # what onnxruntime's CPU kernels speed up, or every operator
+    error_budget: Annotated[float, Meta(gt=0)] = 0.05
+    exclude: tuple[str, ...] = ()
+
+
+class Profile(Struct, frozen=True):
+    name: str
+    description: str = ""
+    opset: Annotated[int, Meta(ge=MIN_OPSET, le=MAX_OPSET)] | None = None
+    passes: dict[str, bool] = {}
+    onnxsim: Onnxsim = Onnxsim()
+    onnxoptimizer: Onnxoptimizer = Onnxoptimizer()
+    quantize: Quantize = Quantize()
+    target: Target = Target()

@@ -1,0 +1,1 @@
+"""Models in onnxruntime: running, comparing and timing them."""

@@ -1,0 +1,157 @@
+"""Whether two models compute the same, and if not, where they part."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from msgspec import Struct
+
+from p2o_opt.data.samples import Feed
+from p2o_opt.errors import VerificationError
+from p2o_opt.graph.model import all_nodes, named_values
+from p2o_opt.graph.query import reads
+from p2o_opt.runtime.session import Session
+
+TOLERANCE = 1e-3  # of a tensor's largest magnitude; reordered float32 arithmetic stays well below it
+_FLOOR = 1e-6  # a difference that counts as none, however small the tensor
+# Operators whose result can jump when a float input moves by one rounding.
+_DECISIONS = {
+    *("ArgMax", "ArgMin", "TopK", "NonMaxSuppression", "NonZero", "Unique", "Hardmax", "Sign", "Mod"),
+    *("Floor", "Ceil", "Round", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "If", "Loop", "Scan"),
+    *("QuantizeLinear", "DynamicQuantizeLinear"),
+}
+_RANDOM = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli"}
+
+
+class Difference(Struct, frozen=True):
+    """How far one tensor is from its reference. `mismatch` says why the two cannot be subtracted."""
+
+    tensor: str
+    absolute: float = 0.0
+    relative: float = 0.0  # to the reference's largest magnitude
+    mismatch: str = ""
+
+    def within(self, tolerance: float) -> bool:
+        return not self.mismatch and (self.relative <= tolerance or self.absolute <= _FLOOR)
+
+    def __str__(self) -> str:
+        return f"{self.tensor!r} " + (
+            self.mismatch or f"differs by {self.absolute:.3g} ({self.relative:.2%} of its peak)"
+        )
+
+
+class Agreement(Struct, frozen=True):
+    samples: int
+    max_difference: float  # over the outputs that could be compared
+    notes: list[str]  # on those that could not
+
+
+def difference(name: str, got: Any, want: Any) -> Difference:
+    got, want = np.asarray(got), np.asarray(want)
+    if (got.dtype, got.shape) != (want.dtype, want.shape):
+        return Difference(name, mismatch=f"is {got.dtype}{list(got.shape)}, not {want.dtype}{list(want.shape)}")
+    if want.dtype.kind != "f":
+        wrong = int(np.sum(got != want))
+        return Difference(name, mismatch=f"differs in {wrong} of {want.size} values" if wrong else "")
+    finite = np.isfinite(want)
+    if not np.array_equal(got[~finite], want[~finite], equal_nan=True) or not np.isfinite(got[finite]).all():
+        return Difference(name, mismatch="has NaN or infinity in other places")
+    gap = float(np.abs(got[finite].astype(np.float64) - want[finite]).max(initial=0))
+    return Difference(name, gap, gap / max(float(np.abs(want[finite]).max(initial=0)), 1e-30))
+
+
+def first_departure(
+    reference: ir.Model, candidate: ir.Model, feed: Feed, tolerance: float = TOLERANCE, skip: set[str] | None = None
+) -> Difference | None:
+    """The earliest tensor that both models have, by name, and on which they disagree."""
+    theirs = named_values(candidate)
+    shared = [
+        name
+        for name, value in named_values(reference).items()
+        if name in theirs and name not in (skip or ()) and _alike(value, theirs[name])
+    ]
+    if not shared:
+        return None
+    want, got = (Session(model, taps=shared, literal=True).run(feed) for model in (reference, candidate))
+    return next(
+        (gap for name in shared if not (gap := difference(name, got[name], want[name])).within(tolerance)), None
+    )
+
+
+def _alike(a: ir.Value, b: ir.Value) -> bool:
+    """A name that `tidy` made up, such as `Add.3`, says nothing about what the tensor is."""
+    made_up = (a.name or "").partition(".")[0] in {node.op_type for v in (a, b) if (node := v.producer())}
+    return a.producer() is not None and isinstance(a.type, ir.TensorType) and a.type == b.type and not made_up
+
+
+class Reference:
+    """A model that others must agree with. Its answers are computed once."""
+
+    def __init__(self, model: ir.Model, session: Session, feeds: Sequence[Feed], tolerance: float = TOLERANCE) -> None:
+        self.model, self.feeds, self.tolerance = model, feeds, tolerance
+        self._answers = [session.run(feed) for feed in feeds]
+
+    def check(self, candidate: ir.Model, session: Session) -> Agreement:
+        """Raises VerificationError, naming the first tensor that departs, unless the candidate agrees on each feed."""
+        random = _downstream(self.model, _RANDOM)
+        largest, notes = 0.0, {}
+        for feed, answer in zip(self.feeds, self._answers, strict=True):
+            outputs = session.run(feed)
+            if len(outputs) != len(answer):
+                raise VerificationError(f"it has {len(outputs)} outputs, not {len(answer)}")
+            for (name, want), got in zip(answer.items(), outputs.values(), strict=True):
+                gap = difference(name, got, want)
+                if name in random:
+                    notes[name] = f"The output {name!r} is random, so its values were not compared."
+                elif gap.within(self.tolerance):
+                    largest = max(largest, gap.absolute)
+                elif self._is_unstable(gap, feed, want) and not self._departure(candidate, feed, before_decisions=True):
+                    notes[name] = (
+                        f"The output {name!r} moves with the least noise on these inputs (a tie, as in NMS), "
+                        "so only the tensors before the tie were compared. Give --data to compare on real inputs."
+                    )
+                else:
+                    first = self._departure(candidate, feed, before_decisions=False)
+                    where = f"; the first tensor to depart is {first.tensor!r}" if first else ""
+                    raise VerificationError(f"the output {gap}{where}")
+        return Agreement(len(self.feeds), largest, list(notes.values()))
+
+    def _departure(self, candidate: ir.Model, feed: Feed, before_decisions: bool) -> Difference | None:
+        skip = _downstream(self.model, _RANDOM | _DECISIONS if before_decisions else _RANDOM)
+        return first_departure(self.model, candidate, feed, self.tolerance, skip)
+
+    def _is_unstable(self, gap: Difference, feed: Feed, want: np.ndarray) -> bool:
+        """Whether the reference itself moves this far when its inputs are nudged."""
+        if gap.tensor not in _downstream(self.model, _DECISIONS):
+            return False
+        session = Session(self.model)
+        moves = (difference(gap.tensor, session.run(nudged)[gap.tensor], want) for nudged in _nudges(feed))
+        return any(not move.within(self.tolerance) for move in moves)
+
+
+def _nudges(feed: Feed) -> Iterator[Feed]:
+    """Noise in both directions, since one of the two tips a tie."""
+    random = np.random.default_rng(0)
+    noise = {name: random.standard_normal(x.shape) for name, x in feed.items() if x.dtype.kind == "f"}
+    for size in (1e-6, -1e-6, 1e-4, -1e-4):
+        yield feed | {name: np.asarray(feed[name] * (1 + size * n), feed[name].dtype) for name, n in noise.items()}
+
+
+def _downstream(model: ir.Model, op_types: set[str]) -> set[str]:
+    """The tensors that depend on one of these operators, where it is random or reads floats."""
+    found: set[str] = set()
+    for node in all_nodes(model) if op_types == _RANDOM else ():
+        if node.op_type in _RANDOM and node.graph is not model.graph:
+            return set(named_values(model))
+    for node in model.graph:
+        floats = any(v.dtype is not None and v.dtype.is_floating_point() for v in reads(node))
+        truncates = node.op_type == "Cast" and "Round" in op_types and not _is_float(node.outputs[0])
+        starts = (node.op_type in op_types or truncates) and (floats or node.op_type in _RANDOM)
+        if starts or any(value.name in found for value in reads(node)):
+            found.update(value.name or "" for value in node.outputs)
+    return found
+
+
+def _is_float(value: ir.Value) -> bool:
+    return value.dtype is not None and value.dtype.is_floating_point()

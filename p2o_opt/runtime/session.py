@@ -1,0 +1,83 @@
+"""A model in onnxruntime's CPU provider, with failures turned into ours."""
+
+import os
+import re
+import tempfile
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+import onnxruntime as ort
+
+from p2o_opt.data.samples import Feed
+from p2o_opt.errors import VerificationError
+from p2o_opt.graph.model import named_values, save
+
+_LARGE = 200_000_000  # bytes of weights, from which a model is not worth copying in memory
+
+
+class Session:
+    """`taps` are tensors of the main graph to return in place of its outputs.
+
+    `literal` runs the graph as written, with none of onnxruntime's own rewrites.
+    """
+
+    def __init__(
+        self, model: ir.Model | Path, *, taps: Sequence[str] | None = None, literal: bool = False, threads: int = 0
+    ) -> None:
+        options = ort.SessionOptions()
+        options.log_severity_level = 4
+        options.intra_op_num_threads = threads or min(os.cpu_count() or 1, 8)
+        options.enable_cpu_mem_arena = options.enable_mem_pattern = threads > 0  # speed matters only when timing
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        if literal:
+            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        self._folder = tempfile.TemporaryDirectory(prefix="p2o-opt-", ignore_cleanup_errors=True)
+        path = model if isinstance(model, Path) else _written(model, taps, Path(self._folder.name))
+        if any(file.stat().st_size > _LARGE for file in path.parent.iterdir() if file.name.startswith(path.name)):
+            options.add_session_config_entry("session.disable_prepacking", "1")
+        try:
+            self._session = ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        except Exception as error:  # onnxruntime's errors share no base class
+            raise VerificationError(f"onnxruntime cannot load it: {_reason(error)}") from error
+        self.names = [output.name for output in self._session.get_outputs()]
+
+    def __del__(self) -> None:
+        self._session = None  # it may have the folder's files open
+        self._folder.cleanup()
+
+    def run(self, feed: Feed, timeout: float | None = None) -> dict[str, np.ndarray]:
+        """`timeout` ends a loop that made-up inputs never satisfy."""
+        options = ort.RunOptions()
+        options.log_severity_level = 4
+        timer = threading.Timer(timeout, setattr, (options, "terminate", True)) if timeout else None
+        try:
+            if timer:
+                timer.start()
+            return dict(zip(self.names, self._session.run(None, feed, options), strict=True))
+        except Exception as error:
+            raise VerificationError(f"onnxruntime cannot run it: {_reason(error)}") from error
+        finally:
+            if timer:
+                timer.cancel()
+
+
+def _written(model: ir.Model, taps: Sequence[str] | None, folder: Path) -> Path:
+    outputs = list(model.graph.outputs)
+    try:
+        if taps is not None:
+            values = named_values(model)
+            model.graph.outputs.clear()
+            model.graph.outputs.extend(values[name] for name in taps)
+        return save(model, folder / "model.onnx", external_above=_LARGE)[-1]
+    finally:
+        model.graph.outputs.clear()
+        model.graph.outputs.extend(outputs)
+
+
+def _reason(error: Exception) -> str:
+    """onnxruntime's message, less its status codes and C++ signatures."""
+    text = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from \S+ failed:", "", " ".join(str(error).split()))
+    return re.sub(r"/\S+\.(cc|h):\d+ .*?\)( const)?( \[with .*?\])? ", "", text)[:400].rstrip(". ")

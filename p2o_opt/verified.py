@@ -1,0 +1,99 @@
+"""Optimization held to the baseline's results: nothing leaves here that was not run and compared."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+
+from p2o_opt.data.generate import runnable
+from p2o_opt.data.samples import Feed, Sample, spread
+from p2o_opt.errors import InputError, Unsupported, VerificationError
+from p2o_opt.graph.load import at_opset
+from p2o_opt.graph.model import census
+from p2o_opt.graph.signature import port
+from p2o_opt.optimize.schedule import active, optimize, switched
+from p2o_opt.profiles.schema import Profile
+from p2o_opt.report import Verification
+from p2o_opt.runtime.compare import Reference
+from p2o_opt.runtime.session import Session
+from p2o_opt.targets.legalize import legalize
+
+_COMPARED = 4  # of the given samples
+_LOOP_SECONDS = 10
+_APPROXIMATE = 0.05  # the tolerance once the legalizer has reported an approximation
+
+
+@dataclass
+class Optimized:
+    model: ir.Model
+    passes: dict[str, int]
+    verification: Verification
+    approximations: list[str]
+    notes: list[str]
+
+
+class Verifier:
+    def __init__(self, baseline: ir.Model, samples: Sequence[Sample], size_hint: tuple[int, int] | None) -> None:
+        self.baseline, self.data = baseline, "given" if samples else "generated"
+        self.notes: list[str] = []
+        try:
+            session = Session(baseline)
+        except VerificationError as error:
+            raise Unsupported(
+                f"The baseline model is not usable: {error}. Try another --opset, or --outputs."
+            ) from error
+        self.feeds = [sample() for sample in spread(samples, _COMPARED)] or self._generated(session, size_hint)
+        try:
+            self.reference = Reference(baseline, session, self.feeds)
+        except VerificationError as error:
+            raise InputError(f"The model does not take the given samples: {error}. Check their sizes.") from error
+
+    def _generated(self, session: Session, size_hint: tuple[int, int] | None) -> list[Feed]:
+        ports = [port(value) for value in self.baseline.graph.inputs]
+        run = functools.partial(session.run, timeout=_LOOP_SECONDS if "Loop" in census(self.baseline) else None)
+        try:
+            return runnable(ports, run, size_hint)
+        except VerificationError as error:
+            self.data = "none"
+            self.notes.append(f"NOT VERIFIED: the model loads, but takes no made-up input ({error}). Give --data.")
+            return []
+
+    def optimized(self, profile: Profile, opset: int | None, late: bool) -> Optimized:
+        """Optimize and legalize. If the result departs, the error names the pass at fault."""
+        try:
+            return self._attempt(profile, opset, late)
+        except VerificationError as error:
+            for name in active(profile):
+                try:
+                    self._attempt(switched(profile, disable=[name]), opset, late)
+                except (VerificationError, Unsupported):
+                    continue
+                cure = f"The pass {name} causes this: export with --disable {name}."
+                break
+            else:
+                cure = "No single pass causes this: export with --profile none."
+            raise VerificationError(f"The optimized model fails verification: {error}. {cure}") from error
+
+    def _attempt(self, profile: Profile, opset: int | None, late: bool) -> Optimized:
+        model, passes = optimize(at_opset(self.baseline, opset) if opset else self.baseline, profile, late)
+        rewrites, approximations = legalize(model, profile)
+        if approximations:
+            self.reference.tolerance = _APPROXIMATE
+        agreement = self.reference.check(model, Session(model))
+        largest = agreement.max_difference if self.feeds else None
+        verification = Verification("the baseline conversion", self.data, agreement.samples, largest)
+        return Optimized(model, {**passes, **rewrites}, verification, approximations, self.notes + agreement.notes)
+
+    def check_file(self, path: Path) -> None:
+        """The file as written must be valid ONNX, load and run."""
+        try:
+            onnx.checker.check_model(path, full_check=True)
+            session = Session(path)
+            for feed in self.feeds[:1]:
+                session.run(feed)
+        except (VerificationError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+            reason = " ".join(str(error).split())[:400]
+            raise VerificationError(f"The exported file fails verification: {reason}. Try --profile none.") from error
