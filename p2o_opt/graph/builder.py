@@ -11,6 +11,7 @@ import onnx_ir as ir
 from p2o_opt.errors import NeedsOpset, Unsupported
 from p2o_opt.graph.contents import evaluate
 from p2o_opt.graph.infer import infer, schema
+from p2o_opt.graph.kernels import has_kernel, stand_ins
 from p2o_opt.graph.query import constant, dims
 
 # Standard operators written with older ones. Each takes a Builder and the operator's inputs and attributes.
@@ -47,7 +48,7 @@ class Builder:
     - A keyword is an attribute or a named input, whichever this opset has: `g.Squeeze(x, axes=[0])` suits all.
     - `outputs=N` returns a list of N results.
     - A small result that is known now comes back as a constant, and no node is added.
-    - What the opset lacks is decomposed if it can be, and otherwise raises `NeedsOpset`.
+    - What the opset or onnxruntime lacks is decomposed, or computed in a wider type, or raises `NeedsOpset`.
     """
 
     const = staticmethod(const)
@@ -63,15 +64,9 @@ class Builder:
 
     def emit(self, op_type: str, *inputs: Any, outputs: int | None = None, **keywords: Any) -> Any:
         keywords = {name: value for name, value in keywords.items() if value is not None}
-        node = _node(schema(op_type, self.opset), inputs, keywords, outputs or 1)
+        node = _node(op_type, self.opset, inputs, keywords, outputs or 1)
         if node is None:
-            if op_type in DECOMPOSITIONS:
-                return DECOMPOSITIONS[op_type](self, *inputs, **keywords)
-            for opset in range(self.opset + 1, onnx.defs.onnx_opset_version() + 1):
-                if _node(schema(op_type, opset), inputs, keywords, 1, dry=True):
-                    raise NeedsOpset(f"ONNX's {op_type}, as used here,", opset)
-            types = ", ".join(str(value.dtype).lower() for value in inputs if isinstance(value, ir.Value))
-            raise Unsupported(f"ONNX's {op_type} does not take ({types}) with {sorted(keywords)}")
+            return self._substitute(op_type, inputs, keywords, outputs)
         try:
             infer(node, self.opset)
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
@@ -82,6 +77,54 @@ class Builder:
             return const(known)
         self.nodes.append(node)
         return node.outputs[0] if outputs is None else list(node.outputs)
+
+    def _substitute(self, op_type: str, inputs: Sequence[Any], keywords: dict[str, Any], outputs: int | None) -> Any:
+        data = next((value for value in inputs[op_type == "Where" :] if isinstance(value, ir.Value)), None)
+        narrow = None if data is None else data.dtype
+        decomposition = DECOMPOSITIONS.get(op_type)
+        for wide in stand_ins(op_type, narrow) if narrow else ():
+            if decomposition is None or narrow == ir.DataType.BFLOAT16:
+                result = self._computed_in(wide, narrow, op_type, inputs, keywords, outputs)
+                if result is not None:
+                    return result
+        if decomposition is not None:
+            return decomposition(self, *inputs, **keywords)
+        for opset in range(self.opset + 1, onnx.defs.onnx_opset_version() + 1):
+            if _node(op_type, opset, inputs, keywords, 1, dry=True):
+                raise NeedsOpset(f"ONNX's {op_type}, as used here,", opset)
+        types = ", ".join(str(value.dtype).lower() for value in inputs if isinstance(value, ir.Value))
+        raise Unsupported(f"ONNX's {op_type} does not take ({types}) with {sorted(keywords)}")
+
+    def _computed_in(
+        self, wide: Any, narrow: Any, op_type: str, inputs: Sequence[Any], keywords: dict[str, Any], outputs: int | None
+    ) -> Any:
+        """The operator between casts, or None if it does not take the type `wide` either."""
+        definition = schema(op_type, self.opset)
+        if definition is None:
+            return None
+        kinds = {formal.name: formal.type_str for formal in definition.inputs}
+        order, trial = list(kinds), Builder(self.opset)
+
+        def widened(name: str, value: Any) -> Any:
+            is_data = kinds.get(name) in ("T", "T1") and isinstance(value, ir.Value) and value.dtype == narrow
+            return trial.cast(value, wide) if is_data else value
+
+        inputs = [widened(order[min(index, len(order) - 1)], value) for index, value in enumerate(inputs)]
+        keywords = {name: widened(name, value) for name, value in keywords.items()}
+        if not _node(op_type, self.opset, inputs, keywords, 1, dry=True):
+            for cast in trial.nodes:
+                detach(cast)
+            return None
+        if narrow == ir.DataType.DOUBLE:
+            self.inexact(f"onnxruntime has {op_type} for float32 only, so its doubles keep 7 digits")
+        self.nodes += trial.nodes
+        results = self.emit(op_type, *inputs, outputs=outputs or 1, **keywords)
+        if definition.outputs[0].type_str == "T":
+            results[0] = self.cast(results[0], narrow)
+        return results if outputs else results[0]
+
+    def inexact(self, reason: str) -> None:
+        """Hears of a result that is not exact. A subclass that has a report to put it in overrides this."""
 
     def custom(
         self, domain: str, op_type: str, *inputs: ir.Value | None, like: ir.Value, **attributes: Any
@@ -95,6 +138,10 @@ class Builder:
     def cast(self, x: ir.Value, dtype: Any) -> ir.Value:
         """`x` in another type, given as for `data_type`."""
         return x if x.dtype == data_type(dtype) else self.Cast(x, to=int(data_type(dtype)))
+
+    def scalar(self, x: ir.Value, dtype: Any) -> ir.Value:
+        """A tensor of one element as a scalar of this type."""
+        return self.cast(x if dims(x) == () else self.Reshape(x, []), dtype)
 
     def rank(self, x: ir.Value) -> int:
         known = dims(x)
@@ -136,13 +183,15 @@ def detach(node: ir.Node) -> None:
 
 
 def _node(
-    definition: onnx.defs.OpSchema | None,
+    op_type: str,
+    opset: int,
     positional: Sequence[Any],
     keywords: dict[str, Any],
     outputs: int,
     dry: bool = False,
 ) -> Any:
-    """The node, or None if this definition of the operator does not take these arguments."""
+    """The node, or None if the operator does not take these arguments at this opset."""
+    definition = schema(op_type, opset)
     if definition is None:
         return None
     formals, declared, allowed = _signature(definition.name, definition.since_version)
@@ -171,7 +220,7 @@ def _node(
         elif not isinstance(value, ir.Value):
             fixed = {"tensor(int64)": "int64", "tensor(float)": "float32"}.get(kind)
             inputs[index] = const(value, bound.get(kind, fixed) if kind != "V" else None)
-        elif isinstance(value.type, ir.TensorType) and _type_name(value.type) not in allowed.get(kind, (kind,)):
+        elif (isinstance(value.type, ir.TensorType) and _type_name(value.type) not in allowed.get(kind, (kind,))) or (kind == "T" and value.dtype is not None and not has_kernel(op_type, opset, value.dtype)):
             return None
     return True if dry else ir.Node("", definition.name, inputs, attributes, num_outputs=outputs)
 

@@ -1,0 +1,89 @@
+"""Comparing, rounding and bit operators, for the opsets and types that lack them."""
+
+import functools
+from typing import Any
+
+import numpy as np
+from onnx_ir import Value
+
+from p2o_opt.graph.builder import Builder, data_type
+from p2o_opt.graph.decompose import decomposes
+
+
+def _values(g: Builder, *operands: Any) -> list[Value]:
+    like = next(operand for operand in operands if isinstance(operand, Value))
+    return [operand if isinstance(operand, Value) else g.const(operand, like) for operand in operands]
+
+
+@decomposes("Equal")
+def equal(g: Builder, a: Any, b: Any) -> Value:
+    a, b = _values(g, a, b)
+    differ = g.Or(g.Less(a, b), g.Greater(a, b))
+    for operand in (a, b) if data_type(a).is_floating_point() else ():
+        differ = g.Or(differ, g.IsNaN(operand))
+    return g.Not(differ)
+
+
+@decomposes("LessOrEqual")
+def less_or_equal(g: Builder, a: Any, b: Any) -> Value:
+    a, b = _values(g, a, b)
+    if data_type(a).is_floating_point():  # NaN is neither
+        return g.Or(g.Less(a, b), g.Equal(a, b))
+    return g.Not(g.Greater(a, b))
+
+
+@decomposes("GreaterOrEqual")
+def greater_or_equal(g: Builder, a: Any, b: Any) -> Value:
+    return less_or_equal(g, b, a)
+
+
+@decomposes("Max")
+def maximum(g: Builder, *operands: Any) -> Value:
+    return functools.reduce(lambda a, b: g.Where(g.Less(a, b), b, a), _values(g, *operands))
+
+
+@decomposes("Min")
+def minimum(g: Builder, *operands: Any) -> Value:
+    return functools.reduce(lambda a, b: g.Where(g.Less(b, a), b, a), _values(g, *operands))
+
+
+@decomposes("Clip")
+def clip(g: Builder, x: Value, min: Any = None, max: Any = None) -> Value:
+    x = x if min is None else g.Max(x, min)
+    return x if max is None else g.Min(x, max)
+
+
+@decomposes("Round")
+def round_(g: Builder, x: Value) -> Value:
+    """Halves go to the even neighbour."""
+    below = g.Floor(x)
+    rest, odd = g.Sub(x, below), g.Greater(below, g.Mul(g.Floor(g.Mul(below, 0.5)), 2))
+    return g.Add(below, g.cast(g.Or(g.Greater(rest, 0.5), g.And(odd, g.Greater(rest, _under_half(x)))), x))
+
+
+def _under_half(x: Value) -> np.ndarray:
+    half = np.asarray(0.5, data_type(x).numpy())
+    return np.nextafter(half, np.zeros_like(half))
+
+
+@decomposes("BitwiseNot")
+def bitwise_not(g: Builder, x: Value) -> Value:
+    return g.Sub(-1, x)  # -1 has every bit set, in an unsigned type too
+
+
+def _bit_by_bit(op_type: str, g: Builder, a: Any, b: Any) -> Value:
+    """Spread each number's bits along a new axis, combine them as truth values, and add them up again."""
+    a, b = _values(g, a, b)
+    weights = np.left_shift(1, np.arange(data_type(a).bitwidth, dtype=np.int64))
+
+    def bits(x: Value) -> Value:
+        column = g.Unsqueeze(g.cast(x, "int64"), axes=[g.rank(x)])
+        negative = g.Less(column, 0)
+        plain = g.Where(negative, g.Sub(-1, column), column)
+        return g.Xor(g.cast(g.Mod(g.Div(plain, weights), 2), "bool"), negative)
+
+    return g.cast(g.MatMul(g.cast(g.emit(op_type, bits(a), bits(b)), "int64"), weights), a)
+
+
+for _name in ("And", "Or", "Xor"):
+    decomposes(f"Bitwise{_name}")(functools.partial(_bit_by_bit, _name))
