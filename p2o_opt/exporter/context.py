@@ -8,6 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from p2o_opt.errors import NeedsOpset, Unsupported
+from p2o_opt.exporter.arrays import empty_array, items_of
 from p2o_opt.exporter.program import Block, Op, Operand, Result, Var
 from p2o_opt.exporter.registry import LOWERINGS
 from p2o_opt.graph.builder import Builder
@@ -98,6 +99,8 @@ class Context(Builder):
         if isinstance(operand, list):
             return [self.read(var) for var in operand]
         if operand is not None and operand.name not in self.scope:
+            if operand.is_array:  # legacy programs do not create theirs
+                return empty_array(self, operand.dtype or "float32")
             raise Unsupported(f"it reads {operand.name!r}, which no converted operator writes before it")
         return operand and self.scope[operand.name]
 
@@ -106,7 +109,7 @@ class Context(Builder):
             for var, item in zip(result, value, strict=True):
                 self.write(var, item)
         elif isinstance(result, Var) and value is not None:
-            if isinstance(value, ir.Value):
+            if isinstance(value, ir.Value) and not items_of(value):
                 if result.shape == (1,) and dims(value) == ():  # a scalar of Paddle before 2.5
                     value = self.Unsqueeze(value, axes=[0])
                 value.name = value.name or result.name

@@ -6,7 +6,9 @@ from collections.abc import Mapping, Sequence
 import onnx_ir as ir
 
 from p2o_opt.errors import InputError, Unsupported
+from p2o_opt.exporter.arrays import items_of
 from p2o_opt.exporter.context import Context, Notes, OperatorError
+from p2o_opt.exporter.flow import mark_carried
 from p2o_opt.exporter.legacy import UNTRANSLATED
 from p2o_opt.exporter.program import Program, Var
 from p2o_opt.exporter.registry import LOWERINGS
@@ -25,6 +27,7 @@ def convert(program: Program, opset: int | None = None, shapes: Shapes | None = 
             f"These Paddle operators are not supported:{lines}\n"
             "Cut the model before them with --outputs (`p2o-opt inspect --tensors` lists the names), or replace them."
         )
+    mark_carried(program.main, set())
     attempt = opset or DEFAULT_OPSET
     while True:
         try:
@@ -60,7 +63,7 @@ def _convert(program: Program, opset: int, shapes: Shapes) -> tuple[ir.Model, No
     graph = ir.Graph(inputs, [], nodes=g.nodes, name="main")
     for name, var in zip(program.output_names, program.main.outputs, strict=True):
         value = g.scope.get(var.name)
-        if not isinstance(value, ir.Value) or not isinstance(value.type, ir.TensorType):
+        if not isinstance(value, ir.Value) or not isinstance(value.type, ir.TensorType) or items_of(value):
             raise Unsupported(
                 f"The output {name!r} is not a tensor that ONNX can compute. Choose others with --outputs."
             )

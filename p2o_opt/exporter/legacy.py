@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from p2o_opt.errors import InputError
+from p2o_opt.exporter.flow import pair_branches
 from p2o_opt.exporter.framework import ATTRIBUTE_FIELDS, DTYPES, ProgramDesc
-from p2o_opt.exporter.program import MAX_NESTING, Block, Op, Program, Var, declared_shape
+from p2o_opt.exporter.program import MAX_NESTING, Block, Op, Program, Var, declared_shape, variables
 from p2o_opt.exporter.registry import TRANSLATIONS
 
 _TENSOR, _TENSOR_ARRAY = 7, 13
@@ -50,8 +51,10 @@ def _block(blocks: Any, index: int, outer: ChainMap[str, Var], visited: set[int]
         op.place = f"operator {position} of block {index}"
         if "sub_block" in op.attrs:
             op.blocks = [_block(blocks, op.attrs["sub_block"], scope, visited)]
+            if op.type == "while":
+                op.blocks[0].outputs = list(variables(op.inputs))
         ops.append(op)
-    return Block([], ops, [])
+    return Block([], pair_branches(ops), [])
 
 
 def _operator(desc: Any, scope: ChainMap[str, Var]) -> Op:
@@ -64,6 +67,7 @@ def _operator(desc: Any, scope: ChainMap[str, Var]) -> Op:
     if translation is None:
         return Op(UNTRANSLATED + desc.type, list(inputs.values()), list(outputs.values()), attrs)
     attrs = translation.defaults | attrs
+    inputs |= {f">{slot}": names for slot, names in outputs.items()}
     return Op(
         translation.type,
         [_pick(sources, inputs, attrs) for sources in translation.inputs],

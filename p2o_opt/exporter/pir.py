@@ -21,6 +21,7 @@ _DTYPES = {
     "c64": "complex64",
     "c128": "complex128",
 }
+_OVERWRITES = {"assign_out_": 1, "array_pop": 0}  # the operand that is also the first result, where no rule tells
 _NOT_FINITE = {"INF": float("inf"), "-INF": float("-inf"), "NaN": float("nan")}
 
 
@@ -75,10 +76,11 @@ class _Reader:
             case _:
                 blocks = [self.block(region, depth + 1) for region in entry.get("regions", [])]
                 outputs = [self.define(out["%"], out["TT"], f"{kind.rstrip('_')}_{out['%']}") for out in results]
+                position = _OVERWRITES.get(kind)
                 if kind.endswith("_") and kind not in LOWERINGS and kind[:-1] in LOWERINGS:
-                    kind, overwritten, result = kind[:-1], inputs[0], outputs[0]
-                    if isinstance(overwritten, Var) and isinstance(result, Var):
-                        outputs[0] = self.define(results[0]["%"], results[0]["TT"], overwritten.name)
+                    kind, position = kind[:-1], position or 0
+                if position is not None and isinstance(target := inputs[position], Var) and isinstance(outputs[0], Var):
+                    outputs[0] = self.define(results[0]["%"], results[0]["TT"], target.name)
                 block.ops.append(Op(kind, list(inputs), outputs, attrs, blocks, place))
 
     def define(self, number: int, kind: dict[str, Any], name: str) -> Result:

@@ -37,6 +37,7 @@ class Op:
     attrs: dict[str, Any] = field(default_factory=dict)
     blocks: list["Block"] = field(default_factory=list)
     place: str = ""  # where it stands in the file, for messages
+    carried: list[Var] = field(default_factory=list)  # what its blocks write and something reads later
 
     def reads(self) -> Iterator[Var]:
         """All that the operator and its blocks read."""

@@ -60,7 +60,8 @@ def legacy(
     """Say how the legacy operators `names` map to the operator `to` (by default, the one of the same name).
 
     `inputs` and `outputs` list one source for each position. `X` is a slot with one variable, `X*` a slot with a list,
-    `@axis` an attribute that becomes a constant operand, and `-` nothing. `A|B*|@c` takes the first that is present.
+    `@axis` an attribute that becomes a constant operand, `>Out` an output that is also read, and `-` nothing.
+    `A|B*|@c` takes the first that is present.
     `rename` maps legacy attribute names to new ones. `defaults`, by legacy name, fill in what a file leaves out.
     """
     for name in names.split():

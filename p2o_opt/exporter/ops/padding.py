@@ -4,6 +4,7 @@ from onnx_ir import Value
 
 from p2o_opt.exporter.context import Context, Ints
 from p2o_opt.exporter.registry import legacy, lowers
+from p2o_opt.graph.builder import data_type
 from p2o_opt.graph.infer import refine
 from p2o_opt.graph.query import dims, scalar
 
@@ -61,7 +62,8 @@ def _pad(g: Context, x: Value, pads: Value, mode: str, fill: Value) -> Value:
         return _wrap(g, x, pads)
     if mode != "constant" or scalar(fill) == 0:
         return g.Pad(x, pads=pads, mode=mode)
-    return g.Pad(x, pads=pads, **{"constant_value" if g.opset >= 11 else "value": fill})
+    is_attribute = g.opset < 11 and known is not None and scalar(fill) is not None and data_type(x).is_floating_point()
+    return g.Pad(x, pads=pads, value=fill) if is_attribute else g.Pad(x, pads=pads, constant_value=fill)
 
 
 def _wrap(g: Context, x: Value, pads: Value) -> Value:

@@ -5,6 +5,7 @@ from onnx_ir import DataType, Value
 from p2o_opt.errors import Unsupported
 from p2o_opt.exporter.context import Context
 from p2o_opt.exporter.registry import legacy, lowers
+from p2o_opt.graph.decompose_tensor import flat_rows
 from p2o_opt.graph.query import dims, same_shape
 
 legacy("scatter", "X Ids Updates")
@@ -42,11 +43,7 @@ def scatter_nd_add(g: Context, x: Value, index: Value, updates: Value) -> Value:
         depth = g.rank(x) + g.rank(index) - 1 - g.rank(updates)
     if depth == 0:
         return g.Add(x, g.ReduceSum(updates, axes=list(range(g.rank(index) - 1)), keepdims=0))
-    sizes, rows = g.shape(x, range(depth)), g.Flatten(x, axis=depth)
-    index = g.Mod(g.Flatten(g.cast(index, "int64"), axis=g.rank(index) - 1), sizes)
-    row = g.Gather(index, [0], axis=1)
-    for axis in range(1, depth):
-        row = g.Add(g.Mul(row, g.shape(x, axis)), g.Gather(index, [axis], axis=1))
+    rows, row = g.Flatten(x, axis=depth), g.Reshape(flat_rows(g, x, index, depth), [-1, 1])
     updates = g.Flatten(updates, axis=g.rank(updates) - g.rank(x) + depth)
     return g.Reshape(g.ScatterElements(rows, g.expand(row, updates), updates, axis=0, reduction="add"), g.shape(x))
 

@@ -1,0 +1,100 @@
+"""Newer ONNX operators that index and move elements, written with older ones."""
+
+from onnx_ir import Value
+
+from p2o_opt.errors import NeedsOpset
+from p2o_opt.graph.builder import Builder
+from p2o_opt.graph.decompose import decomposes
+from p2o_opt.graph.infer import refine
+from p2o_opt.graph.nested import loop, parameter
+from p2o_opt.graph.query import dims
+
+
+def _positions(g: Builder, x: Value, axis: int, trailing: int = 0) -> Value:
+    """0, 1, 2 and so on along an axis, followed by axes of size 1."""
+    steps = g.Range(0, g.Squeeze(g.shape(x, axis), axes=[0]), 1)
+    return g.Unsqueeze(steps, axes=list(range(1, trailing + 1))) if trailing else steps
+
+
+@decomposes("Trilu")
+def trilu(g: Builder, x: Value, k: Value | None = None, *, upper: int = 1) -> Value:
+    rows, columns = _positions(g, x, -2, trailing=1), _positions(g, x, -1)
+    edge = rows if k is None else g.Add(rows, k)
+    return g.Where(g.Less(columns, edge) if upper else g.Less(edge, columns), g.const(0, x), x)
+
+
+def _flat_elements(g: Builder, x: Value, indices: Value, axis: int) -> Value:
+    """Where the elements that GatherElements would read lie in the flattened `x`."""
+    rank, flat = g.rank(x), g.const(0)
+    for each in range(rank):
+        if each == axis % rank:
+            place = g.Mod(g.cast(indices, "int64"), g.shape(x, each))
+        else:
+            place = _positions(g, indices, each, trailing=rank - each - 1)
+        flat = g.Add(g.Mul(flat, g.shape(x, each)), place) if each else place
+    return flat
+
+
+def flat_rows(g: Builder, x: Value, indices: Value, depth: int) -> Value:
+    """Which rows GatherND would read, once the first `depth` axes of `x` are one."""
+    indices, last = g.Mod(g.cast(indices, "int64"), g.shape(x, range(depth))), g.rank(indices) - 1
+    rows = g.Gather(indices, 0, axis=last)
+    for axis in range(1, depth):
+        rows = g.Add(g.Mul(rows, g.Gather(g.shape(x), axis)), g.Gather(indices, axis, axis=last))
+    return rows
+
+
+def _depth(g: Builder, indices: Value, op_type: str) -> int:
+    depth = g.size(indices, -1)
+    if depth is None:
+        raise NeedsOpset(f"ONNX's {op_type}", 11)
+    return depth
+
+
+@decomposes("GatherElements")
+def gather_elements(g: Builder, x: Value, indices: Value, *, axis: int = 0) -> Value:
+    result = g.Gather(g.Reshape(x, [-1]), _flat_elements(g, x, indices, axis))
+    refine(result, dims(indices))
+    return result
+
+
+@decomposes("GatherND")
+def gather_nd(g: Builder, x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
+    if batch_dims:
+        raise NeedsOpset("ONNX's GatherND with batch_dims", 12)
+    depth = _depth(g, indices, "GatherND")
+    rows = g.Reshape(x, g.vector(-1, [g.shape(x, axis) for axis in range(depth, g.rank(x))]))
+    return g.Gather(rows, flat_rows(g, x, indices, depth), axis=0)
+
+
+@decomposes("ScatterND")
+def scatter_nd(g: Builder, x: Value, indices: Value, updates: Value, *, reduction: str = "none") -> Value:
+    depth = _depth(g, indices, "ScatterND")
+    rows = g.Reshape(flat_rows(g, x, indices, depth), [-1, 1])
+    updates = g.Flatten(updates, axis=g.rank(indices) - 1)
+    kind = None if reduction == "none" else reduction
+    result = g.ScatterElements(g.Flatten(x, axis=depth), g.Expand(rows, g.shape(updates)), updates, reduction=kind)
+    return g.Reshape(result, g.shape(x))
+
+
+@decomposes("ScatterElements")
+def scatter_elements(
+    g: Builder, x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none"
+) -> Value:
+    if reduction == "none":
+        return g.Scatter(x, g.Mod(g.cast(indices, "int64"), g.shape(x, axis)), updates, axis=axis)
+    flat = [g.Reshape(value, [-1]) for value in (x, _flat_elements(g, x, indices, axis), updates)]
+    return g.Reshape(_reduce_in_rounds(g, flat, reduction), g.shape(x))
+
+
+def _reduce_in_rounds(g: Builder, starts: list[Value], reduction: str) -> Value:
+    """Each round applies one of the waiting updates to every place, so there are as many as an index repeats."""
+    b = Builder(g.opset)
+    x, places, updates = parameters = [parameter(start.type, [None]) for start in starts]
+    order = _positions(b, places, 0)
+    is_chosen = b.Equal(b.Gather(b.ScatterElements(b.Expand(b.const(0), b.shape(x)), places, order), places), order)
+    now, later = (b.Squeeze(b.NonZero(mask), axes=[0]) for mask in (is_chosen, b.Not(is_chosen)))
+    reduced = b.emit(reduction.title(), b.Gather(x, b.Gather(places, now)), b.Gather(updates, now))
+    ends = [b.ScatterElements(x, b.Gather(places, now), reduced), b.Gather(places, later), b.Gather(updates, later)]
+    has_work = g.Greater(g.Size(starts[1]), 0)
+    return loop(g, has_work, starts, parameters, (b, [b.Greater(b.Size(later), 0), *ends]))[0]
