@@ -1,0 +1,104 @@
+"""The inputs that each model of a benchmark is timed on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx_ir as ir
+import onnxruntime as ort
+
+from p2o_opt.data.config import Preprocessing
+from p2o_opt.data.generate import made_up, runnable
+from p2o_opt.data.samples import Feed, find_samples, spread
+from p2o_opt.deploy.metadata import stored_config
+from p2o_opt.errors import InputError, VerificationError, nearest
+from p2o_opt.files import unreadable
+from p2o_opt.graph.load import load_onnx
+from p2o_opt.graph.model import all_nodes
+from p2o_opt.graph.signature import Port, Shapes, port, set_input_shapes
+from p2o_opt.runtime.jobs import Workload
+from p2o_opt.runtime.session import Session, _reason
+
+_SAMPLES = 8  # of the given data, used in turn
+
+
+@dataclass
+class _Model:
+    path: Path
+    inputs: list[ir.Value]
+    preprocessing: Preprocessing | None
+    weights: list[str]
+
+
+def workloads(paths: Sequence[Path], shapes: Shapes, data: Path | None) -> list[Workload]:
+    """A shape applies to every model that has an input of its name."""
+    models = [_read(path) for path in paths]
+    known = {value.name or "": None for model in models for value in model.inputs}
+    for name in shapes.keys() - known.keys():
+        raise InputError(f"No model has an input {name!r}. {nearest(name, known)}")
+    for model in models:
+        set_input_shapes(model.inputs, {v.name: shapes[v.name] for v in model.inputs if v.name and v.name in shapes})
+    ports = [[port(value) for value in model.inputs] for model in models]
+    fixed = [each for group in ports for each in group if None not in each.shape]
+    loads = []
+    for model, own in zip(models, ports, strict=True):
+        own, notes = [next((other for other in fixed if _fits(other, each)), each) for each in own], []
+        if data:
+            feeds = [sample() for sample in spread(find_samples(data, own, model.preprocessing), _SAMPLES)]
+        else:
+            feeds = [_made_up(model, own)]
+            if any(None in each.shape[1:] for each in own):
+                guess = " ".join(f"{name}={','.join(map(str, x.shape))}" for name, x in feeds[0].items())
+                notes.append(f"Dynamic sizes were guessed ({guess}). Give --input-shape or --data to time your own.")
+        loads.append(Workload(model.path, feeds, model.weights, notes))
+    return loads
+
+
+def _fits(fixed: Port, free: Port) -> bool:
+    """Whether one model's input can take the shape that another's has, so that both do the same work."""
+    alike = fixed.name == free.name and len(fixed.shape) == len(free.shape)
+    return alike and all(size in (None, other) for size, other in zip(free.shape, fixed.shape, strict=True))
+
+
+def _made_up(model: _Model, ports: Sequence[Port]) -> Feed:
+    size = model.preprocessing.size if model.preprocessing else None
+    try:
+        if size or not any(None in each.shape[1:] for each in ports):
+            return made_up(ports, sizes=size or (1, 1))
+        session = Session(model.path)
+        return runnable(ports, lambda feed: session.run(feed, timeout=10), count=1)[0]
+    except VerificationError as error:
+        raise InputError(f"{model.path} takes no made-up input: {error}. Give --input-shape or --data.") from error
+
+
+def _read(path: Path) -> _Model:
+    if not path.is_file() or path.suffix in (".pdmodel", ".json", ".tar"):
+        raise InputError(f"{path} is not an .onnx or .ort file. Check the path, or make one with `p2o-opt export`.")
+    if path.suffix == ".ort":
+        return _read_ort(path)
+    model = load_onnx(path)
+    tensors = [value.const_value for value in model.graph.initializers.values()]
+    tensors += [a.value for node in all_nodes(model) for a in node.attributes.values() if a.type == a.type.TENSOR]
+    weights = {Path(tensor.location).as_posix() for tensor in tensors if isinstance(tensor, ir.ExternalTensor)}
+    if any(".." in Path(name).parts or Path(name).is_absolute() for name in weights):
+        raise InputError(f"{path} names its weights by a path that leaves its folder. Save it again.")
+    config = stored_config(model)
+    return _Model(path, list(model.graph.inputs), config.preprocessing if config else None, sorted(weights))
+
+
+def _read_ort(path: Path) -> _Model:
+    options = ort.SessionOptions()
+    options.log_severity_level = 4
+    try:
+        session = ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    except Exception as error:  # onnxruntime's errors share no base class
+        raise unreadable(path, ".ort model", _reason(error)) from error
+    inputs = [
+        ir.val(each.name, ir.DataType[each.type.removeprefix("tensor(").removesuffix(")").upper()], each.shape)
+        for each in session.get_inputs()
+    ]
+    shell = ir.Model(
+        ir.Graph([], [], nodes=[]), ir_version=4, metadata_props=session.get_modelmeta().custom_metadata_map
+    )
+    config = stored_config(shell)
+    return _Model(path, inputs, config.preprocessing if config else None, [])
