@@ -1,7 +1,19 @@
-"""The `[target]` table of a profile: what a toolchain accepts."""
+"""The `[target]` table of a profile: what a toolchain accepts. docs/targets.md describes each key."""
 
-from msgspec import Struct
+from typing import Annotated
+
+from msgspec import Meta, Struct
 
 
 class Target(Struct, frozen=True):
+    """With no key set, it accepts everything."""
+
     static_shapes: bool = False
+    operators: tuple[str, ...] = ()  # none listed: any
+    attributes: dict[str, tuple[int | float | str | tuple[int, ...], ...]] = {}  # "Resize.mode": the values it takes
+    constant_inputs: tuple[str, ...] = ()  # "Conv.W": must be known before the model runs
+    refused_types: tuple[str, ...] = ()
+    max_opset: int | None = None
+    max_rank: Annotated[int, Meta(ge=4)] | None = None
+    max_channels: Annotated[int, Meta(gt=0)] | None = None  # of a convolution, a matrix product or a softmax
+    workarounds: tuple[str, ...] = ()  # rewrites for forms that the toolchain accepts and then gets wrong

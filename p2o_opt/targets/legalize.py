@@ -1,20 +1,102 @@
 """Rewrite what a target lacks into what it has, and refuse what is left."""
 
+import contextlib
+import functools
+import shlex
 from collections import Counter
 
 import onnx_ir as ir
 
+from p2o_opt.data.generate import made_up, runnable
+from p2o_opt.errors import InputError, Unsupported, VerificationError, nearest
+from p2o_opt.graph.load import infer_graph
+from p2o_opt.graph.model import all_nodes, census, opset_of, tidy
+from p2o_opt.graph.query import place
+from p2o_opt.graph.signature import port
+from p2o_opt.optimize.engine import rewrite
 from p2o_opt.profiles.schema import Profile
+from p2o_opt.profiles.target import Target
+from p2o_opt.runtime.session import Session
+from p2o_opt.targets.heads import split_heads
+from p2o_opt.targets.limits import faults, is_static
+from p2o_opt.targets.operators import lower_operators
+from p2o_opt.targets.ranks import lower_ranks
+from p2o_opt.targets.workarounds import WORKAROUNDS
+
+_LISTED = 40  # nodes in one refusal
+_TRIAL_SECONDS = 10
 
 
-def require_shapes(model: ir.Model, profile: Profile) -> None:
-    """Called on the baseline, before any work. Raises InputError if the target needs shapes that are not fixed."""
+def require_shapes(model: ir.Model, profile: Profile, size: tuple[int, int] | None = None) -> None:
+    """Called on the baseline, before any work. `size` is the height and width that the model's config resizes to."""
+    dynamic = [port(value) for value in model.graph.inputs if not is_static(value)]
+    if profile.target.static_shapes and dynamic:
+        shapes = _example_shapes(model, size)
+        flags = (f"--input-shape {shlex.quote(f'{p.name}=' + ','.join(map(str, shapes[p.name])))}" for p in dynamic)
+        raise InputError(
+            f"The profile {profile.name} needs static shapes, but the model takes {', '.join(map(str, dynamic))}. "
+            f"Fix them, for example with {' '.join(flags)}"
+        )
+
+
+def _example_shapes(model: ir.Model, size: tuple[int, int] | None) -> dict[str, tuple[int, ...]]:
+    """At the config's size, or else at one that the model runs on."""
+    ports = [port(value) for value in model.graph.inputs]
+    with contextlib.suppress(VerificationError):
+        if size:
+            return {name: array.shape for name, array in made_up(ports, 1, size).items()}
+        run = functools.partial(Session(model).run, timeout=_TRIAL_SECONDS)
+        return {name: array.shape for name, array in runnable(ports, run, count=1)[0].items()}
+    return {each.name: tuple(length or 1 for length in each.shape) for each in ports}
 
 
 def legalize(model: ir.Model, profile: Profile) -> tuple[Counter[str], list[str]]:
     """Called on the optimized float model, in place. Returns the rewrites made, and a line for each approximation."""
-    return Counter(), []
+    target, approximations = profile.target, list[str]()
+    if target == Target():
+        return Counter(), []
+    for name in target.workarounds:
+        if name not in WORKAROUNDS:
+            raise InputError(f"There is no workaround {name!r}. {nearest(name, WORKAROUNDS)}")
+    passes = [lower_operators(target, approximations), *(WORKAROUNDS[name] for name in target.workarounds)]
+    if target.max_rank:
+        passes.append(lower_ranks(target.max_rank))
+    if target.max_channels:
+        passes.append(split_heads(target.max_channels))
+    return rewrite(model, passes), approximations
+
+
+def offences(model: ir.Model, target: Target) -> list[str]:
+    """A line for each thing in the model that the target does not take."""
+    opset = opset_of(model)
+    lines = [f"{place(node)} {fault}" for node in all_nodes(model) for fault in faults(node, target, opset)]
+    if target.max_opset and opset > target.max_opset:
+        lines.insert(0, f"The opset is {opset}, over the limit of {target.max_opset}")
+    return lines
+
+
+def next_step(model: ir.Model, target: Target) -> str:
+    """What to try for a model that has offences."""
+    operators = census(model)
+    lacked = {name for name in operators if target.operators and name not in target.operators}
+    if target.max_opset and opset_of(model) > target.max_opset:
+        return f"Pass --opset {target.max_opset} or lower."
+    if "NonMaxSuppression" in operators:
+        return "End the detector before its NMS with --cut-nms."
+    if lacked & {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"}:
+        return "This toolchain takes float models: export a float model, and quantize with the toolchain's own tools."
+    return "Cut the model before these nodes with --outputs (`p2o-opt inspect --tensors` lists the names)."
 
 
 def require_legal(model: ir.Model, profile: Profile) -> None:
     """Called on the final model, after any quantization. Raises Unsupported, listing each offending node."""
+    if profile.target == Target():
+        return
+    infer_graph(model.graph, opset_of(model))
+    tidy(model)
+    if lines := offences(model, profile.target):
+        more = [f"and {len(lines) - _LISTED} more; `p2o-opt inspect --profile` lists all"] * (len(lines) > _LISTED)
+        listing = "".join(f"\n  {line}" for line in lines[:_LISTED] + more)
+        raise Unsupported(
+            f"The profile {profile.name} does not take this model:{listing}\n{next_step(model, profile.target)}"
+        )

@@ -1,0 +1,59 @@
+"""A detector cut before its NMS, with the parameters that the application needs to do that step itself."""
+
+from dataclasses import replace
+
+import msgspec
+
+from p2o_opt.errors import InputError, Unsupported
+from p2o_opt.exporter.program import Block, Op, Program, Var
+
+KEY = "p2o_opt.nms"
+_COMMON = {"score_threshold": 0.0, "nms_top_k": -1, "keep_top_k": -1, "background_label": 0, "normalized": True}
+# For each method, its parameters with Paddle's defaults.
+_PARAMETERS = {
+    "multiclass_nms": _COMMON | {"nms_threshold": 0.3, "nms_eta": 1.0},
+    "matrix_nms": _COMMON | {"post_threshold": 0.0, "use_gaussian": False, "gaussian_sigma": 2.0},
+}
+_OUTPUTS = ("boxes", "scores")
+
+
+def before_nms(program: Program) -> tuple[Program, dict[str, str]]:
+    """The program that ends in `boxes` and `scores`, and the metadata that records its NMS.
+
+    Outputs that do not come from the NMS are kept, after those two.
+    """
+    program = program.pruned()
+    found = [op for op in program.main.walk() if _method(op)]
+    if not found:
+        raise InputError("The model has no NMS to cut. Leave out --cut-nms, or cut it elsewhere with --outputs.")
+    nms, ops = found[0], program.main.ops
+    position = next((index for index, op in enumerate(ops) if op is nms), None)
+    if len(found) > 1 or position is None:
+        raise Unsupported(
+            f"--cut-nms needs one NMS outside any branch or loop, but the model has: "
+            f"{', '.join(f'{op.type} ({op.place})' for op in found)}. Cut it with --outputs."
+        )
+    boxes, scores = nms.inputs[:2]
+    if not (isinstance(boxes, Var) and isinstance(scores, Var) and len(scores.shape or ()) == 3):
+        raise Unsupported(f"{nms.type} ({nms.place}) takes the boxes of a second stage. Cut the model with --outputs.")
+
+    dependent, kept = {var.name for var in nms.writes()}, ops[:position]
+    for op in ops[position + 1 :]:
+        if any(var.name in dependent for var in op.reads()) or {boxes, scores} & set(op.writes()):
+            dependent.update(var.name for var in op.writes())
+        else:
+            kept.append(op)
+    others = {
+        name: var
+        for name, var in zip(program.output_names, program.main.outputs, strict=True)
+        if var.name not in dependent and name not in _OUTPUTS
+    }
+    names = [*_OUTPUTS, *others]
+    cut = replace(program, main=Block(program.main.inputs, kept, [boxes, scores, *others.values()]), output_names=names)
+    method = _method(nms)
+    parameters = {name: type(usual)(nms.attrs.get(name, usual)) for name, usual in _PARAMETERS[method].items()}
+    return cut.pruned(names), {KEY: msgspec.json.encode({"method": method, **parameters}).decode()}
+
+
+def _method(op: Op) -> str:
+    return next((method for method in _PARAMETERS if method in op.type), "")
