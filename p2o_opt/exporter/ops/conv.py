@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from onnx_ir import Value
 
-from p2o_opt.errors import Unsupported
 from p2o_opt.exporter.context import Context, Ints
 from p2o_opt.exporter.ops.spatial import (
     explicit_pads,
     extent,
+    filter_size,
     from_layout,
     in_float32,
     padded,
@@ -21,13 +21,6 @@ from p2o_opt.exporter.registry import legacy, lowers
 legacy("conv2d depthwise_conv2d conv3d", "Input Filter Bias", "Output")
 legacy("conv2d_transpose depthwise_conv2d_transpose", "Input Filter @output_size Bias", "Output")
 legacy("conv3d_transpose", "Input Filter", "Output")
-
-
-def _kernel(g: Context, weight: Value) -> list[int]:
-    kernel = [size for size in extent(g, weight) if size is not None]
-    if len(kernel) != g.rank(weight) - 2:
-        raise Unsupported("the size of its filter is known only at run time")
-    return kernel
 
 
 @lowers("conv2d", "depthwise_conv2d", "conv3d", "depthwise_conv3d", "depthwise_conv2d_bias", "depthwise_conv3d_bias")
@@ -48,7 +41,7 @@ def conv(
     x, axes = from_layout(g, x, data_format), len(strides)
     pads: list[int] | None = explicit_pads(paddings, padding_algorithm, axes)
     if padding_algorithm == "SAME":  # under which Paddle ignores the dilations
-        kernel, dilations = _kernel(g, weight), ()
+        kernel, dilations = filter_size(g, weight), ()
         pads = same_pads(extent(g, x), kernel, strides)
         if pads is None and any(window < stride for window, stride in zip(kernel, strides, strict=True)):
             x, pads = padded(g, x, *same_pads_at_run_time(g, x, kernel, strides)), [0] * 2 * axes
@@ -84,7 +77,7 @@ def conv_transpose(
     groups: int = 1,
     data_format: str = "NCHW",
 ) -> Value:
-    x, axes, kernel = from_layout(g, x, data_format), len(strides), _kernel(g, weight)
+    x, axes, kernel = from_layout(g, x, data_format), len(strides), filter_size(g, weight)
     sizes, pads = extent(g, x), explicit_pads(paddings, padding_algorithm, axes)
     dilations = dilations if dilations and padding_algorithm != "SAME" else [1] * axes
     wanted = list(output_size) if size is None else g.ints(size)

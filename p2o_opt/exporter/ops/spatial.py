@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from onnx_ir import DataType, Value
 
+from p2o_opt.errors import Unsupported
 from p2o_opt.exporter.context import Context
 from p2o_opt.graph.query import scalar
 
@@ -48,6 +49,13 @@ def to_layout(g: Context, x: Value, layout: str) -> Value:
 def extent(g: Context, x: Value) -> list[int | None]:
     """The sizes after batch and channels."""
     return [g.size(x, axis) for axis in range(2, g.rank(x))]
+
+
+def filter_size(g: Context, weight: Value) -> list[int]:
+    kernel = [size for size in extent(g, weight) if size is not None]
+    if len(kernel) != g.rank(weight) - 2:
+        raise Unsupported("the size of its filter is known only at run time")
+    return kernel
 
 
 def length(g: Context, x: Value, axis: int, dtype: Any = "int64") -> Value:
