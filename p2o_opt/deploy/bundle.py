@@ -1,0 +1,153 @@
+"""A bundle as a whole: sealing it, putting it in place, and finding what has changed in it."""
+
+import contextlib
+import hashlib
+import os
+import re
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path, PurePosixPath
+
+import msgspec
+
+from p2o_opt.deploy import manifest
+from p2o_opt.deploy.archive import Members, Opener, files_under, members, pack, suffix_of
+from p2o_opt.deploy.manifest import File, Manifest
+from p2o_opt.errors import InputError, VerificationError
+from p2o_opt.files import MAX_TEXT_BYTES, os_errors, staged
+
+SUMS, RUNNER = "SHA256SUMS", "run.py"
+_LITTER = {"__pycache__", ".DS_Store", "Thumbs.db"}
+
+
+def describe(path: Path) -> File:
+    return File(_digest(lambda: path.open("rb")), path.stat().st_size)
+
+
+def seal(folder: Path) -> None:
+    """List every file as `sha256sum` does. That covers the manifest, and the files that differ from run to run."""
+    lines = [f"{describe(path).sha256}  {name}\n" for name, path in files_under(folder).items()]
+    (folder / SUMS).write_bytes("".join(lines).encode())
+
+
+def is_bundle(path: Path) -> bool:
+    """True of a damaged bundle too, while its manifest or its list of sums is left."""
+    if not (any((path / name).is_file() for name in (manifest.NAME, SUMS)) if path.is_dir() else suffix_of(path)):
+        return False
+    with contextlib.suppress(OSError, VerificationError), _contents(path) as files:
+        marked = f'"{manifest.FORMAT}"'.encode() in _read(files, manifest.NAME)
+        return marked or {manifest.NAME, RUNNER} <= _sums(files).keys()
+    return False
+
+
+def verify_bundle(path: Path) -> list[str]:
+    """The files that were checked. Raises VerificationError, naming each one that is changed or missing."""
+    with os_errors(), _contents(path) as files:
+        sums, promised, faults = _sums(files), {}, {}
+        try:
+            promised = {name: file.sha256 for name, file in _manifest(files, path).files.items()}
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            faults[manifest.NAME] = "changed"
+        if not sums.keys() >= {manifest.NAME, *promised} or _read(files, SUMS).count(b"\n") != len(sums):
+            faults[SUMS] = "changed"
+        names = sorted({manifest.NAME, SUMS, *sums, *promised})
+        for name in names:
+            if (opener := files.get(name)) is None:  # a name that leads outside is in no listing
+                faults[name] = "not a plain file" if name in files else "missing"
+                continue
+            digest = _digest(opener)
+            if digest != promised.get(name, sums.get(name, digest)):
+                faults[name] = "changed"
+            elif digest != sums.get(name, digest):
+                faults[SUMS] = "changed"
+    if faults:
+        listed = "".join(f"\n  {name} is {fault}" for name, fault in sorted(faults.items()))
+        raise VerificationError(f"The bundle {path} is not as it was packaged. Copy or package it again.{listed}")
+    return names
+
+
+def check_destination(output: Path, inputs: Iterable[Path] = ()) -> None:
+    """Only a bundle with nothing added to it, or an empty folder, gives way to a new bundle."""
+    if not output.resolve().parent.is_dir():
+        raise InputError(f"The folder {output.parent} does not exist. Create it, or choose another output.")
+    for path in [*inputs, Path.cwd()]:
+        if path.resolve().is_relative_to(output.resolve()):
+            raise InputError(f"The output {output} would replace {path}, which is in use. Choose another with -o.")
+    if output.is_dir() and suffix_of(output):
+        raise InputError(f"The output {output} is a folder with an archive's name. Choose another with -o.")
+    if not output.exists() or (output.is_dir() and not any(output.iterdir())):
+        return
+    if not is_bundle(output):
+        raise InputError(f"{output} exists and is not a bundle, so it is left alone. Choose another output with -o.")
+    with _contents(output) as files:
+        added = [n for n in files.keys() - {SUMS, *_sums(files)} if _LITTER.isdisjoint(PurePosixPath(n).parts)]
+    if added:
+        raise InputError(
+            f"{output} holds {min(added)!r}, which is not the bundle's. Move it, or choose another output."
+        )
+
+
+@contextlib.contextmanager
+def staged_bundle(output: Path) -> Iterator[Path]:
+    """An empty folder that becomes the output, as a folder or an archive, if all goes well."""
+    output = output.resolve()
+    with tempfile.TemporaryDirectory(prefix=".p2o-opt-", dir=output.parent) as name:
+        draft, old = Path(name, "new"), Path(name, "old")
+        draft.mkdir()
+        yield draft
+        check_destination(output)  # again, since the work may have taken minutes
+        if suffix_of(output):
+            with staged(output) as archive:
+                pack(draft, archive)
+            return
+        for path in files_under(draft).values():
+            with path.open("r+b") as file:
+                os.fsync(file.fileno())
+        try:
+            if output.exists():
+                output.rename(old)
+            draft.rename(output)
+        finally:
+            if old.exists() and not output.exists():
+                old.rename(output)
+
+
+@contextlib.contextmanager
+def _contents(path: Path) -> Iterator[Members]:
+    """The files by their names in the bundle, which an archive may keep in a folder."""
+    with members(path) as files:
+        roots = [name for name in files if PurePosixPath(name).name in (manifest.NAME, SUMS)]
+        if path.is_dir() or not roots:
+            yield files
+            return
+        top = PurePosixPath(min(roots, key=lambda name: name.count("/"))).parent
+        inside = {name: opener for name, opener in files.items() if PurePosixPath(name).is_relative_to(top)}
+        beside: Members = {f"../{name}": None for name in files.keys() - inside.keys()}
+        yield {str(PurePosixPath(name).relative_to(top)): opener for name, opener in inside.items()} | beside
+
+
+def _read(files: Members, name: str) -> bytes:
+    if (opener := files.get(name)) is None:
+        return b""
+    with opener() as file:
+        return file.read(MAX_TEXT_BYTES)
+
+
+def _digest(opener: Opener) -> str:
+    digest = hashlib.sha256()
+    with opener() as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def _sums(files: Members) -> dict[str, str]:
+    text = _read(files, SUMS).decode(errors="replace")
+    return {name: digest for digest, name in re.findall(r"^([0-9a-f]{64})  (.+)$", text, re.MULTILINE)}
+
+
+def _manifest(files: Members, path: Path) -> Manifest:
+    table = msgspec.json.decode(_read(files, manifest.NAME), type=dict)
+    if table.get("version", manifest.VERSION) != manifest.VERSION:
+        raise InputError(f"{path} is not a version {manifest.VERSION} bundle. Upgrade p2o-opt, or package it again.")
+    return msgspec.convert(table, Manifest)

@@ -1,0 +1,25 @@
+"""The `.ort` form of a model, and the operators that a minimal build of onnxruntime needs for it."""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from p2o_opt.errors import Unsupported
+
+
+def write_minimal(model: Path, target: Path, operators: Path, signed: bool) -> None:
+    """`signed` keeps int8 activations, which ARM's kernels take. The graph is never laid out for this CPU.
+
+    onnxruntime's converter prints and configures logging, so it gets a process of its own.
+    """
+    with tempfile.TemporaryDirectory(dir=target.parent) as folder:
+        command = [sys.executable, "-m", "onnxruntime.tools.convert_onnx_models_to_ort", str(model.absolute())]
+        command += ["--output_dir", ".", "--optimization_style", "Fixed", *(["--target_platform", "arm"] * signed)]
+        done = subprocess.run(command, cwd=folder, capture_output=True)
+        if done.returncode:
+            reason = done.stderr.decode(errors="replace").strip().rpartition("\n")[2][:400]
+            raise Unsupported(f"onnxruntime cannot write this model as .ort: {reason}. Leave out --ort.")
+        next(Path(folder).glob("*.ort")).replace(target)
+        lines = next(Path(folder).glob("*.config")).read_bytes().splitlines()
+        operators.write_bytes(b"".join(line + b"\n" for line in lines if not line.startswith(b"#")))  # they name paths

@@ -1,0 +1,38 @@
+"""The HTML report: one file, with no script and nothing to fetch."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from importlib import resources
+
+import jinja2
+
+from p2o_opt import __version__
+from p2o_opt.report import Report
+from p2o_opt.runtime.results import Benchmark, Result
+
+_BARS = 10
+
+
+@dataclass
+class Section:
+    """One profile: its export, and its race against the baseline conversion."""
+
+    report: Report
+    benchmark: Benchmark
+    passes: Mapping[str, str]  # what each does
+
+
+def render(name: str, sections: Sequence[Section]) -> str:
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters["figure"] = lambda number: f"{number:,.0f}" if number >= 100 else f"{number:.3g}"
+    template = environment.from_string(resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8"))
+    return template.render(name=name, sections=sections, version=__version__, by_operator=_by_operator, limit=_BARS)
+
+
+def _by_operator(before: Result, after: Result) -> list[tuple[str, float, float]]:
+    """The operators that take longest in either model."""
+    old, new = ({each.op: each.ms for each in result.operators} for result in (before, after))
+    rows = [(op, old.get(op, 0.0), new.get(op, 0.0)) for op in old | new]
+    return sorted(rows, key=lambda row: -max(row[1:]))[:_BARS]
