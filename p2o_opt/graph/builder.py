@@ -16,6 +16,7 @@ from p2o_opt.graph.query import constant, dims
 
 # Standard operators written with older ones. Each takes a Builder and the operator's inputs and attributes.
 DECOMPOSITIONS: dict[str, Callable[..., Any]] = {}
+_INFERRED_FROM = {"GreaterOrEqual": 16, "LessOrEqual": 16}  # their earlier definitions infer no shape
 
 
 def data_type(dtype: Any) -> ir.DataType:
@@ -68,7 +69,7 @@ class Builder:
         if node is None:
             return self._substitute(op_type, inputs, keywords, outputs)
         try:
-            infer(node, self.opset)
+            infer(node, max(self.opset, _INFERRED_FROM.get(op_type, 0)))
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
             shapes = ", ".join(str(value.shape) for value in node.inputs if value is not None)
             raise Unsupported(f"{op_type} cannot take inputs of shapes {shapes}: {error}") from error
@@ -220,17 +221,20 @@ def _node(
         elif not isinstance(value, ir.Value):
             fixed = {"tensor(int64)": "int64", "tensor(float)": "float32"}.get(kind)
             inputs[index] = const(value, bound.get(kind, fixed) if kind != "V" else None)
-        elif (isinstance(value.type, ir.TensorType) and _type_name(value.type) not in allowed.get(kind, (kind,))) or (kind == "T" and value.dtype is not None and not has_kernel(op_type, opset, value.dtype)):
-            return None
+        elif isinstance(value.type, ir.TensorType):
+            runs = kind != "T" or has_kernel(op_type, opset, value.type.dtype)
+            if not runs or _type_name(value.type) not in allowed.get(kind, (kind,)):
+                return None
     return True if dry else ir.Node("", definition.name, inputs, attributes, num_outputs=outputs)
 
 
 @functools.cache
 def _signature(op_type: str, opset: int) -> tuple[list[Any], dict[str, ir.AttributeType], dict[str, set[str]]]:
     definition = onnx.defs.get_schema(op_type, opset)
+    attributes: dict[str, Any] = definition.attributes
     return (
         list(definition.inputs),
-        {name: ir.AttributeType(attribute.type.value) for name, attribute in definition.attributes.items()},
+        {name: ir.AttributeType(attribute.type.value) for name, attribute in attributes.items()},
         {kind.type_param_str: set(kind.allowed_type_strs) for kind in definition.type_constraints},
     )
 

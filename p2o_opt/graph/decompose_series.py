@@ -4,13 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import onnx_ir as ir
 from onnx_ir import Value
 
 from p2o_opt.errors import NeedsOpset
 from p2o_opt.graph.builder import Builder
 from p2o_opt.graph.decompose import decomposes
 from p2o_opt.graph.infer import refine
+from p2o_opt.graph.nested import loop, parameter
 from p2o_opt.graph.query import dims, scalar
 
 Combine = Callable[[Builder, Value, Value], Value]
@@ -66,12 +66,13 @@ def running(
             totals = combine(g, totals, shifted(g, totals, [2**power]))
     else:
         body, first = Builder(g.opset), g.const([1])
-        inputs = [Value(type=v.type, shape=v.shape) for v in (g.const(0), g.const(True), first, x)]
-        by, so_far = inputs[2:]
+        by, so_far = parameter(first.type, [1]), parameter(x.type, dims(x))
         doubled = body.Add(by, by)
-        goes_on = body.Reshape(body.Less(doubled, size), [])
-        outputs = [goes_on, doubled, combine(body, so_far, shifted(body, so_far, by))]
-        graph = ir.Graph(inputs, outputs, nodes=body.nodes, name="running")
-        totals = g.Loop(None, g.Reshape(g.Less(first, size), []), first, totals, body=graph, outputs=2)[1]
+        results = [
+            body.Reshape(body.Less(doubled, size), []),
+            doubled,
+            combine(body, so_far, shifted(body, so_far, by)),
+        ]
+        totals = loop(g, g.Reshape(g.Less(first, size), []), [first, totals], [by, so_far], (body, results))[1]
     refine(totals, dims(x))
     return totals

@@ -158,7 +158,7 @@ def main():
     options, failed = parser.parse_args(), []
     paddle.enable_static()
     for family in options.families:
-        for name, build in vars(importlib.import_module(f"tests.recipes.{family}")).items():
+        for name, build in list(vars(importlib.import_module(f"tests.recipes.{family}")).items()):
             if hasattr(build, "recipe") and fnmatch.fnmatch(name, options.only):
                 folder = CASES / family / f"{FORMAT}_{name}"
                 shutil.rmtree(folder, ignore_errors=True)

@@ -3,7 +3,7 @@
 from onnx_ir import Value
 
 from p2o_opt.exporter.context import Context
-from p2o_opt.exporter.ops.numeric import floating, from_start, scaled
+from p2o_opt.exporter.ops.numeric import floating, scaled
 from p2o_opt.exporter.registry import legacy, lowers
 
 legacy("relu relu6 sigmoid logsigmoid silu swish gelu elu selu celu softplus softsign mish soft_relu stanh")
@@ -11,7 +11,7 @@ legacy("tanh_shrink thresholded_relu maxout softmax log_softmax")
 legacy("leaky_relu", rename={"alpha": "negative_slope"})
 legacy("hard_sigmoid", to="hardsigmoid")
 legacy("hard_swish", to="hardswish")
-legacy("hard_shrink", to="hardshrink")
+legacy("hard_shrink", to="hardshrink", from_paddle2=True)
 legacy("softshrink", rename={"lambda": "threshold"})
 legacy("brelu", to="hardtanh")
 legacy("prelu", "X Alpha")
@@ -146,9 +146,9 @@ def tanh_shrink(g: Context, x: Value) -> Value:
 
 
 @lowers("hardshrink")
-def hardshrink(g: Context, x: Value, *, threshold: float = 0.5) -> Value:
-    """Paddle keeps the threshold itself, which ONNX's Shrink does not."""
-    return g.Mul(x, g.cast(g.GreaterOrEqual(g.Abs(x), threshold), x))
+def hardshrink(g: Context, x: Value, *, threshold: float = 0.5, from_paddle2: bool = False) -> Value:
+    """Paddle 3 keeps a number that is just at the threshold, and Paddle 2 does not."""
+    return g.Mul(x, g.cast(g.emit("Greater" if from_paddle2 else "GreaterOrEqual", g.Abs(x), threshold), x))
 
 
 @lowers("softshrink")
@@ -158,7 +158,7 @@ def softshrink(g: Context, x: Value, *, threshold: float = 0.5) -> Value:
 
 @lowers("maxout")
 def maxout(g: Context, x: Value, *, groups: int, axis: int = 1) -> Value:
-    along = [from_start(g, x, axis)]
+    along = [g.axis(x, axis)]
     return g.Max(*(g.Slice(x, [first], [2**63 - 1], along, [groups]) for first in range(groups)))
 
 
@@ -176,7 +176,7 @@ def _along(g: Context, op_type: str, x: Value, axis: int) -> Value:
     """Before opset 13 these operators take all axes from `axis` on as one, so it has to be the last."""
     if g.rank(x) == 0:
         return g.Reshape(g.emit(op_type, g.Reshape(x, [1]), axis=0), [])
-    axis, last = from_start(g, x, axis), g.rank(x) - 1
+    axis, last = g.axis(x, axis), g.rank(x) - 1
     if g.opset >= 13 or axis == last:
         return g.emit(op_type, x, axis=axis)
     swap = [{axis: last, last: axis}.get(index, index) for index in range(last + 1)]

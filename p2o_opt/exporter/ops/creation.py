@@ -7,7 +7,7 @@ import numpy as np
 from onnx_ir import DataType, Value
 
 from p2o_opt.exporter.context import Context, Ints
-from p2o_opt.exporter.ops.numeric import chosen_type
+from p2o_opt.exporter.ops.numeric import chosen_type, is_float
 from p2o_opt.exporter.registry import legacy, lowers
 from p2o_opt.graph.builder import data_type
 from p2o_opt.graph.query import scalar
@@ -108,13 +108,18 @@ def full_int_array(g: Context, *, value: Sequence[int], dtype: str = "int64") ->
 @lowers("assign_value")
 def assign_value(g: Context, *, shape: Sequence[int], dtype: str) -> Value:
     """Legacy programs have a list for each type, of which one is filled."""
-    values = next((items for name, items in g.op.attrs.items() if name.endswith("values") and items), [])
+    values: list[Any] = next((items for name, items in g.op.attrs.items() if name.endswith("values") and items), [])
     return g.const(np.reshape(values, shape), dtype)
 
 
 @lowers("arange", "range_v2")
 def arange(g: Context, start: Value, end: Value, step: Value, *, dtype: str | None = None) -> Value:
-    return g.Range(*(g.scalar(value, chosen_type(dtype, start)) for value in (start, end, step)))
+    start, end, step = (g.scalar(value, chosen_type(dtype, start)) for value in (start, end, step))
+    if is_float(start) and scalar(step) not in (1, -1):
+        # Paddle counts in the result's type and onnxruntime in doubles, where 1 / 0.01f is just over 100.
+        count = g.Ceil(g.Div(g.Sub(end, start), step))
+        end = g.Add(start, g.Mul(g.Sub(count, 0.5), step))
+    return g.Range(start, end, step)
 
 
 @lowers("linspace")

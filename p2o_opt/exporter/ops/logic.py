@@ -3,7 +3,7 @@
 from onnx_ir import DataType, Value
 
 from p2o_opt.exporter.context import Context
-from p2o_opt.exporter.ops.numeric import as_declared, is_float, paired, promoted
+from p2o_opt.exporter.ops.numeric import is_float, paired, promoted
 from p2o_opt.exporter.ops.reductions import truth
 from p2o_opt.exporter.registry import legacy, lowers
 from p2o_opt.graph.builder import data_type
@@ -25,7 +25,7 @@ legacy("isfinite_v2", to="isfinite")
 legacy("isnan", to="any_isnan")
 legacy("isinf", to="any_isinf")
 legacy("isfinite", to="all_isfinite")
-legacy("isclose allclose", "Input Other Rtol|@rtol Atol|@atol", rtol=1e-5, atol=1e-8)
+legacy("isclose allclose", "Input Other Rtol Atol")
 legacy("where", "Condition X Y")
 
 
@@ -43,13 +43,13 @@ def not_equal(g: Context, x: Value, y: Value, *, axis: int = -1) -> Value:
 def equal_all(g: Context, x: Value, y: Value) -> Value:
     """Tensors of different shapes are unequal, so only as many elements as both have are compared."""
     if g.rank(x) != g.rank(y):
-        return as_declared(g, g.const(False))
+        return g.const(False)
     flat = [g.Reshape(value, [-1]) for value in promoted(g, x, y)]
     common = g.Min(*map(g.Shape, flat))
     same = g.Equal(*(g.Slice(value, [0], common) for value in flat))
     if g.rank(x):
         same = g.Concat(same, g.Equal(g.Shape(x), g.Shape(y)), axis=0)
-    return as_declared(g, truth(g, same, every=True))
+    return truth(g, same, every=True)
 
 
 @lowers("logical_and", "logical_or", "logical_xor", "logical_not")
@@ -102,16 +102,22 @@ def whole_tensor_test(g: Context, x: Value) -> Value:
 
 
 @lowers("isclose")
-def isclose(g: Context, x: Value, y: Value, rtol: Value, atol: Value, *, equal_nan: bool = False) -> Value:
+def isclose(
+    g: Context, x: Value, y: Value, rtol: Value | None, atol: Value | None, *, equal_nan: bool = False
+) -> Value:
+    rtol = rtol or g.const(float(g.op.attrs.get("rtol", 1e-5)), "float64")  # legacy programs hold these as text
+    atol = atol or g.const(float(g.op.attrs.get("atol", 1e-8)), "float64")
     x, y = (value if is_float(value) else g.cast(value, "float64") for value in (x, y))
     distance, allowed = g.Abs(g.Sub(x, y)), g.Add(g.scalar(atol, x), g.Mul(g.scalar(rtol, x), g.Abs(y)))
-    close = g.Or(g.Equal(x, y), g.And(g.LessOrEqual(distance, allowed), g.Not(isinf(g, distance))))
+    close = g.Or(g.Equal(x, y), g.LessOrEqual(distance, allowed))
     return g.Or(close, g.And(g.IsNaN(x), g.IsNaN(y))) if equal_nan else close
 
 
 @lowers("allclose")
-def allclose(g: Context, x: Value, y: Value, rtol: Value, atol: Value, *, equal_nan: bool = False) -> Value:
-    return as_declared(g, truth(g, isclose(g, x, y, rtol, atol, equal_nan=equal_nan), every=True))
+def allclose(
+    g: Context, x: Value, y: Value, rtol: Value | None, atol: Value | None, *, equal_nan: bool = False
+) -> Value:
+    return truth(g, isclose(g, x, y, rtol, atol, equal_nan=equal_nan), every=True)
 
 
 @lowers("where")

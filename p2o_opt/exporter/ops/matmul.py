@@ -6,8 +6,9 @@ from onnx_ir import Value
 
 from p2o_opt.errors import Unsupported
 from p2o_opt.exporter.context import Context
-from p2o_opt.exporter.ops.numeric import as_declared, from_start, promoted, scaled
+from p2o_opt.exporter.ops.numeric import promoted, scaled
 from p2o_opt.exporter.registry import legacy, lowers
+from p2o_opt.graph import decompose_einsum
 from p2o_opt.graph.query import dims
 
 legacy("matmul_v2", "X Y", to="matmul", rename={"trans_x": "transpose_x", "trans_y": "transpose_y"})
@@ -38,7 +39,7 @@ def matmul(
     if attrs.get("head_number", 1) != 1 or any(attrs[name] for name in attrs if name.startswith("fused_")):
         raise Unsupported("one of Paddle's inference passes has fused it with its neighbours; export the plain model")
     x, y = promoted(g, _transposed(g, x) if transpose_x else x, _transposed(g, y) if transpose_y else y)
-    return as_declared(g, scaled(g, g.MatMul(x, y), alpha))
+    return scaled(g, g.MatMul(x, y), alpha)
 
 
 @lowers("matmul_with_flatten")
@@ -90,12 +91,18 @@ def dot(g: Context, x: Value, y: Value) -> Value:
 
 @lowers("multi_dot")
 def multi_dot(g: Context, factors: list[Value]) -> Value:
-    return as_declared(g, functools.reduce(g.MatMul, factors))
+    return functools.reduce(g.MatMul, factors)
 
 
 @lowers("einsum")
 def einsum(g: Context, operands: list[Value], *, equation: str) -> Value:
-    return as_declared(g, g.Einsum(*operands, equation=equation.replace(" ", "")))
+    """ONNX's Einsum does not broadcast: neither a size of one, nor ellipses of different lengths."""
+    equation = equation.replace(" ", "")
+    terms = zip(operands, equation.partition("->")[0].split(","), strict=True)
+    lengths = {g.rank(x) - len(term) for x, term in terms if "..." in term}
+    if len(lengths) > 1 or any(1 in (dims(x) or ()) for x in operands):
+        return decompose_einsum.einsum(g, *operands, equation=equation)
+    return g.Einsum(*operands, equation=equation)
 
 
 @lowers("bilinear")
@@ -121,7 +128,5 @@ def cross(g: Context, x: Value, y: Value, *, axis: int = _NO_AXIS) -> Value:
         axis = next((index for index, size in enumerate(sizes) if size == 3 or not isinstance(size, int)), -1)
         if g.size(x, axis) != 3:
             raise Unsupported("it works on the first axis of size 3, which is known only at run time")
-    x1, x2, y1, y2 = (
-        g.Gather(v, order, axis=from_start(g, x, axis)) for v in (x, y) for order in ([1, 2, 0], [2, 0, 1])
-    )
+    x1, x2, y1, y2 = (g.Gather(v, order, axis=g.axis(x, axis)) for v in (x, y) for order in ([1, 2, 0], [2, 0, 1]))
     return g.Sub(g.Mul(x1, y2), g.Mul(x2, y1))

@@ -1,4 +1,4 @@
-"""Paddle's rules for types and ranks, which the arithmetic families share."""
+"""Paddle's rules for types and broadcasting, which the arithmetic families share."""
 
 from onnx_ir import DataType, Value
 
@@ -42,15 +42,11 @@ def paired(g: Context, x: Value, y: Value, axis: int = -1) -> tuple[Value, Value
     return x, g.Unsqueeze(y, axes=list(range(end, end + missing))) if missing and end else y
 
 
-def as_declared(g: Context, result: Value) -> Value:
-    """Before 2.5 Paddle had no scalars: where a program declares one element instead, it goes on with that."""
-    return g.Reshape(result, [1]) if rank(result) == 0 and g.declared().shape == (1,) else result
-
-
-def from_start(g: Context, x: Value, axis: int) -> int:
-    """An axis, counted from the front. A scalar has the axis 0."""
-    return range(max(g.rank(x), 1))[axis]
-
-
 def scaled(g: Context, x: Value, factor: float) -> Value:
     return x if factor == 1 else g.Mul(x, factor)
+
+
+def places(g: Context, x: Value, axis: int) -> Value:
+    """The indices along an axis, shaped to broadcast against `x`."""
+    line, after = g.positions(x, axis), g.rank(x) - axis - 1
+    return g.Unsqueeze(line, axes=list(range(1, after + 1))) if after else line

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from onnx_ir import Value
 
 from p2o_opt.exporter.context import Context, Ints
-from p2o_opt.exporter.ops.numeric import as_declared, chosen_type, floating, from_start, is_float
+from p2o_opt.exporter.ops.numeric import chosen_type, is_float
 from p2o_opt.exporter.registry import legacy, lowers
 
 _ONNX = {"max": "ReduceMax", "min": "ReduceMin", "prod": "ReduceProd", "frobenius_norm": "ReduceL2"}
@@ -43,7 +43,7 @@ def reduce(g: Context, op_type: str, x: Value, axes: Axes = None, keep: bool = F
     if g.rank(x) == 0:
         return g.emit(op_type, g.Reshape(x, [1]), keepdims=0)
     if not isinstance(axes, Value):
-        axes = sorted({from_start(g, x, axis) for axis in axes or ()}) or None
+        axes = sorted({g.axis(x, axis) for axis in axes or ()}) or None
     return g.emit(op_type, x, axes=axes, keepdims=keep)
 
 
@@ -56,7 +56,7 @@ def truth(g: Context, x: Value, axes: Axes = None, keep: bool = False, *, every:
 
 @lowers(*_ONNX, "amax", "amin")
 def plain(g: Context, x: Value, axis: Ints | None) -> Value:
-    return as_declared(g, reduce(g, _ONNX[g.op.type.replace("am", "m")], x, _axes(g, axis), _keeps(g)))
+    return reduce(g, _ONNX[g.op.type.replace("am", "m")], x, _axes(g, axis), _keeps(g))
 
 
 @lowers("sum", "nansum")
@@ -65,22 +65,23 @@ def sum_(g: Context, x: Value, axis: Ints | None, *, dtype: str | None = None) -
     if g.op.type == "nansum" and is_float(x):
         x = g.Where(g.IsNaN(x), 0, x)
     x = g.cast(x, chosen_type(dtype, x if is_float(x) else g.declared().dtype or x))
-    return as_declared(g, reduce(g, "ReduceSum", x, _axes(g, axis), _keeps(g)))
+    return reduce(g, "ReduceSum", x, _axes(g, axis), _keeps(g))
 
 
 @lowers("mean", "mean_all")
 def mean(g: Context, x: Value, axis: Ints | None) -> Value:
-    return as_declared(g, g.cast(reduce(g, "ReduceMean", floating(g, x), _axes(g, axis), _keeps(g)), x))
+    real = x if is_float(x) else g.cast(x, "float64")
+    return g.cast(reduce(g, "ReduceMean", real, _axes(g, axis), _keeps(g)), x)
 
 
 @lowers("all", "any")
 def all_or_any(g: Context, x: Value, axis: Ints | None) -> Value:
-    return as_declared(g, truth(g, x, _axes(g, axis), _keeps(g), every=g.op.type == "all"))
+    return truth(g, x, _axes(g, axis), _keeps(g), every=g.op.type == "all")
 
 
 @lowers("logsumexp")
 def logsumexp(g: Context, x: Value) -> Value:
-    return as_declared(g, reduce(g, "ReduceLogSumExp", x, _axes(g, None), _keeps(g)))
+    return reduce(g, "ReduceLogSumExp", x, _axes(g, None), _keeps(g))
 
 
 @lowers("var", "std")
@@ -101,8 +102,8 @@ def extreme_index(
         index = g.emit(op_type, g.Reshape(x, [-1]), axis=0, keepdims=0)
         index = g.Reshape(index, [1] * g.rank(x)) if keepdims else index
     else:
-        index = g.emit(op_type, x, axis=from_start(g, x, *g.fixed(axis, "axis")), keepdims=keepdims)
-    return as_declared(g, g.cast(index, chosen_type(dtype, "int64")))
+        index = g.emit(op_type, x, axis=g.axis(x, axis), keepdims=keepdims)
+    return g.cast(index, chosen_type(dtype, "int64"))
 
 
 def _norm(g: Context, x: Value, order: float, axes: Axes = None, keep: bool = False) -> Value:
@@ -119,22 +120,22 @@ def _norm(g: Context, x: Value, order: float, axes: Axes = None, keep: bool = Fa
 def p_norm(
     g: Context, x: Value, *, porder: float = 2.0, axis: int = -1, keepdim: bool = False, asvector: bool = False
 ) -> Value:
-    return as_declared(g, _norm(g, x, porder, None if asvector else [axis], keepdim))
+    return _norm(g, x, porder, None if asvector else [axis], keepdim)
 
 
 @lowers("dist")
 def dist(g: Context, x: Value, y: Value, *, p: float = 2.0) -> Value:
-    return as_declared(g, _norm(g, g.Sub(x, y), p))
+    return _norm(g, g.Sub(x, y), p)
 
 
 @lowers("l1_norm")
 def l1_norm(g: Context, x: Value) -> Value:
-    return as_declared(g, _norm(g, x, 1))
+    return _norm(g, x, 1)
 
 
 @lowers("squared_l2_norm")
 def squared_l2_norm(g: Context, x: Value) -> Value:
-    return as_declared(g, reduce(g, "ReduceSumSquare", x))
+    return reduce(g, "ReduceSumSquare", x)
 
 
 @lowers("norm")

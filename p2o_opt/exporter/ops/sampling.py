@@ -9,7 +9,6 @@ from p2o_opt.errors import Unsupported
 from p2o_opt.exporter.context import Context, Ints
 from p2o_opt.exporter.ops.activations import softmax
 from p2o_opt.exporter.ops.creation import SHAPE, batch_shape, filled
-from p2o_opt.exporter.ops.numeric import from_start
 from p2o_opt.exporter.registry import legacy, lowers
 from p2o_opt.graph.query import scalar
 
@@ -22,9 +21,13 @@ legacy("randperm", "")
 legacy("bernoulli rrelu gumbel_softmax")
 legacy("multinomial", "X @num_samples", num_samples=1)
 
+_LAST_OPSET = 21
+
 
 def _draw(g: Context, op_type: str, shape: Value, **attributes: Any) -> Value:
     """Random float32 numbers, by default between 0 and 1."""
+    if g.opset > _LAST_OPSET:
+        raise Unsupported(f"onnxruntime draws random numbers only up to --opset {_LAST_OPSET}")
     g.inexact("it draws from Paddle's distribution, but ONNX's generator gives other numbers")
     return g.emit(op_type, filled(g, shape, 0, "float32"), seed=g.op.attrs.get("seed") or None, **attributes)
 
@@ -130,4 +133,4 @@ def gumbel_softmax(g: Context, x: Value, *, temperature: float = 1.0, hard: bool
     noisy = g.Div(g.Sub(x, g.cast(g.Log(_waiting_times(g, g.Shape(x))), x)), temperature)
     if not hard or g.rank(x) == 0:
         return softmax(g, noisy, axis=axis)
-    return g.cast(g.Equal(noisy, g.ReduceMax(noisy, axes=[from_start(g, x, axis)])), x)
+    return g.cast(g.Equal(noisy, g.ReduceMax(noisy, axes=[g.axis(x, axis)])), x)

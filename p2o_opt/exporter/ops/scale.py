@@ -4,6 +4,7 @@ from onnx_ir import Value
 
 from p2o_opt.exporter.context import Context
 from p2o_opt.exporter.registry import legacy, lowers
+from p2o_opt.graph.builder import data_type
 from p2o_opt.graph.query import scalar
 
 legacy("scale", "X ScaleTensor|@scale", scale=1.0)
@@ -42,7 +43,13 @@ def increment(g: Context, x: Value, *, value: float = 1.0) -> Value:
 
 @lowers("clip")
 def clip(g: Context, x: Value, low: Value | None, high: Value | None) -> Value:
-    return g.Clip(x, min=low and g.scalar(low, x), max=high and g.scalar(high, x))
+    return g.Clip(x, min=low and _bound(g, low, x), max=high and _bound(g, high, x))
+
+
+def _bound(g: Context, bound: Value, x: Value) -> Value | None:
+    """Old programs leave a side open with the largest float, which no integer type can hold."""
+    known, kind = scalar(bound), data_type(x)
+    return None if known is not None and kind.is_integer() and not kind.min <= known <= kind.max else g.scalar(bound, x)
 
 
 @lowers("label_smooth")

@@ -11,7 +11,8 @@ from p2o_opt.exporter.registry import legacy, lowers
 
 _REAL = "sqrt exp log erf reciprocal sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"
 
-legacy(f"{_REAL} abs sign floor ceil round trunc rsqrt square log2 log10 log1p expm1 logit")
+legacy(f"{_REAL} abs sign floor ceil trunc rsqrt square log2 log10 log1p expm1 logit")
+legacy("round", from_paddle2=True)
 legacy("pow", "X FactorTensor|@factor", factor=1.0)
 
 
@@ -31,13 +32,18 @@ def whole(g: Context, x: Value) -> Value:
 
 
 @lowers("round", "rint")
-def round_(g: Context, x: Value, *, decimals: int = 0) -> Value:
+def round_(g: Context, x: Value, *, decimals: int | None = None, from_paddle2: bool = False) -> Value:
+    """Paddle 3, which always writes `decimals`, rounds halves to even. Paddle 2 rounds them away from zero."""
     if not is_float(x):
         return x
+    if from_paddle2 and decimals is None:
+        size = g.Abs(x)
+        below = g.Floor(size)
+        return g.Mul(g.Sign(x), g.Add(below, g.cast(g.GreaterOrEqual(g.Sub(size, below), 0.5), x)))
+    if not decimals:
+        return g.Round(x)
     unit = 10.0 ** abs(decimals)
-    if decimals > 0:
-        return g.Div(g.Round(g.Mul(x, unit)), unit)
-    return g.Mul(g.Round(g.Div(x, unit)), unit) if decimals else g.Round(x)
+    return g.Div(g.Round(g.Mul(x, unit)), unit) if decimals > 0 else g.Mul(g.Round(g.Div(x, unit)), unit)
 
 
 @lowers("trunc")
