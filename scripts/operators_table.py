@@ -1,0 +1,56 @@
+"""Write docs/operators.md from the registry of lowerings: `python scripts/operators_table.py`."""
+
+# ruff: noqa: E501 (a row of a Markdown table is one line)
+
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+import p2o_opt.exporter.ops  # noqa: F401 (fills the registry)
+from p2o_opt.exporter.registry import LOWERINGS, TRANSLATIONS
+
+PAGE = Path(__file__).parent.parent / "docs/operators.md"
+
+INTRODUCTION = """\
+# Operators
+
+The Paddle operators that p2o-opt converts. `python scripts/operators_table.py` writes this page from the registry.
+
+An operator is listed under its name in Paddle 3's `.json` programs, beside the names that it has in `.pdmodel`
+programs. One that Paddle 3 lacks has a name of p2o-opt's own in the first column. A form that works in place, such as
+`relu_`, converts like the plain one. A model with any other operator is refused, and the message lists them all.
+
+## Opsets and types
+
+An operator that the chosen opset lacks is written with older ones. Where that cannot be done, the refusal names the
+opset that it needs. A type for which ONNX or onnxruntime has no kernel is computed in a wider one.
+
+## Where results can differ from Paddle's
+
+| Operators | Difference | Warns, and `--strict` refuses |
+|---|---|---|
+| Random operators, `multinomial`, `dropout` in training mode | The same distribution, but other numbers. Refused above opset 21, where onnxruntime has no kernel. | yes |
+| `erf`, `gelu`, `atan2` and the inverse trigonometric and hyperbolic functions, on float64 | Computed in float32. | yes |
+| `log_softmax` | Paddle's CPU kernel raises logits that lie more than 64 below the largest to that distance. The export does not. | no |
+| `sum` on int64 | onnxruntime rounds results beyond 2^53. | no |
+| `mean` of no elements, `max` over a NaN | Paddle 3 gives NaN. onnxruntime gives 0 for the first, and can skip the NaN in the second. | no |
+"""
+
+
+def page() -> str:
+    older = defaultdict(list)
+    for name, translation in sorted(TRANSLATIONS.items()):
+        older[translation.type].append(f"`{name}`")
+    families = defaultdict(list)
+    for name, lowering in sorted(LOWERINGS.items()):
+        families[lowering.function.__module__].append(f"| `{name}` | {', '.join(older[name])} |\n")
+    sections = [INTRODUCTION]
+    for module, rows in sorted(families.items()):
+        title = module.rpartition(".")[2].replace("_", " ").capitalize()
+        summary = (sys.modules[module].__doc__ or "").partition("\n")[0]
+        sections.append(f"## {title}\n\n{summary}\n\n| Operator | In `.pdmodel` |\n|---|---|\n{''.join(rows)}")
+    return "\n".join(sections)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")
