@@ -103,6 +103,7 @@ def pool_window_taller_than_input(x, y):
 @case(x=IMAGES, only="pir", rules={"atol": 1e-4})
 def pool_newer(x):
     return [
+        paddle._C_ops.pool2d(x, [2, 3], [1, 1], [0, 0], False, True, "NCHW", "max", False, True, "EXPLICIT"),
         F.lp_pool2d(x, 2.0, 3, 2, 1),
         F.lp_pool2d(x.abs(), 3.0, 2, 2, ceil_mode=True),
         *F.max_pool2d(x, 3, 2, 1, return_mask=True, ceil_mode=True),
@@ -122,6 +123,7 @@ def norms(x, y):
         F.layer_norm(y, [4]),
         F.layer_norm(y, [4], bias=bias),
         F.instance_norm(x),
+        F.instance_norm(y[:, 0], weight=scale, bias=bias),
         F.instance_norm(x, weight=scale, bias=bias, eps=0.1),
         paddle.nn.GroupNorm(2, 4, weight_attr=False, bias_attr=False)(x),
         paddle.nn.GroupNorm(2, 4, weight_attr=paddle.nn.initializer.Normal(), data_format="NHWC")(last(x)),

@@ -14,7 +14,7 @@ def boxes_of(*shape, span=20.0, least=4.0, most=14.0, seed=0):
 
 def plain(*results):
     """Without the sequence offsets that Paddle attaches, which cannot be fetched."""
-    return [paddle.flip(paddle.flip(result, 0), 0) for result in results]
+    return [paddle.concat([result.T, result.T[:0]]).T for result in results]
 
 
 def _multiclass(boxes, scores, counts=None, **changes):
@@ -157,6 +157,7 @@ def roi_pooling(x, boxes, counts):
             for aligned in (False, True)
         ),
         ops.roi_pool(x, boxes, counts, (2, 3), 0.5),
+        ops.psroi_pool(paddle.concat([x * (1 + k) for k in range(6)], 1), boxes, counts, (2, 3), 0.5),
     ]
 
 
@@ -182,3 +183,29 @@ def proposals(scores, deltas, size, anchors, spread):
 def distribute_proposals(boxes, counts):
     levels, restore, totals = ops.distribute_fpn_proposals(boxes, 2, 5, 4, 24, True, counts)
     return [*plain(*levels), restore, *totals]
+
+
+@case(
+    boxes=boxes_of(9),
+    scores=floats(9, 1),
+    counts=np.int32([[3, 2], [1, 3]]),
+    only="legacy",
+)
+def collect_proposals(boxes, scores, counts):
+    levels = [[boxes[:5], boxes[5:]], [scores[:5], scores[5:]], [counts[0], counts[1]]]
+    inputs = dict(zip(("MultiLevelRois", "MultiLevelScores", "MultiLevelRoIsNum"), levels, strict=True))
+    return plain(*raw("collect_fpn_proposals", inputs, {"FpnRois": "float32", "RoisNum": "int32"}, post_nms_topN=6))
+
+
+@case(
+    scores=floats(2, 2, 3, 4),
+    deltas=floats(2, 8, 3, 4, low=-0.5, high=0.5),
+    info=np.float32([[24, 30, 2], [28, 20, 0.5]]),
+    anchors=boxes_of(3, 4, 2),
+    only="legacy",
+)
+def proposals_first_version(scores, deltas, info, anchors):
+    inputs = {"Scores": scores, "BboxDeltas": deltas, "ImInfo": info, "Anchors": anchors, "Variances": anchors * 0.05}
+    outputs = {"RpnRois": "float32", "RpnRoiProbs": "float32", "RpnRoisNum": "int32"}
+    attrs = {"pre_nms_topN": 20, "post_nms_topN": 12, "nms_thresh": 0.4, "min_size": 4.0, "eta": 1.0}
+    return plain(*raw("generate_proposals", inputs, outputs, **attrs))

@@ -10,7 +10,7 @@ from p2o_opt.exporter.context import Context
 from p2o_opt.exporter.ops.boxes import halves, overlap
 from p2o_opt.exporter.ops.regions import images_of
 from p2o_opt.exporter.ops.spatial import length, positions
-from p2o_opt.exporter.ops.suppression import at, best, ordering, row_counts, survivors, where_true
+from p2o_opt.exporter.ops.suppression import at, best, non_max_suppression, ordering, row_counts, survivors, where_true
 from p2o_opt.exporter.ops.turns import loop
 from p2o_opt.exporter.registry import legacy, lowers
 
@@ -139,7 +139,7 @@ def matrix_nms(
     index = g.Add(found.columns, g.Unsqueeze(g.Mul(found.images, length(g, scores, 2)), axes=[1]))
     width, counts = length(g, index, 1), g.Max(g.cast(row_counts(g, found.valid), "int64"), 1)
 
-    def decay_row(g: Context, row: Value) -> list[Value | None]:
+    def decay_row(g: Context, row: Value, unused: Value) -> list[Value | None]:
         count = g.Gather(counts, row, axis=0)
         ranks = positions(g, count)
         own = g.Gather(flat, g.Gather(g.Gather(index, row, axis=0), ranks, axis=0), axis=0)
@@ -152,9 +152,9 @@ def matrix_nms(
         else:
             decay = g.Div(g.Sub(1, ratio), g.Sub(1, worst))
         least = g.ReduceMin(g.Where(g.Less(decay, 1), decay, 1), axes=[1], keepdims=0)
-        return [None, g.Concat(least, g.Expand(g.const(0, least), g.vector(g.Sub(width, count))), axis=0)]
+        return [None, unused, g.Concat(least, g.Expand(g.const(0, least), g.vector(g.Sub(width, count))), axis=0)]
 
-    decayed = g.Mul(loop(g, length(g, index, 0), None, [], decay_row)[0], found.scores)
+    decayed = g.Mul(loop(g, length(g, index, 0), None, [width], decay_row)[1], found.scores)  # opset 10 wants a state
     places = where_true(g, g.And(found.valid, g.Greater(decayed, post_threshold)))
     rows, top = g.Div(places, width), at(g, decayed, places)
     kept, totals = _best_of_each_image(g, at(g, found.images, rows), top, length(g, scores, 0), keep_top_k)
@@ -165,6 +165,6 @@ def matrix_nms(
 def nms(g: Context, boxes: Value, *, threshold: float = 1.0) -> Value:
     """The boxes come best first. One that is inside out overlaps nothing."""
     count, (low, high) = length(g, boxes, 0), halves(g, g.Unsqueeze(g.cast(boxes, "float32"), axes=[0]))
-    priority = g.Unsqueeze(g.Neg(positions(g, count, "float32")), axes=[0, 1])
-    found = g.NonMaxSuppression(g.Concat(low, g.Max(low, high), axis=2), priority, g.vector(count), [min(threshold, 1)])
+    priority = g.Unsqueeze(g.cast(g.Sub(count, positions(g, count)), "float32"), axes=[0, 1])
+    found = non_max_suppression(g, g.Concat(low, g.Max(low, high), axis=2), priority, count, threshold)
     return g.Gather(found, 2, axis=1)

@@ -1,10 +1,12 @@
 """Normalizations."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
 from onnx_ir import DataType, Value
 
+from p2o_opt.errors import Unsupported
 from p2o_opt.exporter.context import Context
 from p2o_opt.exporter.ops.spatial import from_layout, in_float32, to_layout
 from p2o_opt.exporter.registry import legacy, lowers
@@ -14,6 +16,7 @@ legacy("batch_norm sync_batch_norm", "X Mean Variance Scale Bias", "Y", to="batc
 legacy("layer_norm instance_norm group_norm", "X Scale Bias", "Y", rename=_LAYOUT)
 legacy("affine_channel", "X Scale Bias")
 legacy("lrn")
+legacy("rms_norm", "x bias residual norm_weight norm_bias", "out residual_out")
 legacy("spectral_norm", "Weight U V")
 
 
@@ -81,8 +84,8 @@ def layer_norm(
 
 @lowers("instance_norm")
 def instance_norm(g: Context, x: Value, scale: Value | None, bias: Value | None, *, epsilon: float = 1e-5) -> Value:
-    if g.rank(x) == 2:  # Paddle leaves a single value as it is
-        return _per_channel(g, x, scale, bias)
+    if g.rank(x) == 2:  # a single value is its own mean
+        return _per_channel(g, g.Sub(x, x), scale, bias)
     if x.dtype == DataType.DOUBLE:
         return _per_channel(g, _standardized(g, x, range(2, g.rank(x)), epsilon), scale, bias)
     scale, bias = _or_filled(g, scale, 1, x, g.shape(x, 1)), _or_filled(g, bias, 0, x, g.shape(x, 1))
@@ -105,14 +108,28 @@ def group_norm(
     return to_layout(g, _per_channel(g, y, scale, bias), data_format)
 
 
-@lowers("rms_norm", "fused_rms_norm_ext")
+@lowers("rms_norm", "fused_rms_norm_ext", "fused_rms_norm_quant")
 def rms_norm(
-    g: Context, x: Value, scale: Value | None, *, epsilon: float = 1e-5, normalized_shape: Sequence[int] = ()
-) -> Value:
-    wide = x if x.dtype == DataType.DOUBLE else g.cast(x, "float32")
-    axes = list(range(g.rank(x) - (len(normalized_shape) or 1), g.rank(x)))
+    g: Context,
+    x: Value,
+    *operands: Value | None,
+    epsilon: float = 1e-5,
+    normalized_shape: Sequence[int] = (),
+    begin_norm_axis: int | None = None,
+    quant_scale: float = -1.0,
+) -> Value | tuple[Value, Value]:
+    """The plain form takes a scale alone. The fused one adds two terms first, and returns that sum as well."""
+    if quant_scale > 0:
+        raise Unsupported("it quantizes its result")
+    *terms, scale, bias = (*operands, None) if begin_norm_axis is None else operands
+    x = functools.reduce(g.Add, [term for term in terms if term is not None], x)
+    first = -(len(normalized_shape) or 1) if begin_norm_axis is None else begin_norm_axis
+    axes, wide = list(range(first % g.rank(x), g.rank(x))), x if x.dtype == DataType.DOUBLE else g.cast(x, "float32")
     y = g.cast(g.Div(wide, g.Sqrt(g.Add(g.ReduceMean(g.Pow(wide, g.const(2, wide)), axes=axes), epsilon))), x)
-    return y if scale is None else g.Mul(y, g.cast(scale, x))
+    for combine, vector in ((g.Mul, scale), (g.Add, bias)):
+        if vector is not None:
+            y = combine(y, g.cast(vector if len(axes) == 1 else g.Reshape(vector, g.shape(x, axes)), x))
+    return (y, x) if terms else y
 
 
 @lowers("affine_channel")

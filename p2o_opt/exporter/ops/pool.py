@@ -167,6 +167,11 @@ def pool(
 ) -> Value:
     x, maximum = from_layout(g, x, data_format), pooling_type == "max"
     sizes, given = extent(g, x), g.vector(list(kernel_size) if size is None else size)
+    if adaptive and maximum and not global_pooling:  # Paddle keeps the first windows of that size, and adapts nothing
+        kernel = g.fixed(given, "kernel size")
+        windows = Windows(kernel, list(strides), [0] * len(kernel), np.multiply(kernel, np.add(strides, 1)).tolist())
+        y = g.Slice(_maximum(g, x, windows), windows.before, kernel, list(range(2, g.rank(x))))
+        return to_layout(g, y, data_format)
     if global_pooling or adaptive:
         return to_layout(
             g, _adaptive(g, x, g.const([1] * len(sizes)) if global_pooling else given, maximum), data_format

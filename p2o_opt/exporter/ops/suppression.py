@@ -7,6 +7,7 @@ from p2o_opt.exporter.context import Context
 from p2o_opt.exporter.ops.boxes import halves, overlap
 from p2o_opt.exporter.ops.spatial import length, positions
 from p2o_opt.exporter.ops.turns import loop
+from p2o_opt.graph.infer import refine
 
 
 def where_true(g: Context, mask: Value) -> Value:
@@ -34,6 +35,13 @@ def row_counts(g: Context, mask: Value) -> Value:
     return g.ReduceSum(g.cast(mask, "int32"), axes=[1], keepdims=0)
 
 
+def non_max_suppression(g: Context, boxes: Value, priority: Value, most: Value, threshold: float) -> Value:
+    """Rows of (row, 0, rank) for the boxes that stay, of those whose priority is at least 1."""
+    found = g.NonMaxSuppression(boxes, priority, g.vector(most), [min(threshold, 1)], [0.5])
+    refine(found, [None, 3])
+    return found
+
+
 def survivors(
     g: Context, boxes: Value, valid: Value, threshold: float, eta: float, pixel: int, limit: int
 ) -> tuple[Value, Value]:
@@ -53,9 +61,7 @@ def survivors(
         usual = g.And(valid, g.Unsqueeze(g.Not(odd), axes=[1]))
         priority = g.Mul(g.cast(usual, "float32"), g.cast(g.Sub(width, positions(g, width)), "float32"))
         corners = g.cast(g.Concat(low, g.Add(high, pixel), axis=2) if pixel else boxes, "float32")
-        found = g.NonMaxSuppression(
-            corners, g.Unsqueeze(priority, axes=[1]), g.vector(most), [min(threshold, 1)], [0.5]
-        )
+        found = non_max_suppression(g, corners, g.Unsqueeze(priority, axes=[1]), most, threshold)
         quick = g.Add(g.Mul(g.Gather(found, 0, axis=1), width), g.Gather(found, 2, axis=1))
 
         rows = where_true(g, odd)
