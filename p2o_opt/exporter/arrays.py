@@ -11,6 +11,8 @@ import numpy as np
 import onnx_ir as ir
 
 from p2o_opt.graph.builder import Builder, data_type
+from p2o_opt.graph.infer import refine
+from p2o_opt.graph.nested import loop, parameter
 from p2o_opt.graph.query import Dim, dims, same_dim
 
 SEQUENCE_OPSET = 13
@@ -50,6 +52,26 @@ def empty_array(g: Builder, dtype: Any) -> ir.Value:
     if g.opset < SEQUENCE_OPSET:
         return holding(g.const(np.empty(0), dtype), Items(are_none=True))
     return holding(g.SequenceEmpty(dtype=int(data_type(dtype))), Items(are_none=True))
+
+
+def item_at(g: Builder, array: ir.Value, index: ir.Value) -> ir.Value:
+    at = g.scalar(index, "int64")
+    item = g.Gather(array, at, axis=0) if g.opset < SEQUENCE_OPSET else g.SequenceAt(array, at)
+    refine(item, (items_of(array) or Items()).sizes)
+    return item
+
+
+def part_of(g: Builder, array: ir.Value, start: ir.Value, end: ir.Value) -> ir.Value:
+    """`array[start:end]`."""
+    if g.opset < SEQUENCE_OPSET:
+        return holding(g.Slice(array, start, end, [0]), items_of(array))
+    places = g.Slice(g.Range(0, g.SequenceLength(array), 1), start, end)
+    body, count, first = Builder(g.opset), g.Size(places), g.const(0)
+    step, part = parameter(first.type, ()), parameter(array.type, None)
+    following, grown = body.Add(step, 1), body.SequenceInsert(part, body.SequenceAt(array, body.Gather(places, step)))
+    results = [body.Less(following, count), following, grown]
+    _, whole = loop(g, g.Less(first, count), [first, empty_array(g, array)], [step, part], (body, results))
+    return holding(whole, items_of(array))
 
 
 def stand_in(g: Builder, dtype: Any, sizes: Sequence[Dim | None]) -> ir.Value:

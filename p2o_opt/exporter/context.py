@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from p2o_opt.errors import NeedsOpset, Unsupported
-from p2o_opt.exporter.arrays import empty_array, items_of
+from p2o_opt.exporter.arrays import items_of
 from p2o_opt.exporter.program import Block, Op, Operand, Result, Var
 from p2o_opt.exporter.registry import LOWERINGS
 from p2o_opt.graph.builder import Builder
@@ -99,8 +99,6 @@ class Context(Builder):
         if isinstance(operand, list):
             return [self.read(var) for var in operand]
         if operand is not None and operand.name not in self.scope:
-            if operand.is_array:  # legacy programs do not create theirs
-                return empty_array(self, operand.dtype or "float32")
             raise Unsupported(f"it reads {operand.name!r}, which no converted operator writes before it")
         return operand and self.scope[operand.name]
 

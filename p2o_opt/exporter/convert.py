@@ -13,6 +13,7 @@ from p2o_opt.exporter.legacy import UNTRANSLATED
 from p2o_opt.exporter.program import Program, Var
 from p2o_opt.exporter.registry import LOWERINGS
 from p2o_opt.graph.builder import const, data_type
+from p2o_opt.graph.infer import fresh_dim
 from p2o_opt.graph.model import copy_of, new_model
 from p2o_opt.graph.signature import Shapes, set_input_shapes
 
@@ -54,6 +55,9 @@ def _places(places: Sequence[str]) -> str:
 def _convert(program: Program, opset: int, shapes: Shapes) -> tuple[ir.Model, Notes]:
     inputs = [_input(var) for var in program.main.inputs]
     set_input_shapes(inputs, shapes)
+    if opset < 11:  # onnxruntime would take a Slice-10 of a named dimension to keep its size
+        for feed in inputs:
+            feed.shape = ir.Shape([size if isinstance(size, int) else fresh_dim() for size in feed.shape or ()])
     scope = {name: const(array) for name, array in program.weights.items()}
     for name, weight in scope.items():
         weight.name = name

@@ -12,11 +12,11 @@ def pair_branches(ops: list[Op]) -> list[Op]:
     """
     paired: list[Op] = []
     for op in ops:
-        if op.type == "conditional_block" and len(paired) >= 2 and _are_branches(*paired[-2:], op):
+        if op.type == "conditional_block" and len(paired) >= 2 and _are_branches(paired[-2], paired[-1], op):
             first, negation = paired[-2:]
             branches = [*first.blocks, *op.blocks]
             paired[-2:] = [negation, Op("if", [*variables(first.inputs)], [], blocks=branches, place=first.place)]
-        elif op.type == "select_input" and len(paired) >= 2 and _selects(*paired[-2:], op):
+        elif op.type == "select_input" and len(paired) >= 2 and _selects(paired[-2], paired[-1], op):
             _, otherwise, then = variables(op.inputs)
             paired[-2].blocks[0].outputs.append(then)
             paired[-2].blocks[1].outputs.append(otherwise)

@@ -45,7 +45,7 @@ def _block(blocks: Any, index: int, outer: ChainMap[str, Var], visited: set[int]
         raise InputError(f"The program nests blocks more than {MAX_NESTING} deep, which is the limit.")
     visited.add(index)
     scope = outer.new_child({desc.name: _variable(desc) for desc in blocks[index].vars})
-    ops = []
+    ops = [Op("create_array", [], [var]) for var in scope.maps[0].values() if var.is_array]  # empty at each entry
     for position, desc in enumerate(blocks[index].ops):
         op = _operator(desc, scope)
         op.place = f"operator {position} of block {index}"

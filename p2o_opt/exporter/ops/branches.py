@@ -16,12 +16,13 @@ legacy("conditional_block conditional_block_infer", "Cond*", "", to="conditional
 legacy("select_input", "Mask X*")
 legacy("select_output", "X", "Out*")
 legacy("print", "In")
+legacy("depend")
 legacy("assert", "", "")
 
 _Arm = tuple[Context, Sequence[Value | None]]
 
 
-@lowers("print", "assign_out_")
+@lowers("print", "assign_out_", "depend")
 def pass_through(g: Context, x: Value) -> Value:
     return x
 

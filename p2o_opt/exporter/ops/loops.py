@@ -36,7 +36,7 @@ class _State:
 
     @classmethod
     def entering(cls, var: Var, start: Value | None) -> "_State":
-        return cls(var, start, dims(start), start and items_of(start))
+        return cls(var, start, dims(start), None if start is None else items_of(start))
 
     def loosened(self) -> "_State":
         return replace(self, sizes=self.sizes and (None,) * len(self.sizes))

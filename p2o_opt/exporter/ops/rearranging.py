@@ -14,7 +14,8 @@ legacy("roll", "X ShiftsTensor|@shifts")
 legacy("tril_triu")
 legacy("diag_v2", to="diag")
 legacy("diag", "Diagonal")
-legacy("diag_embed diagonal trace", "Input")
+legacy("diag_embed diagonal", "Input")
+legacy("trace", "Input", sorts_axes=True)
 
 
 @lowers("flip")
@@ -75,7 +76,10 @@ def diagonal(g: Context, x: Value, *, offset: int = 0, axis1: int = 0, axis2: in
 
 
 @lowers("trace")
-def trace(g: Context, x: Value, *, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Value:
+def trace(g: Context, x: Value, *, offset: int = 0, axis1: int = 0, axis2: int = 1, sorts_axes: bool = False) -> Value:
+    """Paddle 2 takes the rows from the earlier of the two axes, whichever is named first."""
+    if sorts_axes:
+        axis1, axis2 = sorted([g.axis(x, axis1), g.axis(x, axis2)])
     line = diagonal(g, x, offset=offset, axis1=axis1, axis2=axis2)
     return g.ReduceSum(line, axes=[g.rank(line) - 1], keepdims=0)
 

@@ -3,6 +3,7 @@
 from onnx_ir import Value
 
 from p2o_opt.exporter.context import Context, Ints
+from p2o_opt.exporter.ops.reshaping import flatten
 from p2o_opt.exporter.registry import legacy, lowers
 from p2o_opt.graph.contents import contents
 from p2o_opt.graph.infer import refine
@@ -79,9 +80,9 @@ def meshgrid(g: Context, lines: list[Value]) -> list[Value]:
 
 @lowers("repeat_interleave")
 def repeat_interleave(g: Context, x: Value, *, repeats: int, axis: int = 0) -> Value:
-    axis, sizes = g.axis(x, axis), [g.shape(x, axis) for axis in range(g.rank(x))]
+    axis = g.axis(x, axis)
     copies = g.Expand(g.Unsqueeze(x, axes=[axis + 1]), [repeats] + [1] * (g.rank(x) - axis - 1))
-    return g.Reshape(copies, g.vector(sizes[:axis], g.Mul(sizes[axis], repeats), sizes[axis + 1 :]))
+    return flatten(g, copies, start_axis=axis, stop_axis=axis + 1)
 
 
 @lowers("repeat_interleave_with_tensor_index")

@@ -1,6 +1,7 @@
 """Operators that read a tensor's shape, or give its elements another one."""
 
 import math
+from typing import Any
 
 from onnx_ir import Value
 
@@ -62,8 +63,10 @@ def flatten(g: Context, x: Value, *, start_axis: int = 1, stop_axis: int = 1) ->
     if (start, stop) == (1, rank):
         return g.Flatten(x, axis=1)
     sizes = [g.size(x, axis) for axis in range(start, stop)]
-    merged = -1 if None in sizes else math.prod(filter(None, sizes))
-    after = [g.shape(x, range(stop, rank))] if stop < rank else []
+    merged = math.prod(size or 0 for size in sizes) or -1
+    after: Any = [g.size(x, axis) or -1 for axis in range(stop, rank)]
+    if [merged, *after].count(-1) > 1:
+        after = g.shape(x, range(stop, rank))
     result = g.Reshape(x, g.vector([0] * start, merged, after))
     known = dims(x) or ()
     refine(result, [*known[:start], None, *known[stop:]])
@@ -83,10 +86,10 @@ def squeeze(g: Context, x: Value, axis: Ints | None) -> Value:
     ones = [axis for axis in axes if g.size(x, axis) == 1]
     dynamic = [axis for axis in axes if g.size(x, axis) is None]
     source, result = g.op.inputs[0], g.declared().shape
-    stated = source.shape if isinstance(source, Var) and len(source.shape or ()) == rank else None
+    stated = source.shape if isinstance(source, Var) and source.shape and len(source.shape) == rank else [None] * rank
     room = len(dynamic) if result is None else rank - len(ones) - len(result) + (result == (1,) and rank == 1)
-    likely = sorted(dynamic, key=lambda axis: {1: 0, None: 1}.get(stated and stated[axis], 2))[: max(room, 0)]
-    if any(axis not in likely and not (stated and stated[axis]) for axis in dynamic):
+    likely = sorted(dynamic, key=lambda axis: {1: 0, None: 1}.get(stated[axis], 2))[: max(room, 0)]
+    if any(axis not in likely and stated[axis] is None for axis in dynamic):
         g.inexact("a dynamic axis is kept, which Paddle drops whenever its size is 1")
     return g.Squeeze(x, axes=sorted(ones + likely)) if ones or likely else x
 

@@ -5,6 +5,7 @@ from onnx_ir import DataType, Value
 from p2o_opt.errors import Unsupported
 from p2o_opt.exporter.context import Context
 from p2o_opt.exporter.registry import legacy, lowers
+from p2o_opt.graph.builder import data_type
 from p2o_opt.graph.decompose_tensor import flat_rows
 from p2o_opt.graph.query import dims, same_shape
 
@@ -17,6 +18,7 @@ legacy(
     "Input Index Value",
     "Result",
     rename={"Axis": "axis", "Reduce": "reduce", "Include_self": "include_self"},
+    floors_mean=False,
 )
 
 _REDUCTIONS = {"add": "add", "mean": "add", "mul": "mul", "multiply": "mul", "amin": "min", "amax": "max"}
@@ -90,7 +92,15 @@ def _coordinates(g: Context, index: Value) -> list[Value]:
 
 @lowers("put_along_axis")
 def put_along_axis(
-    g: Context, x: Value, index: Value, values: Value, *, axis: int, reduce: str = "assign", include_self: bool = True
+    g: Context,
+    x: Value,
+    index: Value,
+    values: Value,
+    *,
+    axis: int,
+    reduce: str = "assign",
+    include_self: bool = True,
+    floors_mean: bool = True,
 ) -> Value:
     axis, values = g.axis(x, axis), g.cast(values, x)
     if not same_shape(values, index):
@@ -109,4 +119,5 @@ def put_along_axis(
         return total
     own = g.expand(g.const(int(include_self), x), x)
     counts = g.ScatterElements(own, index, g.expand(g.const(1, x), index), axis=axis, reduction="add")
-    return g.Div(total, g.Max(counts, g.const(1, x)))
+    counts = g.Max(counts, g.const(1, x))
+    return g.Div(g.Sub(total, g.Mod(total, counts)) if floors_mean and data_type(x).is_integer() else total, counts)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from onnx_ir import Value
 
+from p2o_opt.exporter.arrays import item_at, items_of, part_of
 from p2o_opt.exporter.context import Context, Ints
 from p2o_opt.exporter.registry import legacy, lowers
 from p2o_opt.graph.infer import refine
@@ -39,21 +40,33 @@ def _spans(
     decreased: Sequence[int],
     minus_one_is_open: bool = False,
 ) -> list[Span]:
-    """Before Paddle 3, an end of -1 under a negative step meant "through the first element"."""
     spans, dropped = [], {g.axis(x, axis) for axis in decreased}
     for index, axis in enumerate(g.axis(x, axis) for axis in axes):
         start, end, step = (_item(g, bound, index) for bound in bounds)
-        if minus_one_is_open and (scalar(step) or -1) < 0:
-            if scalar(end) is None or scalar(step) is None:
-                end = g.Where(g.And(g.Equal(end, -1), g.Less(step, 0)), g.vector(-END), end)
-            elif scalar(end) == -1:
-                end = g.vector(-END)
+        if (scalar(step) or -1) < 0:
+            end = _backward_end(g, g.shape(x, axis), start, end, step, minus_one_is_open)
         if (scalar(end) or 0) >= _FAR and (scalar(step) or 0) > 0:
             end = g.vector(END)
         first, last = scalar(start), scalar(end)
         is_index = axis in dropped and (first is None or last is None or first == -1 or last == first + 1)
         spans.append(Span(axis, start, end, step, is_index))
     return spans
+
+
+def _backward_end(g: Context, size: Value, start: Value, end: Value, step: Value, minus_one_is_open: bool) -> Value:
+    """The end that makes ONNX stop where Paddle does, under a step that may be negative."""
+    first, last = scalar(start), scalar(end)
+    if not minus_one_is_open:  # as in Python, nothing lies before the first element
+        is_safe = first is not None and first >= -(scalar(size) or 1)
+        moved = end if is_safe else g.Where(g.Less(start, g.Neg(size)), [0], end)
+    elif last == -1:  # Paddle 2's way to say "through the first element"
+        moved = g.vector(-END)
+    elif last is not None and last >= 0:
+        moved = end
+    else:  # only a write reaches the first element by any other end
+        bounded = g.Max(end, g.Neg(size)) if g.op.type == "strided_slice" else end
+        moved = g.Where(g.Equal(end, -1), [-END], bounded)
+    return moved if moved is end or scalar(step) is not None else g.Where(g.Less(step, 0), moved, end)
 
 
 def _item(g: Context, bound: Ints | None, index: int) -> Value:
@@ -91,6 +104,9 @@ def _read(g: Context, x: Value, spans: list[Span], decreased: Sequence[int]) -> 
 def slice_(
     g: Context, x: Value, starts: Ints, ends: Ints, *, axes: list[int], decrease_axis: Sequence[int] = ()
 ) -> Value:
+    if items_of(x):
+        is_item = not g.declared().is_array
+        return item_at(g, x, g.vector(starts)) if is_item else part_of(g, x, g.vector(starts), g.vector(ends))
     return _read(g, x, _spans(g, x, axes, (starts, ends, None), decrease_axis), decrease_axis)
 
 

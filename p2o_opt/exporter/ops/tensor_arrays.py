@@ -3,7 +3,7 @@
 from onnx_ir import Value
 
 from p2o_opt.errors import NeedsOpset
-from p2o_opt.exporter.arrays import SEQUENCE_OPSET, Items, empty_array, holding, items_of, stand_in
+from p2o_opt.exporter.arrays import SEQUENCE_OPSET, Items, empty_array, holding, item_at, items_of, part_of, stand_in
 from p2o_opt.exporter.context import Context, Ints
 from p2o_opt.exporter.ops.slicing import END
 from p2o_opt.exporter.registry import legacy, lowers
@@ -18,8 +18,9 @@ legacy("tensor_array_to_tensor", "X", "Out OutIndex", to="array_to_tensor")
 
 
 @lowers("create_array")
-def create_array(g: Context, *, dtype: str = "float32") -> Value:
-    return empty_array(g, dtype)
+def create_array(g: Context) -> Value:
+    """Paddle may leave the type open. The first write settles it."""
+    return empty_array(g, g.declared().dtype or "float32")
 
 
 @lowers("assign_array")
@@ -69,13 +70,15 @@ def _write_stacked(g: Context, array: Value, x: Value, at: Value | None) -> Valu
 
 @lowers("array_read")
 def array_read(g: Context, array: Value, index: Value) -> Value:
-    at, items = g.scalar(index, "int64"), _items(array)
-    if items.are_none:  # only an iteration or a branch that never runs can read it
+    if _items(array).are_none:  # only an iteration or a branch that never runs can read it
         declared = g.declared()
         return stand_in(g, declared.dtype or array, [None] * len(declared.shape or ()))
-    item = g.Gather(array, at, axis=0) if g.opset < SEQUENCE_OPSET else g.SequenceAt(array, at)
-    refine(item, items.sizes)
-    return item
+    return item_at(g, array, index)
+
+
+@lowers("slice_array")
+def slice_array(g: Context, array: Value, starts: Ints, ends: Ints) -> Value:
+    return part_of(g, array, g.vector(starts), g.vector(ends))
 
 
 @lowers("slice_array_dense")
