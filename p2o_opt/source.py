@@ -7,11 +7,14 @@ import onnx_ir as ir
 
 from p2o_opt.data.config import Config, read_config
 from p2o_opt.deploy.metadata import stored_config
+from p2o_opt.errors import InputError
 from p2o_opt.exporter.convert import convert
 from p2o_opt.exporter.locate import ModelFiles
 from p2o_opt.exporter.read import read_program
+from p2o_opt.exporter.stored import thresholds, with_real_weights
 from p2o_opt.graph.load import load_onnx
 from p2o_opt.graph.signature import Shapes
+from p2o_opt.targets.nms import before_nms
 
 
 @dataclass
@@ -24,12 +27,20 @@ class Source:
 
 
 def load_source(
-    files: ModelFiles, opset: int | None = None, shapes: Shapes | None = None, outputs: Sequence[str] | None = None
+    files: ModelFiles,
+    opset: int | None = None,
+    shapes: Shapes | None = None,
+    outputs: Sequence[str] | None = None,
+    cut_nms: bool = False,
 ) -> Source:
     """An ONNX file keeps its own opset here."""
     if files.is_onnx:
+        if cut_nms:
+            raise InputError("--cut-nms needs the Paddle model. Cut an ONNX file with --outputs.")
         model = load_onnx(files.program, shapes, outputs)
         return Source("onnx", model, stored_config(model) or read_config(files.program.parent))
-    program = read_program(files)
+    program = with_real_weights(read_program(files))
+    program, recorded = before_nms(program) if cut_nms else (program, {})
     model, notes = convert(program.pruned(outputs), opset, shapes)
-    return Source(program.format, model, read_config(files.program.parent), notes.inexact, notes.thresholds)
+    model.metadata_props.update(recorded)
+    return Source(program.format, model, read_config(files.program.parent), notes.inexact, thresholds(program) | notes.thresholds)

@@ -1,6 +1,5 @@
 """Optimization held to the baseline's results: nothing leaves here that was not run and compared."""
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,13 +8,14 @@ import onnx
 import onnx_ir as ir
 
 from p2o_opt.data.generate import runnable
-from p2o_opt.data.samples import Feed, Sample, spread
+from p2o_opt.data.samples import Sample, spread
 from p2o_opt.errors import InputError, Unsupported, VerificationError
 from p2o_opt.graph.load import at_opset
 from p2o_opt.graph.model import census
 from p2o_opt.graph.signature import port
 from p2o_opt.optimize.schedule import active, optimize, switched
 from p2o_opt.profiles.schema import Profile
+from p2o_opt.quant.trained import rounds_activations, without_rounding
 from p2o_opt.report import Verification
 from p2o_opt.runtime.compare import Reference
 from p2o_opt.runtime.session import Session
@@ -38,6 +38,7 @@ class Optimized:
 class Verifier:
     def __init__(self, baseline: ir.Model, samples: Sequence[Sample], size_hint: tuple[int, int] | None) -> None:
         self.baseline, self.data = baseline, "given" if samples else "generated"
+        baseline = _exact(baseline)
         self.notes: list[str] = []
         try:
             session = Session(baseline)
@@ -45,21 +46,24 @@ class Verifier:
             raise Unsupported(
                 f"The baseline model is not usable: {error}. Try another --opset, or --outputs."
             ) from error
-        self.feeds = [sample() for sample in spread(samples, _COMPARED)] or self._generated(session, size_hint)
-        try:
-            self.reference = Reference(baseline, session, self.feeds)
-        except VerificationError as error:
-            raise InputError(f"The model does not take the given samples: {error}. Check their sizes.") from error
+        self.reference = Reference(baseline)
+        for sample in spread(samples, _COMPARED):
+            try:
+                self.reference.learn(session, sample())
+            except VerificationError as error:
+                raise InputError(f"The model does not take the sample {sample}: {error}. Check its size.") from error
+        if not samples:
+            self._make_up_inputs(session, size_hint)
+        self.feeds = self.reference.feeds
 
-    def _generated(self, session: Session, size_hint: tuple[int, int] | None) -> list[Feed]:
+    def _make_up_inputs(self, session: Session, size_hint: tuple[int, int] | None) -> None:
+        timeout = _LOOP_SECONDS if "Loop" in census(self.baseline) else None
         ports = [port(value) for value in self.baseline.graph.inputs]
-        run = functools.partial(session.run, timeout=_LOOP_SECONDS if "Loop" in census(self.baseline) else None)
         try:
-            return runnable(ports, run, size_hint)
+            runnable(ports, lambda feed: self.reference.learn(session, feed, timeout), size_hint)
         except VerificationError as error:
             self.data = "none"
             self.notes.append(f"NOT VERIFIED: the model loads, but takes no made-up input ({error}). Give --data.")
-            return []
 
     def optimized(self, profile: Profile, opset: int | None, late: bool) -> Optimized:
         """Optimize and legalize. If the result departs, the error names the pass at fault."""
@@ -82,7 +86,8 @@ class Verifier:
         rewrites, approximations = legalize(model, profile)
         if approximations:
             self.reference.tolerance = _APPROXIMATE
-        agreement = self.reference.check(model, Session(model))
+        exact = _exact(model)
+        agreement = self.reference.check(exact, Session(exact))
         largest = agreement.max_difference if self.feeds else None
         verification = Verification("the baseline conversion", self.data, agreement.samples, largest)
         return Optimized(model, {**passes, **rewrites}, verification, approximations, self.notes + agreement.notes)
@@ -97,3 +102,8 @@ class Verifier:
         except (VerificationError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
             reason = " ".join(str(error).split())[:400]
             raise VerificationError(f"The exported file fails verification: {reason}. Try --profile none.") from error
+
+
+def _exact(model: ir.Model) -> ir.Model:
+    """One flipped rounding spreads through a quantized model, so rewrites are compared with the rounding left out."""
+    return without_rounding(model) if rounds_activations(model) else model

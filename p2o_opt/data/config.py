@@ -24,7 +24,7 @@ class Preprocessing(Struct, frozen=True):
     """An image becomes `(pixel * scale - mean) / std`, in `channels` order, after a resize.
 
     `stretch` resizes to `size` (height, width). `fit` keeps the aspect ratio within `size`. `line` scales to its
-    height. `crop` scales the short side to `short_side` and cuts `size` from the centre. Then zeros pad the right and
+    height. `crop` scales the short side to `short_side` and cuts `size` from the centre. Then `fill` pads the right and
     bottom: to `size` if `pad`, and to a multiple of `multiple`.
     """
 
@@ -37,6 +37,7 @@ class Preprocessing(Struct, frozen=True):
     short_side: int | None = None
     pad: bool = False
     multiple: int = 1
+    fill: tuple[float, ...] = (0.0,)
     unknown_steps: tuple[str, ...] = ()
 
 

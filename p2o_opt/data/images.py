@@ -45,7 +45,8 @@ def image_feed(path: Path, ports: Sequence[Port], steps: Preprocessing) -> dict[
     if target.dtype != "uint8":
         mean, std = (np.resize(np.array(values, np.float32), pixels.shape[2]) for values in (steps.mean, steps.std))
         pixels = (pixels * np.float32(steps.scale) - mean) / std
-    pixels = np.pad(pixels, [(0, canvas[0] - image.height), (0, canvas[1] - image.width), (0, 0)])
+    content, pixels = pixels, np.tile(np.resize(np.float32(steps.fill), pixels.shape[2]), (*canvas, 1))
+    pixels[: image.height, : image.width] = content
     feed = {target.name: (pixels if last else pixels.transpose(2, 0, 1))[None]}
     for port in ports:
         if port is not target:

@@ -4,6 +4,7 @@ import functools
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from tokenize import TokenError
 
@@ -15,8 +16,21 @@ from p2o_opt.errors import InputError
 from p2o_opt.graph.signature import Port
 
 Feed = dict[str, np.ndarray]
-Sample = Callable[[], Feed]  # reads when called
 MAX_NPZ_BYTES = 1 << 30  # unpacked
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Calling it reads it."""
+
+    origin: object  # for messages
+    read: Callable[[], Feed]
+
+    def __call__(self) -> Feed:
+        return self.read()
+
+    def __str__(self) -> str:
+        return str(self.origin)
 
 
 def find_samples(path: Path, ports: Sequence[Port], preprocessing: Preprocessing | None = None) -> list[Sample]:
@@ -38,7 +52,7 @@ def find_samples(path: Path, ports: Sequence[Port], preprocessing: Preprocessing
                     f"{file} is an image, but the model has no inference.yml that says how to prepare one. "
                     "Give --mean, --std and --channels, or .npz samples."
                 )
-            samples.append(functools.partial(images.image_feed, file, ports, preprocessing))
+            samples.append(Sample(file, functools.partial(images.image_feed, file, ports, preprocessing)))
     if not samples:
         raise InputError(f"{path} holds no samples. Give a folder of images or .npz files, or one .npy or .npz file.")
     return samples
@@ -52,21 +66,22 @@ def spread(samples: Sequence[Sample], count: int) -> list[Sample]:
 def _rows(path: Path, ports: Sequence[Port], alone: bool) -> Iterator[Sample]:
     """A file in a folder is one sample. A file given alone may stack many along its first axis."""
     if not alone:
-        yield lambda: _checked(_arrays(path, ports), ports, path)
+        yield Sample(path, lambda: _checked(_arrays(path, ports), ports, path))
         return
     arrays = _arrays(path, ports)
     lengths = {len(array) if array.ndim else 0 for array in arrays.values()}
     extra = all(arrays[port.name].ndim == len(port.shape) + 1 for port in ports)
     batched = all(arrays[port.name].ndim == len(port.shape) > 1 for port in ports)
     if len(lengths) != 1 or not (extra or batched):
-        yield lambda: _checked(arrays, ports, path)
+        yield Sample(path, lambda: _checked(arrays, ports, path))
         return
     step = 1 if extra else ports[0].shape[0] or 1
 
     def row(start: int) -> Feed:
         return _checked({k: a[start] if extra else a[start : start + step] for k, a in arrays.items()}, ports, path)
 
-    yield from (functools.partial(row, start) for start in range(0, lengths.pop() - step + 1, step))
+    for start in range(0, lengths.pop() - step + 1, step):
+        yield Sample(f"{path}, row {start}", functools.partial(row, start))
 
 
 def _arrays(path: Path, ports: Sequence[Port]) -> Feed:

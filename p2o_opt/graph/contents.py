@@ -16,6 +16,21 @@ from p2o_opt.graph.query import argument, constant, dims, operands
 
 SMALL = 64  # elements; no shape tensor is longer
 _INDEX_TYPES = (ir.DataType.INT32, ir.DataType.INT64)
+_ELEMENTWISE: dict[str, Callable[..., Any]] = {
+    "Abs": np.abs,
+    "And": np.logical_and,
+    "Equal": np.equal,
+    "Greater": np.greater,
+    "GreaterOrEqual": np.greater_equal,
+    "Less": np.less,
+    "LessOrEqual": np.less_equal,
+    "Max": np.maximum,
+    "Min": np.minimum,
+    "Neg": np.negative,
+    "Not": np.logical_not,
+    "Or": np.logical_or,
+    "Where": np.where,
+}
 
 
 def contents(value: ir.Value) -> np.ndarray | None:
@@ -45,7 +60,8 @@ def evaluate(node: ir.Node, limit: int = SMALL) -> np.ndarray | None:
         if result.type.dtype in _INDEX_TYPES:
             result.meta["contents"] = array
         return None
-    return array.astype(result.type.dtype.numpy(), copy=False)
+    with np.errstate(all="ignore"):
+        return array.astype(result.type.dtype.numpy(), copy=False)
 
 
 def _static_shape(value: ir.Value) -> tuple[int, ...] | None:
@@ -57,6 +73,9 @@ def _compute(node: ir.Node, shape: tuple[int, ...]) -> Any:
     if node.op_type == "Shape":
         known = dims(inputs[0])
         return known and np.array(known, object)[argument(node, "start", 0) : argument(node, "end")]
+    if node.op_type == "Size":
+        sizes = _static_shape(inputs[0])
+        return None if sizes is None else math.prod(sizes)
     if node.op_type == "ConstantOfShape":
         fill = argument(node, "value")
         return np.full(shape, 0 if fill is None else fill.numpy().item())
@@ -83,6 +102,12 @@ def _compute(node: ir.Node, shape: tuple[int, ...]) -> Any:
             return _slice(node, x)
         case "Div" if x.dtype.kind == "f":
             return x / arrays[1]
+        case "Div" | "Mod" if not partial and x.dtype.kind == "i" and (x >= 0).all() and (arrays[1] > 0).all():
+            return x // arrays[1] if node.op_type == "Div" else x % arrays[1]
+        case "Range" if not partial and x.dtype.kind == "i":
+            return np.arange(x.item(), arrays[1].item(), arrays[2].item())
+        case op_type if op_type in _ELEMENTWISE and not partial and (op_type == "Where" or len(arrays) <= 2):
+            return _ELEMENTWISE[op_type](*arrays) if len(arrays) > 1 or op_type not in ("Min", "Max") else x
         case "Add" | "Sub" | "Mul":
             apply = {"Add": operator.add, "Sub": operator.sub, "Mul": operator.mul}[node.op_type]
             return _where_known(apply, *arrays) if partial else apply(*arrays)

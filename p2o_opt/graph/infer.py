@@ -78,7 +78,9 @@ def infer(node: ir.Node, opset: int) -> None:
         if name in found:
             value.type = ir.serde.deserialize_type_proto_for_type(found[name]) or value.type
             shape = ir.serde.deserialize_type_proto_for_shape(found[name])
-            refine(value, None if shape is None or not isinstance(value.type, ir.TensorType) else tuple(shape))
+            if shape is not None and isinstance(value.type, ir.TensorType):
+                doubted = node.op_type == "Slice" and opset < 11  # its inference keeps the symbol of a sliced axis
+                refine(value, [None if doubted and not isinstance(size, int) else size for size in shape])
     refine(node.outputs[0], _from_shape_tensor(node))
 
 

@@ -69,7 +69,7 @@ def discard(node: ir.Node) -> None:
 
 def tidy(model: ir.Model) -> None:
     """Drop dead nodes, store the constants in use, name all uniquely, and set the lowest IR version that fits."""
-    _drop_dead(model.graph)
+    drop_dead(model.graph)
     for graph in graphs(model.graph):
         graph.initializers.clear()
         _own_outputs(graph)
@@ -88,7 +88,7 @@ def tidy(model: ir.Model) -> None:
     for value in values:
         value.meta.pop("contents", None)
         if value.shape is not None and not value.shape.is_static():
-            value.shape = ir.Shape([None if str(size).startswith(TEMPORARY) else size for size in value.shape])
+            value.shape = ir.Shape([None if _is_unnamed(size, model) else size for size in value.shape])
     used = {node.domain for node in nodes} | {""}
     for domain in set(model.opset_imports) - used:
         del model.opset_imports[domain]
@@ -98,13 +98,18 @@ def tidy(model: ir.Model) -> None:
     model.ir_version = max(lowest, 4)  # below 4, every weight must also be an input
 
 
-def _drop_dead(graph: ir.Graph) -> None:
+def _is_unnamed(size: int | ir.SymbolicDim, model: ir.Model) -> bool:
+    """At opset 10, onnxruntime would take a Slice of a named dimension to keep its size."""
+    return not isinstance(size, int) and (str(size).startswith(TEMPORARY) or opset_of(model) < 11)
+
+
+def drop_dead(graph: ir.Graph) -> None:
     for node in reversed(graph):
         if is_dead(node):
             discard(node)
         else:
             for inner in subgraphs(node):
-                _drop_dead(inner)
+                drop_dead(inner)
 
 
 def _own_outputs(graph: ir.Graph) -> None:

@@ -9,6 +9,10 @@ import onnx
 import onnx_ir as ir
 
 Dim = int | ir.SymbolicDim
+# Operators of one input that treat each element alone, and give finite results for finite inputs.
+UNARY = ("Relu", "Sigmoid", "Tanh", "HardSwish", "HardSigmoid", "LeakyRelu", "Erf", "Gelu")
+RESHAPES = ("Reshape", "Squeeze", "Unsqueeze", "Flatten")
+RANDOM = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli")
 
 
 def constant(value: ir.Value | None) -> np.ndarray | None:
@@ -108,6 +112,7 @@ def reads(node: ir.Node) -> Iterator[ir.Value]:
     """The node's inputs, and all that its subgraphs read."""
     yield from operands(node)
     for graph in subgraphs(node):
+        yield from graph.outputs
         for inner in graph:
             yield from reads(inner)
 

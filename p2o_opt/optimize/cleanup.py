@@ -1,7 +1,7 @@
 """Work that need not be done at run time, or at all."""
 
 import numpy as np
-from onnx_ir import Node, Value
+from onnx_ir import DataType, Node, Value
 
 from p2o_opt.graph.builder import Builder
 from p2o_opt.graph.contents import SMALL, evaluate
@@ -16,8 +16,11 @@ flush_denormals = Pass("flush_denormals", "Set denormal weights to zero, since C
 @fold_constants.on()
 def known_result(g: Builder, node: Node) -> Value | None:
     """The result may be as large as the constants that it frees."""
-    freed = sum(v.const_value.size for v in operands(node) if v.const_value is not None and sole_user(v) is node)
-    result = evaluate(node, max(freed, 64 * SMALL))
+    freed = sum(v.const_value.nbytes for v in operands(node) if v.const_value is not None and sole_user(v) is node)
+    dtype = node.outputs[0].dtype
+    if dtype is None or dtype == DataType.STRING:
+        return None
+    result = evaluate(node, max(int(freed / dtype.itemsize), 64 * SMALL))
     return None if result is None else g.const(result)
 
 

@@ -5,7 +5,7 @@ built with the Builder that it is given. It never edits a node or a constant in 
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -31,6 +31,7 @@ class Pass:
     summary: str
     late: bool = False
     rules: list[tuple[tuple[str, ...], Rule]] = field(default_factory=list)
+    edits: list[Callable[[ir.Graph], int]] = field(default_factory=list)
 
     def on(self, *op_types: str) -> Callable[[R], R]:
         """Add a rule for patterns that end in one of these operators, or in any if none is named."""
@@ -41,8 +42,13 @@ class Pass:
 
         return register
 
+    def whole(self, edit: Callable[[ir.Graph], int]) -> Callable[[ir.Graph], int]:
+        """Add an edit that needs to see a whole graph. It returns how many changes it made."""
+        self.edits.append(edit)
+        return edit
 
-def rewrite(model: ir.Model, passes: Iterable[Pass]) -> Counter[str]:
+
+def rewrite(model: ir.Model, passes: Sequence[Pass]) -> Counter[str]:
     """Apply the passes until nothing changes, and count what each did. Earlier passes get the first try at a node."""
     walk = _Walk(opset_of(model), passes)
     model.graph.initializers.clear()  # so that a replaced weight is freed at once
@@ -56,8 +62,8 @@ def rewrite(model: ir.Model, passes: Iterable[Pass]) -> Counter[str]:
 
 
 class _Walk:
-    def __init__(self, opset: int, passes: Iterable[Pass]) -> None:
-        self.opset, self.counts = opset, Counter[str]()
+    def __init__(self, opset: int, passes: Sequence[Pass]) -> None:
+        self.opset, self.passes, self.counts = opset, passes, Counter[str]()
         self.rules: dict[str, list[tuple[str, Rule]]] = defaultdict(list)
         self.inferred: dict[ir.Node, object] = {}
         for each in passes:
@@ -73,6 +79,9 @@ class _Walk:
                 _prune(node)
             elif self.infer(node) and node.domain == "":
                 self.apply(node)
+        for each in self.passes:
+            if changes := sum(edit(graph) for edit in each.edits):
+                self.counts[each.name] += changes
 
     def infer(self, node: ir.Node) -> bool:
         """False for a node that can never run, such as one in a branch that fixed shapes have ruled out."""

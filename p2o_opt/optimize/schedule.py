@@ -54,10 +54,18 @@ def optimize(model: ir.Model, profile: Profile, late: bool = True) -> tuple[ir.M
         counts["onnxoptimizer"] = before - _size(model)
     if early and LIBRARIES.keys() & names:
         counts.update(rewrite(model, early))
-    for each in ours:
-        if late and each.late:
-            counts.update(rewrite(model, [each]))
+    if late:
+        counts.update(tune(model, profile))
     return model, counts
+
+
+def tune(model: ir.Model, profile: Profile) -> Counter[str]:
+    """Run the late passes, in place."""
+    counts = Counter[str]()
+    for name in active(profile):
+        if name in PASSES and PASSES[name].late:
+            counts.update(rewrite(model, [PASSES[name]]))
+    return counts
 
 
 def _size(model: ir.Model) -> int:

@@ -1,6 +1,6 @@
 """Whether two models compute the same, and if not, where they part."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from msgspec import Struct
 from p2o_opt.data.samples import Feed
 from p2o_opt.errors import VerificationError
 from p2o_opt.graph.model import all_nodes, named_values
-from p2o_opt.graph.query import reads
+from p2o_opt.graph.query import RANDOM, reads
 from p2o_opt.runtime.session import Session
 
 TOLERANCE = 1e-3  # of a tensor's largest magnitude; reordered float32 arithmetic stays well below it
@@ -21,7 +21,7 @@ _DECISIONS = {
     *("Floor", "Ceil", "Round", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "If", "Loop", "Scan"),
     *("QuantizeLinear", "DynamicQuantizeLinear"),
 }
-_RANDOM = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli"}
+_RANDOM = set(RANDOM)
 
 
 class Difference(Struct, frozen=True):
@@ -88,9 +88,15 @@ def _alike(a: ir.Value, b: ir.Value) -> bool:
 class Reference:
     """A model that others must agree with. Its answers are computed once."""
 
-    def __init__(self, model: ir.Model, session: Session, feeds: Sequence[Feed], tolerance: float = TOLERANCE) -> None:
-        self.model, self.feeds, self.tolerance = model, feeds, tolerance
-        self._answers = [session.run(feed) for feed in feeds]
+    def __init__(self, model: ir.Model, tolerance: float = TOLERANCE) -> None:
+        self.model, self.tolerance = model, tolerance
+        self.feeds: list[Feed] = []
+        self._answers: list[dict[str, np.ndarray]] = []
+
+    def learn(self, session: Session, feed: Feed, timeout: float | None = None) -> None:
+        """Add a feed to compare on, with this model's session. Raises VerificationError if it does not run."""
+        self._answers.append(session.run(feed, timeout))
+        self.feeds.append(feed)
 
     def check(self, candidate: ir.Model, session: Session) -> Agreement:
         """Raises VerificationError, naming the first tensor that departs, unless the candidate agrees on each feed."""
@@ -123,7 +129,7 @@ class Reference:
 
     def _is_unstable(self, gap: Difference, feed: Feed, want: np.ndarray) -> bool:
         """Whether the reference itself moves this far when its inputs are nudged."""
-        if gap.tensor not in _downstream(self.model, _DECISIONS):
+        if gap.tensor not in after_decisions(self.model):
             return False
         session = Session(self.model)
         moves = (difference(gap.tensor, session.run(nudged)[gap.tensor], want) for nudged in _nudges(feed))
@@ -136,6 +142,11 @@ def _nudges(feed: Feed) -> Iterator[Feed]:
     noise = {name: random.standard_normal(x.shape) for name, x in feed.items() if x.dtype.kind == "f"}
     for size in (1e-6, -1e-6, 1e-4, -1e-4):
         yield feed | {name: np.asarray(feed[name] * (1 + size * n), feed[name].dtype) for name, n in noise.items()}
+
+
+def after_decisions(model: ir.Model) -> set[str]:
+    """The tensors that can jump when an input moves by one rounding."""
+    return _downstream(model, _DECISIONS)
 
 
 def _downstream(model: ir.Model, op_types: set[str]) -> set[str]:

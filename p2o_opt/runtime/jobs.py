@@ -15,7 +15,7 @@ from p2o_opt.data.samples import Feed
 from p2o_opt.errors import InputError, VerificationError
 from p2o_opt.runtime import measure
 from p2o_opt.runtime.devices import Device, DeviceError
-from p2o_opt.runtime.session import _reason
+from p2o_opt.runtime.session import reason
 
 
 @dataclass(eq=False)
@@ -53,7 +53,7 @@ class Job:
             raise InputError(f"{about} on {self.device.name}: {answer['refusal']}")
         if "failure" in answer:
             raise VerificationError(
-                f"{about} fails on {self.device.name}: {_reason(Exception(answer['failure']))}. "
+                f"{about} fails on {self.device.name}: {reason(Exception(answer['failure']))}. "
                 "Check the input shapes, the provider's options, and that onnxruntime there is new enough."
             )
         return answer["value"]

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 import onnxruntime as ort
 
@@ -25,7 +26,7 @@ class Session:
     """
 
     def __init__(
-        self, model: ir.Model | Path, *, taps: Sequence[str] | None = None, literal: bool = False, threads: int = 0
+        self, model: ir.Model | onnx.ModelProto | Path, *, taps: Sequence[str] | None = None, literal: bool = False, threads: int = 0
     ) -> None:
         options = ort.SessionOptions()
         options.log_severity_level = 4
@@ -41,7 +42,7 @@ class Session:
         try:
             self._session = ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
         except Exception as error:  # onnxruntime's errors share no base class
-            raise VerificationError(f"onnxruntime cannot load it: {_reason(error)}") from error
+            raise VerificationError(f"onnxruntime cannot load it: {reason(error)}") from error
         self.names = [output.name for output in self._session.get_outputs()]
 
     def __del__(self) -> None:
@@ -58,13 +59,16 @@ class Session:
                 timer.start()
             return dict(zip(self.names, self._session.run(None, feed, options), strict=True))
         except Exception as error:
-            raise VerificationError(f"onnxruntime cannot run it: {_reason(error)}") from error
+            raise VerificationError(f"onnxruntime cannot run it: {reason(error)}") from error
         finally:
             if timer:
                 timer.cancel()
 
 
-def _written(model: ir.Model, taps: Sequence[str] | None, folder: Path) -> Path:
+def _written(model: ir.Model | onnx.ModelProto, taps: Sequence[str] | None, folder: Path) -> Path:
+    if isinstance(model, onnx.ModelProto):
+        (folder / "model.onnx").write_bytes(model.SerializeToString())
+        return folder / "model.onnx"
     outputs = list(model.graph.outputs)
     try:
         if taps is not None:
@@ -77,7 +81,7 @@ def _written(model: ir.Model, taps: Sequence[str] | None, folder: Path) -> Path:
         model.graph.outputs.extend(outputs)
 
 
-def _reason(error: Exception) -> str:
+def reason(error: Exception) -> str:
     """onnxruntime's message, less its status codes and C++ signatures."""
     text = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from \S+ failed:", "", " ".join(str(error).split()))
     return re.sub(r"/\S+\.(cc|h):\d+ .*?\)( const)?( \[with .*?\])? ", "", text)[:400].rstrip(". ")

@@ -17,7 +17,7 @@ from p2o_opt.graph.load import load_onnx
 from p2o_opt.graph.model import all_nodes
 from p2o_opt.graph.signature import Port, Shapes, port, set_input_shapes
 from p2o_opt.runtime.jobs import Workload
-from p2o_opt.runtime.session import Session, _reason
+from p2o_opt.runtime.session import Session, reason
 
 _SAMPLES = 8  # of the given data, used in turn
 
@@ -92,7 +92,7 @@ def _read_ort(path: Path) -> _Model:
     try:
         session = ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     except Exception as error:  # onnxruntime's errors share no base class
-        raise unreadable(path, ".ort model", _reason(error)) from error
+        raise unreadable(path, ".ort model", reason(error)) from error
     inputs = [
         ir.val(each.name, ir.DataType[each.type.removeprefix("tensor(").removesuffix(")").upper()], each.shape)
         for each in session.get_inputs()

@@ -1,0 +1,113 @@
+"""Constant scales and shifts, batch norm among them, folded into each other and into the weights beside them."""
+
+from dataclasses import replace
+
+import numpy as np
+from onnx_ir import Node, Value
+
+from p2o_opt.graph.builder import Builder
+from p2o_opt.graph.layers import LAYER_OPS, layer
+from p2o_opt.graph.query import argument, attributes, constant, operand, operands, private_producer, producer, rank
+from p2o_opt.optimize.affine import AFFINE_OPS, Affine, affine, chain
+from p2o_opt.optimize.engine import Pass
+
+fold_after_layer = Pass("fold_after_layer", "Fold batch norm, bias and scale into the layer or norm before them")
+fold_before_layer = Pass("fold_before_layer", "Fold a scale and a shift into the layer after them")
+merge_scales = Pass("merge_scales", "Collapse a chain of constant Mul and Add, across Relu and Clip too")
+
+_ROUNDERS = ("Floor", "Ceil", "Round", "Cast", "Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Range")
+_MAX_OFFSET = 100  # of shift over scale; beyond it, x + shift / scale would round away too much of x
+
+
+@fold_after_layer.on(*AFFINE_OPS)
+def into_layer(g: Builder, node: Node) -> Value | None:
+    """The constants vary by output channel only, and nothing else reads the layer's result."""
+    after = chain(node.outputs[0], shared=True)
+    before = after and layer(private_producer(after.x, *LAYER_OPS))
+    vectors = after and before and after.along(before.axis, before.outputs, before.ndim)
+    if not after or not before or not vectors:
+        return None
+    if before.op_type == "MatMul" and node.op_type == "Add" and after.nodes == 1:
+        return None  # that Add is the bias
+    return before.scale_outputs(vectors[0]).shift_outputs(vectors[1]).emit(g)
+
+
+@fold_after_layer.on(*AFFINE_OPS)
+def into_norm(g: Builder, node: Node) -> Value | None:
+    after = affine(node)
+    norm = after and private_producer(after.x, "InstanceNormalization", "LayerNormalization")
+    if not after or not norm or len(norm.outputs) > 1:
+        return None
+    gain, bias = constant(norm.inputs[1]), constant(operand(norm, 2)) if operand(norm, 2) else np.zeros(1)
+    if gain is None or bias is None or gain.ndim != 1 or bias.ndim != 1:
+        return None
+    vectors = after.along(1 if norm.op_type == "InstanceNormalization" else -1, len(gain))
+    if vectors is None:
+        return None
+    folded = (g.const(array, after.x) for array in (gain * vectors[0], bias * vectors[0] + vectors[1]))
+    return g.emit(norm.op_type, norm.inputs[0], *folded, **attributes(norm))
+
+
+@fold_before_layer.on(*LAYER_OPS)
+def from_input(g: Builder, node: Node) -> Value | None:
+    """Zero padding is added after the shift, so before a padded convolution `a*x + b` keeps an `x + b/a`."""
+    after = layer(node)
+    if after is None or not all(layer(use.node) and use.idx == 0 for use in after.x.uses()):
+        return None
+    before = None if after.x.is_graph_output() else chain(after.x, shared=True)
+    vectors = before and before.along(after.axis, after.inputs, after.ndim)
+    if not before or not vectors or not _keeps_channels(before, after.axis, after.inputs):
+        return None
+    if layer(private_producer(before.x, *LAYER_OPS)):
+        return None  # that layer's own bias
+    scale, shift = vectors
+    folded = replace(after.scale_inputs(scale), x=before.x)
+    if (np.abs(shift) > _MAX_OFFSET * np.abs(scale)).any():
+        return None
+    if not shift.any():
+        return folded.emit(g)
+    if not (after.is_padded or after.op_type == "ConvTranspose"):
+        return folded.shift_outputs(after.response(shift)).emit(g)
+    if (scale == 1).all() or not scale.all():
+        return None
+    return replace(folded, x=g.Add(before.x, g.const(before.shift / before.scale, before.x))).emit(g)
+
+
+def _keeps_channels(before: Affine, axis: int, channels: int) -> bool:
+    """False if the constants may be what gives x its rank or its channels, by broadcasting."""
+    shape = before.x.shape
+    if shape is None or len(shape) < max(before.scale.ndim, before.shift.ndim):
+        return False
+    return before.scale.size == before.shift.size == 1 or shape[axis] == channels
+
+
+@merge_scales.on(*AFFINE_OPS)
+def one_scale_one_shift(g: Builder, node: Node) -> Value | None:
+    """Not where the result is rounded or compared, since the last bit matters there."""
+    total = chain(node.outputs[0], shared=True)
+    if total is None or total.nodes <= int((total.scale != 1).any()) + int(total.shift.any()) or total.nodes == 1:
+        return None
+    if producer(total.x, *_ROUNDERS) or any(user.op_type in _ROUNDERS for user in node.outputs[0].consumers()):
+        return None
+    return total.emit(g)
+
+
+@merge_scales.on("Mul", "Div")
+def scale_ahead_of_activation(g: Builder, node: Node) -> Value | None:
+    """A positive factor passes through Relu, LeakyRelu and Clip, to join the layer or the scale before them."""
+    after = affine(node)
+    activation = after and private_producer(after.x, "Relu", "LeakyRelu", "Clip")
+    if not after or not activation or after.scale.size > 1 or after.scale.item() <= 0:
+        return None
+    x, factor = operands(activation)[0], after.scale.item()
+    before = chain(x)
+    if not (layer(private_producer(x, *LAYER_OPS)) or (before and (before.scale != 1).any())):
+        return None
+    if after.scale.ndim > (rank(x) or 0):
+        return None
+    if activation.op_type != "Clip":
+        return g.emit(activation.op_type, g.Mul(x, factor), **attributes(activation))
+    low, high = argument(activation, "min", -np.inf), argument(activation, "max", np.inf)
+    if low is None or high is None:
+        return None
+    return g.Clip(g.Mul(x, factor), min=np.float32(low * factor), max=np.float32(high * factor))

@@ -1,0 +1,122 @@
+"""Work moved to before an upsampling, where the tensor is small or in its convolution's own layout."""
+
+from dataclasses import replace
+
+import numpy as np
+from onnx_ir import Node, Value
+
+from p2o_opt.graph.builder import Builder
+from p2o_opt.graph.layers import Layer, layer
+from p2o_opt.graph.query import UNARY, argument, attributes, operands, private_producer
+from p2o_opt.optimize.affine import AFFINE_OPS, Affine, affine
+from p2o_opt.optimize.channels import reordered
+from p2o_opt.optimize.engine import Pass
+
+pixel_shuffle = Pass(
+    "pixel_shuffle", "Write a ConvTranspose whose kernel is its stride as a 1x1 Conv, and put off its DepthToSpace"
+)
+conv_before_resize = Pass("conv_before_resize", "Run a 1x1 Conv before the Resize that enlarges its input", late=True)
+
+_MAX_DENSE = 64  # output channels up to which a block-diagonal convolution costs less than the shuffle it spares
+
+
+@pixel_shuffle.on("ConvTranspose")
+def without_overlap(g: Builder, node: Node) -> Value | None:
+    up = layer(node)
+    if up is None or up.weight.ndim != 4 or up.groups != 1 or up.is_padded or "output_shape" in up.attributes:
+        return None
+    size, settings = up.weight.shape[2], up.attributes
+    if {up.weight.shape[3], *settings.get("strides", [1])} != {size} or set(settings.get("dilations", [1])) != {1}:
+        return None
+    if size == 1 or any(settings.get("output_padding", ())):
+        return None
+    weight = up.weight.transpose(2, 3, 1, 0).reshape(-1, up.inputs, 1, 1)
+    bias = None if up.bias is None else np.tile(up.bias, size * size)
+    return g.DepthToSpace(Layer("Conv", up.x, weight, bias, {}).emit(g), blocksize=size)
+
+
+def _shuffle(value: Value | None) -> tuple[Value, int] | None:
+    """The input and block size of a DepthToSpace, in its default mode, that has no other reader."""
+    node = private_producer(value, "DepthToSpace")
+    if node is None or argument(node, "mode", "DCR") != "DCR":
+        return None
+    return operands(node)[0], argument(node, "blocksize")
+
+
+@pixel_shuffle.on(*UNARY)
+def activation_first(g: Builder, node: Node) -> Value | None:
+    if (found := _shuffle(node.inputs[0])) is None:
+        return None
+    return g.DepthToSpace(g.emit(node.op_type, found[0], **attributes(node)), blocksize=found[1])
+
+
+@pixel_shuffle.on(*AFFINE_OPS)
+def affine_first(g: Builder, node: Node) -> Value | None:
+    after = affine(node)
+    found = after and _shuffle(after.x)
+    channels = after and found and g.size(after.x, 1)
+    vectors = after and channels and after.along(1, channels)
+    if not found or not vectors:
+        return None
+    scale, shift = (np.tile(vector, found[1] ** 2).reshape(-1, 1, 1) for vector in vectors)
+    return g.DepthToSpace(Affine(found[0], scale, shift).emit(g), blocksize=found[1])
+
+
+@pixel_shuffle.on("Conv")
+def narrowing_conv_first(g: Builder, node: Node) -> Value | None:
+    conv = layer(node)
+    found = conv and conv.is_pointwise and _shuffle(conv.x)
+    if not conv or not found or conv.outputs >= conv.inputs or conv.outputs * found[1] ** 2 > _MAX_DENSE:
+        return None
+    x, size = found
+    weight = np.kron(np.eye(size * size), conv.weight[:, :, 0, 0])[:, :, None, None]
+    bias = None if conv.bias is None else np.tile(conv.bias, size * size)
+    return g.DepthToSpace(Layer("Conv", x, weight, bias, {}).emit(g), blocksize=size)
+
+
+@pixel_shuffle.on("DepthToSpace")
+def one_shuffle(g: Builder, node: Node) -> Value | None:
+    found = _shuffle(node.inputs[0]) if argument(node, "mode", "DCR") == "DCR" else None
+    channels = found and g.size(found[0], 1)
+    if not found or not channels:
+        return None
+    (x, first), second = found, argument(node, "blocksize")
+    order = np.arange(channels).reshape(first, first, second, second, -1).transpose(0, 2, 1, 3, 4).reshape(-1)
+    source = reordered(g, x, order)
+    return source and g.DepthToSpace(source, blocksize=first * second)
+
+
+@conv_before_resize.on("Conv")
+def pointwise_first(g: Builder, node: Node) -> Value | None:
+    """Interpolation is linear and keeps constants, so it commutes with mixing channels.
+
+    Of a Concat, each enlarged part gets its own share of the convolution, and the shares are added.
+    """
+    conv = layer(node)
+    if conv is None or not conv.is_pointwise:
+        return None
+    concat = private_producer(conv.x, "Concat")
+    parts = operands(concat) if concat and argument(concat, "axis") == 1 else [conv.x]
+    widths = [g.size(part, 1) or 0 for part in parts]
+    resizes = [_enlargement(part) for part in parts]
+    enlarged = sum(width for width, resize in zip(widths, resizes, strict=True) if resize)
+    if sum(widths) != conv.inputs or not enlarged or conv.outputs > 2 * enlarged / sum(map(bool, resizes)):
+        return None
+    total = None
+    for part, resize, weight in zip(parts, resizes, np.split(conv.weight, np.cumsum(widths)[:-1], 1), strict=True):
+        x = operands(resize)[0] if resize else part
+        share = replace(conv, x=x, weight=weight, bias=conv.bias if total is None else None).emit(g)
+        if resize:
+            share = g.Resize(share, *resize.inputs[1:], **attributes(resize))
+        total = share if total is None else g.Add(share, total)
+    return total
+
+
+def _enlargement(value: Value) -> Node | None:
+    node = private_producer(value, "Resize")
+    if node is None or {"axes", "antialias", "keep_aspect_ratio_policy"} & set(node.attributes):
+        return None
+    if argument(node, "coordinate_transformation_mode", "") == "tf_crop_and_resize":
+        return None
+    scales = argument(node, "scales", [])
+    return node if scales and scales[:2] == [1, 1] and min(scales[2:]) >= 2 else None

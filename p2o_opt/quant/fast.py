@@ -1,0 +1,131 @@
+"""QDQ for onnxruntime's CPU kernels: each role of placement.py in the form that runs fastest."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+import onnx_ir as ir
+
+from p2o_opt.graph.layers import layer
+from p2o_opt.graph.query import argument, attributes, dims, operands, producer
+from p2o_opt.optimize.affine import affine
+from p2o_opt.quant.grid import Grid
+from p2o_opt.quant.placement import PINNED, Role, clamp, data_inputs, place
+from p2o_opt.quant.qdq import Editor, Integers
+from p2o_opt.quant.ranges import Ranges
+from p2o_opt.quant.weights import already_rounded, rows_of
+
+_TO_NHWC, _TO_NCHW = [0, 2, 3, 1], [0, 3, 1, 2]
+
+
+def write_fast(editor: Editor, layers: set[str], ranges: Ranges, trained: bool) -> None:
+    values = [*editor.graph.inputs, *(value for node in editor.graph for value in node.outputs)]
+    grids = {v.name: grid for v in values if v.dtype == ir.DataType.FLOAT and (grid := ranges.grid(v))}
+    writer = _Writer(editor, grids, trained)
+    for node, kind in place(editor.graph, layers, lambda value: value.name in grids).items():
+        editor.replace(node, writer.results(node, kind))
+    for node in editor.graph:
+        if node.op_type == "Shape" and (x := editor.integers.get(operands(node)[0])):
+            node.replace_input_with(0, x.value)
+
+
+class _Writer:
+    def __init__(self, editor: Editor, grids: Mapping[str | None, Grid], trained: bool) -> None:
+        self.editor, self.g, self.grids, self.trained = editor, editor.g, grids, trained
+        self.converted: dict[ir.Value, Integers] = {}
+
+    def integers(self, x: ir.Value) -> Integers:
+        if x not in self.editor.integers and x not in self.converted:
+            self.converted[x] = self.editor.quantize(x, self.grids[x.name])
+        return self.editor.integers.get(x) or self.converted[x]
+
+    def results(self, node: ir.Node, kind: Role) -> list[ir.Value | Integers]:
+        editor, result = self.editor, node.outputs[0]
+        if kind is Role.PINNED:
+            return [self.pinned(operands(node)[0], result.meta[PINNED])]
+        inputs = [self.integers(value) for value in data_inputs(node, kind)]
+        x = inputs[0]
+        if found := layer(node):
+            y = editor.layer(result.name or "", found, x, already_rounded(rows_of(found)) if self.trained else None)
+            return [y if kind is Role.PRODUCT else editor.quantize(y, self.grids[result.name])]
+        if kind is Role.CLAMPS:
+            return [self.clamped(x, *map(x.grid.nearest, clamp(node)))]
+        if kind is Role.RELABELS:
+            return [self.relabelled(node, x)]
+        if kind is Role.MOVES:
+            return self.moved(node, x)
+        reals = list(map(editor.real, inputs))
+        if node.op_type == "HardSwish" and (gate := self.hard_gate(x)):
+            y = self.g.Mul(reals[0], editor.real(gate))
+        elif node.op_type == "Mul" and len(inputs) == 2:
+            y = self.g.Mul(*(editor.real(self.widened(a, b)) for a, b in (inputs, inputs[::-1])))
+        else:
+            y = self.g.emit(node.op_type, *reals, **attributes(node))
+        return [editor.quantize(y, self.grids[result.name])]
+
+    def pinned(self, x: ir.Value, grid: Grid) -> Integers:
+        have = self.editor.integers.get(x)
+        if have is None or have.grid.unbounded() != grid.unbounded():
+            have = self.editor.quantize(x if have is None else self.apart(x, have.grid), grid)
+        return self.clamped(have, *grid.bounds)
+
+    def apart(self, x: ir.Value, grid: Grid) -> ir.Value:
+        """x, in a form that onnxruntime does not merge with the grid before it."""
+        return self.g.Clip(x, min=np.float32(grid.span[0]))
+
+    def clamped(self, x: Integers, low: int, high: int) -> Integers:
+        bottom, top = x.grid.bounds
+        if low <= bottom and high >= top:
+            return x
+        value, low, high = x.value, max(low, bottom), min(high, top)
+        if earlier := producer(value, "Clip"):
+            value = operands(earlier)[0]
+        return Integers(self.g.Clip(value, min=low, max=high), replace(x.grid, low=low, high=high))
+
+    def relabelled(self, node: ir.Node, x: Integers) -> ir.Value | Integers:
+        """The shift is rounded to whole steps. Refitting the next layer's bias takes up the rest."""
+        line = affine(node)
+        assert line is not None
+        step = x.grid.step * line.scale.item()
+        zero = x.grid.zero - round(line.shift.item() / step)
+        if x.grid.limits[0] <= zero <= x.grid.limits[1]:
+            return Integers(x.value, replace(x.grid, step=float(np.float32(step)), zero=zero))
+        return line.emit(self.g)
+
+    def hard_gate(self, x: Integers) -> Integers | None:
+        """HardSigmoid with no arithmetic: where -3 and 3 are on the grid, it is the same integers, clipped."""
+        half = 3 / x.grid.step
+        low, high = x.grid.zero - round(half), x.grid.zero + round(half)
+        if abs(half - round(half)) > 1e-3 or low < x.grid.limits[0]:
+            return None
+        gate = self.clamped(x, low, high)
+        return Integers(gate.value, replace(gate.grid, step=float(np.float32(x.grid.step / 6)), zero=low))
+
+    def widened(self, x: Integers, other: Integers) -> Integers:
+        """A gate of one pixel, repeated along a row: onnxruntime starts its kernel anew for each repeat of an operand."""
+        own, full = dims(x.value) or (), dims(other.value) or ()
+        if len(own) != 4 or len(full) != 4 or own[2:] != (1, 1) or 1 in full[2:] or own[1] != full[1]:
+            return x
+        g = self.g
+        width = g.shape(g.Transpose(other.value, perm=_TO_NHWC), 2)
+        row = g.Tile(g.Transpose(x.value, perm=_TO_NHWC), g.vector(1, 1, width, 1))
+        return Integers(g.Transpose(row, perm=_TO_NCHW), x.grid)
+
+    def moved(self, node: ir.Node, x: Integers) -> list[ir.Value | Integers]:
+        g, editor = self.g, self.editor
+        if factors := _repeats(node):
+            rows = g.Transpose(x.value, perm=_TO_NHWC)  # onnxruntime's own layout here, in which its Resize is slow
+            tiled = g.Tile(g.Tile(rows, [1, 1, 1, factors[1]]), [1, 1, factors[0], 1])
+            return [Integers(g.Transpose(g.Reshape(tiled, g.Mul(g.Shape(rows), [1, *factors, 1])), perm=_TO_NCHW), x.grid)]
+        moved = g.emit(node.op_type, editor.real(x), *node.inputs[1:], outputs=len(node.outputs), **attributes(node))
+        return [replace(editor.quantize(value, x.grid), grid=x.grid) for value in moved]
+
+
+def _repeats(node: ir.Node) -> list[int] | None:
+    """The factors of a Resize that only repeats pixels."""
+    scales = argument(node, "scales") if node.op_type == "Resize" and "axes" not in node.attributes else None
+    if not scales or len(scales) != 4 or scales[:2] != [1, 1] or any(scale % 1 for scale in scales):
+        return None
+    modes = argument(node, "coordinate_transformation_mode", "half_pixel"), argument(node, "nearest_mode", "round")
+    repeats = modes == ("asymmetric", "floor") or (modes[0] == "half_pixel" and modes[1].startswith("round"))
+    return [int(scale) for scale in scales[2:]] if repeats else None

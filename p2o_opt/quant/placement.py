@@ -1,0 +1,115 @@
+"""Which nodes run in integers, so that onnxruntime stays in them from one convolution to the next."""
+
+import enum
+import math
+from collections.abc import Callable
+
+import numpy as np
+import onnx_ir as ir
+
+from p2o_opt.graph.layers import Layer, layer
+from p2o_opt.graph.query import RESHAPES, argument, constant, dims, operands, rank
+from p2o_opt.optimize.affine import affine
+from p2o_opt.quant.grid import EVERYTHING, Range
+
+
+class Role(enum.Enum):
+    CONV = "an integer convolution"
+    PRODUCT = "a MatMul or Gemm of integers, with a float result"
+    COMPUTES = "has an integer kernel, and a grid of its own"
+    MOVES = "moves integers about, and keeps their grid"
+    CLAMPS = "bounds the integers, which their type often does already"
+    RELABELS = "a scalar scale and shift, which only changes what the integers mean"
+    PINNED = "rounds to a grid that training chose"
+
+
+PINNED = "pinned grid"  # in the meta of an Identity's result
+_COMPUTE = ("Add", "Mul", "Concat", "GlobalAveragePool", "AveragePool", "Sigmoid", "LeakyRelu", "HardSwish")
+_MOVE = (*RESHAPES, "Transpose", "MaxPool", "Slice", "Split", "DepthToSpace")
+_SMALL_PRODUCT = 1 << 16  # weights; below it, converting the input costs what the integer product saves
+
+
+def role(node: ir.Node) -> Role | None:
+    if node.domain or any(value.dtype != ir.DataType.FLOAT for value in (*node.inputs[:1], *node.outputs) if value):
+        return None
+    if PINNED in node.outputs[0].meta:
+        return Role.PINNED
+    if found := layer(node):
+        return {"Conv": Role.CONV, "MatMul": Role.PRODUCT, "Gemm": Role.PRODUCT}.get(found.op_type)
+    if node.op_type in ("Relu", "Clip"):
+        return Role.CLAMPS if None not in clamp(node) else None
+    if line := affine(node):
+        scalar = line.scale.size == line.shift.size == 1 and line.scale.item() > 0
+        return Role.RELABELS if scalar and rank(line.x) == rank(node.outputs[0]) else None
+    if node.op_type in _MOVE or (node.op_type == "Resize" and argument(node, "mode", "nearest") == "nearest"):
+        return Role.MOVES
+    plain = set(argument(node, "dilations", [1])) == {1} and not argument(node, "ceil_mode") if node.op_type in _COMPUTE else False
+    return Role.COMPUTES if plain and all(constant(value) is None for value in node.inputs) else None
+
+
+def data_inputs(node: ir.Node, kind: Role) -> list[ir.Value]:
+    """The inputs that an integer node reads as integers."""
+    if kind is Role.RELABELS:
+        return [value for value in operands(node) if constant(value) is None]
+    return operands(node) if kind is Role.COMPUTES else operands(node)[:1]
+
+
+def clamp(node: ir.Node) -> Range:
+    return (0, np.inf) if node.op_type == "Relu" else (argument(node, "min", -np.inf), argument(node, "max", np.inf))
+
+
+def care(value: ir.Value) -> Range:
+    """The interval beyond which no reader of the value can tell one number from another."""
+    if value.is_graph_output() or not value.uses():
+        return EVERYTHING
+    lows, highs = zip(*map(_sensitive_to, value.consumers()), strict=True)
+    return min(*lows, 0), max(*highs, 0)
+
+
+def _sensitive_to(node: ir.Node) -> Range:
+    if role(node) is Role.CLAMPS:
+        return clamp(node)
+    return {"HardSwish": (-3, np.inf), "Sigmoid": (-9, 9)}.get(node.op_type, EVERYTHING)
+
+
+def gains_nothing(found: Layer) -> bool:
+    """Layers that measure no faster in integers: on an image's few channels, on a single pixel, or small."""
+    if not found.is_conv:
+        return found.weight.size < _SMALL_PRODUCT
+    return (found.groups == 1 and found.inputs < 4) or set((dims(found.x) or ())[2:]) == {1}
+
+
+def place(graph: ir.Graph, layers: set[str], has_range: Callable[[ir.Value], bool]) -> dict[ir.Node, Role]:
+    """The named layers, and the nodes that integers can pass through on their way from one of them to another."""
+    roles: dict[ir.Node, Role] = {}
+    for node in graph:
+        kind = role(node)
+        if kind is None or (kind in (Role.CONV, Role.PRODUCT) and node.outputs[0].name not in layers):
+            continue
+        fed = [_is_integer(value, roles) for value in data_inputs(node, kind)]
+        ranged = all(ready or has_range(value) for ready, value in zip(fed, data_inputs(node, kind), strict=True))
+        ranged &= kind not in (Role.CONV, Role.COMPUTES) or has_range(node.outputs[0])
+        if kind is Role.PINNED or (ranged and (kind in (Role.CONV, Role.PRODUCT) or _mostly(node, kind, fed))):
+            roles[node] = kind
+    useful: set[ir.Node] = set()
+    for node, kind in reversed(roles.items()):
+        readers = {user for value in node.outputs for user in value.consumers()}
+        if kind in (Role.CONV, Role.PRODUCT, Role.PINNED) or readers & useful:
+            useful.add(node)
+    kept: dict[ir.Node, Role] = {}
+    for node, kind in roles.items():  # these lose no precision, or spare converting a large tensor for a small result
+        free = kind in (Role.CLAMPS, Role.RELABELS) or node.op_type in ("MaxPool", "GlobalAveragePool")
+        if node in useful or (free and _is_integer(data_inputs(node, kind)[0], kept)):
+            kept[node] = kind
+    return kept
+
+
+def _is_integer(value: ir.Value, roles: dict[ir.Node, Role]) -> bool:
+    maker = value.producer()
+    return maker in roles and roles[maker] is not Role.PRODUCT  # type: ignore[index]
+
+
+def _mostly(node: ir.Node, kind: Role, fed: list[bool]) -> bool:
+    """Whether an input that is no mere gate arrives in integers."""
+    sizes = [math.prod(n if isinstance(n, int) else 2 for n in (dims(v) or ())[2:]) for v in data_inputs(node, kind)]
+    return any(ready and (size > 1 or max(sizes) == 1) for ready, size in zip(fed, sizes, strict=True))

@@ -1,0 +1,84 @@
+"""Models that arrive quantized: taken apart so that the float passes apply, and put together on integer kernels."""
+
+import numpy as np
+import onnx_ir as ir
+
+from p2o_opt.graph.builder import const
+from p2o_opt.graph.model import all_nodes, tidy
+from p2o_opt.graph.query import argument, constant, operand, operands, private_producer, producer, scalar
+from p2o_opt.quant.grid import Grid
+from p2o_opt.quant.placement import PINNED, clamp
+
+REGRIDDING = ("merge_convs", "fold_rnn_projection")  # passes that would move weights off their trained integers
+
+
+def is_quantized(model: ir.Model) -> bool:
+    return any(node.op_type == "DequantizeLinear" and not node.domain for node in all_nodes(model))
+
+
+def rounds_activations(model: ir.Model) -> bool:
+    return any(node.op_type == "QuantizeLinear" for node in all_nodes(model))
+
+
+def taken_apart(model: ir.Model, keep_rounding: bool) -> ir.Model:
+    """A copy whose quantized constants are the floats that they stand for. weights.py finds their integers again."""
+    if not is_quantized(model):
+        return model
+    model = model.clone()
+    for node in list(all_nodes(model)):
+        arrays = [constant(value) for value in operands(node)]
+        if node.op_type != "DequantizeLinear" or any(a is None for a in arrays) or argument(node, "block_size"):
+            continue
+        whole, step, zero = (np.asarray(array, np.float32) for array in [*arrays, 0][:3])
+        shape = [-1, *[1] * (whole.ndim - 1 - argument(node, "axis", 1) % whole.ndim)] if step.size > 1 else []
+        if node.outputs[0].dtype == ir.DataType.FLOAT and not node.outputs[0].is_graph_output():
+            zero = zero.reshape(shape if zero.size > 1 else [])
+            node.outputs[0].replace_all_uses_with(const((whole - zero) * step.reshape(shape)))
+    tidy(model)
+    return model if keep_rounding else without_rounding(model)
+
+
+def without_rounding(model: ir.Model) -> ir.Model:
+    """A copy that leaves activations unrounded. Two such models can be compared exactly."""
+    model = model.clone()
+    for node in list(all_nodes(model)):
+        if quantize := _pair(node):
+            _bypass(node, operands(quantize)[0])
+    tidy(model)
+    return model
+
+
+def pin_grids(model: ir.Model, dtype: str) -> None:
+    """Replace each pair, and the Clip that narrows it, by an Identity that carries its grid."""
+    for node in model.graph:
+        quantize = _pair(node)
+        step, zero = scalar(operand(node, 1)), constant(operand(node, 2))
+        if quantize is None or step is None or zero is None or zero.size > 1 or zero.itemsize > 1:
+            continue
+        shift = int(np.iinfo(dtype).min) - int(np.iinfo(zero.dtype).min)
+        grid, x = Grid(step, zero.item() + shift, dtype), operands(quantize)[0]
+        low, high = grid.limits[0], grid.limits[0] + 255
+        if (clip := private_producer(x, "Clip")) and None not in clamp(clip):
+            x, (bottom, top) = operands(clip)[0], map(grid.nearest, clamp(clip))
+            low, high = low if bottom <= low + 1 else bottom, min(high, top)  # -128 for Paddle's -127 saves a node
+        _bypass(node, x).meta[PINNED] = Grid(grid.step, grid.zero, dtype, low, high)
+    tidy(model)
+
+
+def _pair(node: ir.Node) -> ir.Node | None:
+    """The QuantizeLinear that this DequantizeLinear undoes."""
+    quantize = producer(node.inputs[0], "QuantizeLinear") if node.op_type == "DequantizeLinear" else None
+    if quantize is None or len(quantize.inputs) != len(node.inputs):
+        return None
+    pairs = zip(node.inputs[1:], quantize.inputs[1:], strict=True)
+    same = all(a is b or (constant(a) is not None and np.array_equal(constant(a), constant(b))) for a, b in pairs)  # type: ignore[arg-type]
+    return quantize if same else None
+
+
+def _bypass(node: ir.Node, x: ir.Value) -> ir.Value:
+    old = node.outputs[0]
+    new = ir.Value(name=old.name, type=old.type, shape=old.shape)
+    assert node.graph is not None
+    node.graph.insert_before(node, ir.Node("", "Identity", [x], outputs=[new]))
+    old.replace_all_uses_with(new, replace_graph_outputs=True)
+    return new

@@ -1,0 +1,79 @@
+"""Weights as integers with a step for each output channel."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from onnx_ir import Value
+
+from p2o_opt.graph.builder import Builder
+from p2o_opt.graph.layers import Layer
+from p2o_opt.profiles.schema import Quantize
+
+_SMALLEST_STEP = 1e-20
+
+
+@dataclass(frozen=True)
+class Rounded:
+    """`rows` holds whole numbers, as [output channels, all that each of them weighs]."""
+
+    rows: np.ndarray
+    steps: np.ndarray
+
+    def values(self) -> np.ndarray:
+        return self.rows * self.steps[:, None]
+
+
+def rows_of(layer: Layer) -> np.ndarray:
+    return layer.blocks().reshape(layer.outputs, -1)
+
+
+def with_rows(layer: Layer, rows: np.ndarray) -> Layer:
+    return layer.with_blocks(rows.reshape(layer.blocks().shape))
+
+
+def must_not_saturate(layer: Layer, settings: Quantize) -> bool:
+    """Without VNNI, x86 adds two products in 16 bits, in all but depthwise convolutions."""
+    return settings.weight_bits == 7 and not layer.is_depthwise
+
+
+def largest_pair(rows: np.ndarray) -> np.ndarray:
+    """For each row, the most that two of its weights add up to. Up to 128, no two products with a byte overflow."""
+    ordered = np.partition(np.pad(rows, [(0, 0), (0, 3)]), [1, -2], axis=1)
+    return np.maximum(-ordered[:, :2].sum(1), ordered[:, -2:].sum(1))
+
+
+def finest_steps(rows: np.ndarray, in_pairs: bool = False, per_channel: bool = True) -> np.ndarray:
+    steps = (largest_pair(rows) if in_pairs else np.abs(rows).max(1)) / 127
+    return np.maximum(steps if per_channel else np.full_like(steps, steps.max()), _SMALLEST_STEP).astype(np.float32)
+
+
+def rounded(rows: np.ndarray, steps: np.ndarray) -> Rounded:
+    return Rounded(np.rint(rows / steps[:, None]).clip(-127, 127), steps)
+
+
+def already_rounded(rows: np.ndarray) -> Rounded | None:
+    """The integers and steps of weights that training has quantized, whatever has scaled each channel since."""
+    peaks = np.maximum(np.abs(rows).max(1), _SMALLEST_STEP)
+    steps, left = np.zeros(len(rows), np.float32), np.arange(len(rows))
+    for top in (127, 128, *range(126, 0, -1)):
+        whole = rows[left] / peaks[left, None] * top
+        fits = np.abs(whole - np.rint(whole)).max(1) < 2e-3
+        flip = np.where(whole.max(1) > 127.5, -1, 1)  # only -128 exists, and a negative factor has turned it round
+        steps[left[fits]] = (flip * peaks[left] / top)[fits]
+        if not (left := left[~fits]).size:
+            return Rounded(np.rint(rows / steps[:, None]), steps) if (steps > 0).all() else _positive(rows, steps)
+    return None
+
+
+def _positive(rows: np.ndarray, steps: np.ndarray) -> Rounded:
+    return Rounded(np.rint(rows / np.abs(steps)[:, None]).clip(-128, 127), np.abs(steps))
+
+
+def packed(g: Builder, layer: Layer, weights: Rounded) -> Value:
+    """The weight stored in 8 bits for a float layer. Runtimes fold Cast and Mul on loading, but not DequantizeLinear."""
+    integers = g.const(with_rows(layer, weights.rows).weight, "int8")
+    steps = with_rows(layer, np.broadcast_to(weights.steps[:, None], weights.rows.shape)).weight
+    for axis in range(steps.ndim):
+        first = steps.take([0], axis)
+        steps = first if (steps == first).all() else steps
+    return g.Mul(g.emit("Cast", integers, to=1, outputs=1)[0], steps)
