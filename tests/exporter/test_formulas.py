@@ -119,6 +119,7 @@ def test_multiclass_nms_is_greedy_on_boxes_of_every_kind(seed):
     random, pixel = np.random.default_rng(seed), seed % 2
     low = random.integers(0, 12, (2, 25, 2)) / 2
     sides = random.integers((-2, 0, 4)[seed % 3], 9, low.shape) / 2
+    sides[:, ::4, 0] -= 9 * (seed % 4 > 1)  # inside out one way
     boxes, scores = np.concatenate([low, low + sides], 2).astype("float32"), normal(2, 3, 25, seed=seed)
     expected = []
     for image in range(2):

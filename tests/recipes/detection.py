@@ -75,6 +75,11 @@ def multiclass_nms_older(boxes, scores):
     return plain(raw("multiclass_nms", inputs, **attrs), *second)
 
 
+@case(boxes=boxes_of(1, 60, span=90), logits=floats(1, 60, 2, low=13, high=19))
+def multiclass_nms_of_saturated_scores(boxes, logits):
+    return _multiclass(boxes, paddle.nn.functional.sigmoid(logits).transpose([0, 2, 1]), nms_top_k=40, keep_top_k=70)
+
+
 @case(boxes=_BOXES, scores=_SCORES)
 def matrix_nms(boxes, scores):
     return [

@@ -23,22 +23,23 @@ def coordinates(g: Context, boxes: Value) -> list[Value]:
     return [g.Gather(boxes, index, axis=g.rank(boxes) - 1) for index in range(4)]
 
 
-def area(g: Context, boxes: Value, pixel: int) -> Value:
-    """`pixel` is 1 where a box includes its far edge. A box that is inside out has no area."""
+def measured(g: Context, boxes: Value, pixel: int) -> list[Value]:
+    """The four coordinates and the area, which is 0 inside out. `pixel` is 1 where a box includes its far edge."""
     x1, y1, x2, y2 = coordinates(g, boxes)
     width, height = g.Sub(x2, x1), g.Sub(y2, y1)
-    return g.Where(g.Less(g.Min(width, height), 0), 0, g.Mul(g.Add(width, pixel), g.Add(height, pixel)))
+    area = g.Mul(g.Add(width, pixel), g.Add(height, pixel))
+    return [x1, y1, x2, y2, g.Where(g.Less(g.Min(width, height), 0), 0, area)]
 
 
-def overlap(g: Context, a: Value, b: Value, pixel: int) -> Value:
-    """Intersection over union as Paddle's suppression has it: 0 across any gap, and NaN where no box has an area."""
-    first, second = coordinates(g, a), coordinates(g, b)
+def overlap(g: Context, a: list[Value], b: list[Value], pixel: int) -> Value:
+    """Intersection over union of measured boxes, as Paddle has it: 0 across any gap, and NaN where none has an area."""
     sides, gaps = [], []
     for axis in (0, 1):
-        sides.append(g.Add(g.Sub(g.Min(first[axis + 2], second[axis + 2]), g.Max(first[axis], second[axis])), pixel))
-        gaps.append(g.Or(g.Less(first[axis + 2], second[axis]), g.Less(second[axis + 2], first[axis])))
+        side = g.Sub(g.Min(a[axis + 2], b[axis + 2]), g.Max(a[axis], b[axis]))
+        sides.append(g.Add(side, pixel) if pixel else side)
+        gaps.append(g.Or(g.Less(a[axis + 2], b[axis]), g.Less(b[axis + 2], a[axis])))
     common = g.Mul(*sides)
-    return g.Where(g.Or(*gaps), 0, g.Div(common, g.Sub(g.Add(area(g, a, pixel), area(g, b, pixel)), common)))
+    return g.Where(g.Or(*gaps), 0, g.Div(common, g.Sub(g.Add(a[4], b[4]), common)))
 
 
 def decoded(g: Context, priors: Value, deltas: Value, pixel: int) -> Value:

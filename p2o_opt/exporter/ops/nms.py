@@ -7,10 +7,19 @@ from onnx_ir import Value
 
 from p2o_opt.errors import Unsupported
 from p2o_opt.exporter.context import Context
-from p2o_opt.exporter.ops.boxes import halves, overlap
+from p2o_opt.exporter.ops.boxes import halves, measured, overlap
 from p2o_opt.exporter.ops.regions import images_of
 from p2o_opt.exporter.ops.spatial import length, positions
-from p2o_opt.exporter.ops.suppression import at, best, non_max_suppression, ordering, row_counts, survivors, where_true
+from p2o_opt.exporter.ops.suppression import (
+    at,
+    best,
+    non_max_suppression,
+    ordering,
+    row_counts,
+    survivors,
+    where_true,
+    with_true_sigmoids,
+)
 from p2o_opt.exporter.ops.turns import loop
 from p2o_opt.exporter.registry import legacy, lowers
 
@@ -36,20 +45,26 @@ class Candidates:
 
 
 def _candidates(g: Context, scores: Value, threshold: float, limit: int, background: int) -> Candidates:
-    """From scores [image, class, box]. The first row is always there, which spares the later steps an empty tensor."""
+    """From scores [image, class, box]. Few pass the threshold, so the table is cut down before it is sorted.
+
+    The first row and a spare column always stay, which saves the later steps from empty tensors.
+    """
+
+    def promising(table: Value, axis: int) -> Value:
+        return g.Greater(g.ReduceMax(table, axes=[axis], keepdims=0), threshold)
+
     classes, table = length(g, scores, 1), g.Flatten(scores, axis=2)
     every = positions(g, length(g, table, 0))
     counted = g.Not(g.Equal(g.Mod(every, classes), background))
-    promising = g.And(counted, g.Greater(g.ReduceMax(table, axes=[1], keepdims=0), threshold))
-    rows = where_true(g, g.Or(promising, g.Equal(every, 0)))
-    table, counted = g.Gather(table, rows, axis=0), g.Unsqueeze(g.Gather(counted, rows, axis=0), axes=[1])
-    table = g.Concat(table, g.Expand(g.const(-np.inf, table), g.shape(counted)), axis=1)  # so is a column
-    most = g.ReduceMax(
-        g.Mul(row_counts(g, g.Greater(table, threshold)), g.cast(g.Squeeze(counted, axes=[1]), "int32")), keepdims=0
-    )
-    top, columns = best(g, table, limit, g.Max(g.cast(most, "int64"), 1))
-    valid = g.And(g.Greater(top, threshold), counted)
-    return Candidates(g.Div(rows, classes), g.Mod(rows, classes), top, valid, g.Mul(columns, g.cast(valid, columns)))
+    rows = where_true(g, g.Or(g.And(counted, promising(table, 1)), g.Equal(every, 0)))
+    counted = g.Unsqueeze(at(g, counted, rows), axes=[1])
+    table = g.Add(g.Gather(table, rows, axis=0), g.Where(counted, g.const(0, table), -np.inf))
+    columns = where_true(g, promising(table, 0))
+    table = g.Concat(g.Gather(table, columns, axis=1), g.Expand(g.const(-np.inf, table), g.shape(counted)), axis=1)
+    most = g.cast(g.ReduceMax(row_counts(g, g.Greater(table, threshold)), keepdims=0), "int64")
+    top, which = best(g, table, limit, g.Max(most, 1))
+    columns = g.Gather(g.vector(columns, 0), which, axis=0)
+    return Candidates(g.Div(rows, classes), g.Mod(rows, classes), top, g.Greater(top, threshold), columns)
 
 
 def _flat(g: Context, boxes: Value) -> Value:
@@ -92,7 +107,7 @@ def multiclass_nms(
     background_label: int = 0,
 ) -> tuple[Value, Value, Value]:
     """Scores are [image, class, box] over boxes that the classes share, or [box, class] over a box for each class."""
-    shared, flat = g.rank(scores) == 3, _flat(g, boxes)
+    shared, flat, scores = g.rank(scores) == 3, _flat(g, boxes), with_true_sigmoids(g, scores)
     if not shared:
         owners, batch = images_of(g, boxes, counts)
         own = g.Equal(g.Reshape(positions(g, batch), [-1, 1, 1]), owners)
@@ -135,7 +150,8 @@ def matrix_nms(
     normalized: bool = True,
 ) -> tuple[Value, Value, Value]:
     """Each row takes a turn of a loop, so that its matrix is only as large as its own candidates need."""
-    flat, found = _flat(g, boxes), _candidates(g, scores, score_threshold, nms_top_k, background_label)
+    flat, scores = _flat(g, boxes), with_true_sigmoids(g, scores)
+    found = _candidates(g, scores, score_threshold, nms_top_k, background_label)
     index = g.Add(found.columns, g.Unsqueeze(g.Mul(found.images, length(g, scores, 2)), axes=[1]))
     width, counts = length(g, index, 1), g.Max(g.cast(row_counts(g, found.valid), "int64"), 1)
 
@@ -143,7 +159,8 @@ def matrix_nms(
         count = g.Gather(counts, row, axis=0)
         ranks = positions(g, count)
         own = g.Gather(flat, g.Gather(g.Gather(index, row, axis=0), ranks, axis=0), axis=0)
-        ratio = overlap(g, g.Unsqueeze(own, axes=[1]), own, int(not normalized))
+        parts = measured(g, own, int(not normalized))
+        ratio = overlap(g, [g.Unsqueeze(part, axes=[1]) for part in parts], parts, int(not normalized))
         counted = g.And(g.Less(ranks, g.Unsqueeze(ranks, axes=[1])), g.Greater(ratio, 0))
         ratio = g.Where(counted, ratio, 0)  # with each better box
         worst = g.ReduceMax(ratio, axes=[1], keepdims=0)

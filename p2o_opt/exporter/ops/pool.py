@@ -120,21 +120,29 @@ def _adaptive_average(g: Context, x: Value, counts: Value) -> Value:
     return x
 
 
-def _adaptive_maximum(g: Context, x: Value, counts: Value) -> tuple[Value, Value]:
-    """The windows are gathered at one length, a shorter one repeating its last element."""
+def _members(g: Context, x: Value, counts: Value, axis: int) -> Value:
+    """The places in each adaptive window of one axis, all at one length: a shorter window repeats its last."""
+    size, count = length(g, x, axis), g.Gather(counts, axis - 2, axis=0)
+    starts, ends = _bins(g, size, count)
+    return g.Min(g.Add(starts, positions(g, g.Add(g.Div(size, count), 2))), g.Sub(ends, 1))
+
+
+def _adaptive_maximum(g: Context, x: Value, counts: Value) -> Value:
+    for axis in range(2, g.rank(x)):
+        x = g.ReduceMax(g.Gather(x, _members(g, x, counts, axis), axis=axis), axes=[axis + 1], keepdims=0)
+    return x
+
+
+def _adaptive_index(g: Context, x: Value, counts: Value) -> Value:
     axes, places = g.rank(x) - 2, g.const(0)
     for axis in range(axes):
-        size, count = length(g, x, axis + 2), g.Gather(counts, axis, axis=0)
-        starts, ends = _bins(g, size, count)
-        index = g.Add(starts, positions(g, g.Add(g.Div(size, count), 2)))
-        index = g.Where(g.Less(index, ends), index, g.Sub(ends, 1))
         others = [other for other in range(2 * axes) if other % axes != axis]
-        places = g.Add(g.Mul(places, size), g.Unsqueeze(index, axes=others))
+        members = g.Unsqueeze(_members(g, x, counts, axis + 2), axes=others)
+        places = g.Add(g.Mul(places, length(g, x, axis + 2)), members)
     places = g.Reshape(places, [0] * axes + [-1])
-    windows = g.Gather(g.Reshape(x, [0, 0, -1]), places, axis=2)
+    best = g.ArgMax(g.Gather(g.Reshape(x, [0, 0, -1]), places, axis=2), axis=axes + 2, keepdims=0)
     rows = g.Reshape(positions(g, g.ReduceProd(counts, keepdims=0)), counts)
-    best = g.Add(g.ArgMax(windows, axis=axes + 2, keepdims=0), g.Mul(rows, length(g, places, -1)))
-    return g.ReduceMax(windows, axes=[axes + 2], keepdims=0), g.Gather(g.Reshape(places, [-1]), best, axis=0)
+    return g.Gather(g.Reshape(places, [-1]), g.Add(best, g.Mul(rows, length(g, places, -1))), axis=0)
 
 
 def _adaptive(g: Context, x: Value, counts: Value, maximum: bool) -> Value:
@@ -144,7 +152,7 @@ def _adaptive(g: Context, x: Value, counts: Value, maximum: bool) -> Value:
     if known and all(size and size % count == 0 for size, count in zip(sizes, known, strict=True)):
         kernel = [(size or 0) // count for size, count in zip(sizes, known, strict=True)]
         return g.emit("MaxPool" if maximum else "AveragePool", x, kernel_shape=kernel, strides=kernel)
-    return _adaptive_maximum(g, x, counts)[0] if maximum else _adaptive_average(g, x, counts)
+    return _adaptive_maximum(g, x, counts) if maximum else _adaptive_average(g, x, counts)
 
 
 @lowers("pool2d", "pool3d")
@@ -202,7 +210,7 @@ def max_pool_with_index(
     sizes = extent(g, x)
     if global_pooling or adaptive:
         counts = g.const([1] * len(sizes) if global_pooling else list(kernel_size))
-        return _adaptive(g, x, counts, maximum=True), g.cast(_adaptive_maximum(g, x, counts)[1], "int32")
+        return _adaptive(g, x, counts, maximum=True), g.cast(_adaptive_index(g, x, counts), "int32")
     w = Windows.over(sizes, list(kernel_size), strides, explicit_pads(paddings, "EXPLICIT", len(sizes)), ceil_mode)
     plane = g.shape(x, range(2, g.rank(x)))
     area = g.ReduceProd(plane, keepdims=0)

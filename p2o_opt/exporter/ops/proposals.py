@@ -6,7 +6,7 @@ import numpy as np
 from onnx_ir import Value
 
 from p2o_opt.exporter.context import Context
-from p2o_opt.exporter.ops.boxes import area, decoded, halves
+from p2o_opt.exporter.ops.boxes import decoded, halves, measured
 from p2o_opt.exporter.ops.regions import images_of
 from p2o_opt.exporter.ops.spatial import length, positions
 from p2o_opt.exporter.ops.suppression import at, best, ordering, row_counts, survivors, where_true
@@ -96,7 +96,7 @@ def distribute_fpn_proposals(
     pixel_offset: bool = True,
 ) -> tuple[list[Value], list[Value] | None, Value]:
     """A box rises one level each time that its side doubles."""
-    side = g.Add(g.Div(g.Sqrt(area(g, boxes, int(pixel_offset))), refer_scale), 1e-6)
+    side = g.Add(g.Div(g.Sqrt(measured(g, boxes, int(pixel_offset))[4]), refer_scale), 1e-6)
     steps = 2.0 ** np.arange(min_level + 1 - refer_level, max_level + 1 - refer_level)
     levels = row_counts(g, g.Not(g.Less(g.Unsqueeze(side, axes=[1]), steps)))
     members = [where_true(g, g.Equal(levels, level)) for level in range(max_level - min_level + 1)]

@@ -1,5 +1,7 @@
 """Recurrent layers, and Viterbi decoding."""
 
+from typing import Any
+
 import numpy as np
 from onnx_ir import Value
 
@@ -31,12 +33,12 @@ def rnn(
     """`weights` holds two matrices for each layer and direction, and after them all, two biases for each."""
     directions = 1 + is_bidirec
     rows = (np.array(_GATES.get(mode, [0]))[:, None] * hidden_size + np.arange(hidden_size)).ravel()
-    cell = {
+    cells: dict[str, dict[str, Any]] = {
         "LSTM": {},
         "GRU": {"linear_before_reset": 1},
         "RNN_TANH": {"activations": ["Tanh"] * directions},
         "RNN_RELU": {"activations": ["Relu"] * directions},
-    }[mode]
+    }
 
     def stacked(first: int) -> Value:
         chosen = weights[first : first + 2 * directions : 2]
@@ -57,7 +59,7 @@ def rnn(
             hidden_size=hidden_size,
             direction="bidirectional" if is_bidirec else "forward",
             outputs=1 + len(states),
-            **cell,
+            **cells[mode],
         )
         ends.append(last)
         if is_bidirec:

@@ -1,6 +1,5 @@
 """Pooling the regions of an image that boxes mark."""
 
-
 import numpy as np
 from onnx_ir import DataType, Value
 

@@ -1,13 +1,34 @@
 """Choosing among boxes: the steps that the NMS operators and the region proposals share."""
 
 import numpy as np
-from onnx_ir import Value
+from onnx_ir import DataType, Value
 
 from p2o_opt.exporter.context import Context
-from p2o_opt.exporter.ops.boxes import halves, overlap
+from p2o_opt.exporter.ops.boxes import halves, measured, overlap
 from p2o_opt.exporter.ops.spatial import length, positions
 from p2o_opt.exporter.ops.turns import loop
 from p2o_opt.graph.infer import refine
+from p2o_opt.graph.query import attributes, dims, producer
+
+_AFTER_SIGMOID = ("Add", "Concat", "Flatten", "Identity", "Mul", "Pow", "Reshape", "Sqrt", "Transpose", "Where")
+
+
+def with_true_sigmoids(g: Context, scores: Value, depth: int = 12) -> Value:
+    """The scores again, with the sigmoids that they come from spelt out.
+
+    onnxruntime's Sigmoid is an approximation that wavers near 1. It would rank the surest boxes in another order.
+    """
+    node = producer(scores, "Sigmoid", *_AFTER_SIGMOID)
+    if node is None or depth == 0 or scores.dtype != DataType.FLOAT:
+        return scores
+    if node.op_type == "Sigmoid":
+        return g.Reciprocal(g.Add(g.Exp(g.Neg(node.inputs[0])), 1))
+    inputs = [value and with_true_sigmoids(g, value, depth - 1) for value in node.inputs]
+    if inputs == list(node.inputs):
+        return scores
+    result = g.emit(node.op_type, *inputs, **attributes(node))
+    refine(result, dims(scores))
+    return result
 
 
 def where_true(g: Context, mask: Value) -> Value:
@@ -55,12 +76,13 @@ def survivors(
     if threshold <= 0 or (eta < 1 and threshold > 0.5):
         places = where_true(g, _one_by_one(g, boxes, valid, threshold, eta, pixel, most))
     else:
-        side = g.ReduceMin(g.Sub(high, low), axes=[2], keepdims=0)
-        thin = g.And(valid, g.Not(g.Greater(side, pixel * max(1 / threshold - 1, 0) / 2)))
-        odd = g.cast(row_counts(g, thin), "bool")
+        sides, least = g.Sub(high, low), pixel * max(1 / threshold - 1, 0) / 2
+        short, long = (g.emit(reduce, sides, axes=[2], keepdims=0) for reduce in ("ReduceMin", "ReduceMax"))
+        inert = g.And(g.Less(short, -pixel), g.Greater(long, least))  # inside out one way, it overlaps nothing
+        odd = g.cast(row_counts(g, g.And(valid, g.Not(g.Or(g.Greater(short, least), inert)))), "bool")
         usual = g.And(valid, g.Unsqueeze(g.Not(odd), axes=[1]))
         priority = g.Mul(g.cast(usual, "float32"), g.cast(g.Sub(width, positions(g, width)), "float32"))
-        corners = g.cast(g.Concat(low, g.Add(high, pixel), axis=2) if pixel else boxes, "float32")
+        corners = g.cast(g.Concat(low, g.Max(g.Add(high, pixel), low), axis=2), "float32")
         found = non_max_suppression(g, corners, g.Unsqueeze(priority, axes=[1]), most, threshold)
         quick = g.Add(g.Mul(g.Gather(found, 0, axis=1), width), g.Gather(found, 2, axis=1))
 
@@ -74,7 +96,7 @@ def survivors(
 
 def _one_by_one(g: Context, boxes: Value, valid: Value, threshold: float, eta: float, pixel: int, most: Value) -> Value:
     """A mask of the survivors. Each turn keeps every row's best open box, and closes those that overlap too much."""
-    ranks, flat = positions(g, length(g, valid, 1)), g.Flatten(boxes, axis=2)
+    ranks, parts = positions(g, length(g, valid, 1)), measured(g, boxes, pixel)
     firsts = g.Unsqueeze(g.Mul(positions(g, length(g, valid, 0)), length(g, valid, 1)), axes=[1])
 
     def any_of(g: Context, mask: Value) -> Value:
@@ -82,8 +104,8 @@ def _one_by_one(g: Context, boxes: Value, valid: Value, threshold: float, eta: f
 
     def turn(g: Context, _: Value, kept: Value, unsettled: Value, worst: Value, bound: Value) -> list[Value | None]:
         first = g.ArgMax(g.cast(unsettled, "float32"), axis=1)
-        chosen = g.And(unsettled, g.Equal(ranks, first))
-        ratio = overlap(g, boxes, g.Gather(flat, g.Add(firsts, first), axis=0), pixel)
+        chosen, place = g.And(unsettled, g.Equal(ranks, first)), g.Add(firsts, first)
+        ratio = overlap(g, parts, [at(g, part, place) for part in parts], pixel)
         worst = g.Max(worst, g.Where(g.Less(ratio, np.inf), ratio, np.inf))  # NaN suppresses too
         if eta < 1:
             bound = g.Where(g.Greater(bound, 0.5), g.Mul(bound, eta), bound)
