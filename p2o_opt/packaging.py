@@ -15,13 +15,12 @@ from msgspec.structs import replace
 from p2o_opt.data.config import Config
 from p2o_opt.data.generate import runnable
 from p2o_opt.data.samples import Feed, find_samples
-from p2o_opt.deploy import bundle, manifest, page, runner
+from p2o_opt.deploy import bundle, manifest, page, releases, runner
 from p2o_opt.deploy.archive import files_under
 from p2o_opt.deploy.golden import write_golden
 from p2o_opt.deploy.manifest import Golden, Manifest, Minimal, Model
 from p2o_opt.deploy.metadata import stored_config
 from p2o_opt.deploy.minimal import write_minimal
-from p2o_opt.deploy.releases import oldest_release, this_release, tool_versions
 from p2o_opt.errors import InputError, VerificationError
 from p2o_opt.exporter.locate import model_name
 from p2o_opt.files import StrPath, os_errors
@@ -77,7 +76,7 @@ def package(
         given = [model, *(options.get(key) for key in ("calib", "data", "weights", "dictionary"))]
         bundle.check_destination(Path(output), [Path(path) for path in given if path])
         with bundle.staged_bundle(Path(output)) as folder:
-            entries, reports, warnings = [], [], []
+            entries, reports = [], []
             for home, profile in homes.items():
                 (folder / home).mkdir()
                 made = export(model, folder / home / "model.onnx", profile=profile, progress=progress, **options)
@@ -85,13 +84,12 @@ def package(
                 if ort:
                     entry = replace(entry, ort=_minimal(folder / home, profile))
                 entries.append(entry)
-                reports.append(replace(made, output=entry.file))
-                warnings += [f"{made.profile}: {note}" if len(homes) > 1 else note for note in made.warnings + notes]
+                reports.append(replace(made, output=entry.file, warnings=made.warnings + notes))
 
             shutil.copyfile(runner.__file__, folder / bundle.RUNNER)
             steady = {name: path for name, path in files_under(folder).items() if path.suffix != ".ort"}
             described = Manifest(
-                tools=tool_versions(), models=entries, files={n: bundle.describe(p) for n, p in steady.items()}
+                tools=releases.tool_versions(), models=entries, files={n: bundle.describe(p) for n, p in steady.items()}
             )
             (folder / manifest.NAME).write_bytes(msgspec.json.format(msgspec.json.encode(described)) + b"\n")
             if report:
@@ -100,6 +98,7 @@ def package(
                 _write_report(model, folder, reports, options)
             bundle.seal(folder)
             sizes = {name: path.stat().st_size for name, path in files_under(folder).items()}
+    warnings = [f"{r.profile}: {note}" if len(reports) > 1 else note for r in reports for note in r.warnings]
     return Bundle(str(output), sizes, described, reports, warnings)
 
 
@@ -115,10 +114,12 @@ def _furnish(home: Path, made: Report, data: StrPath | None) -> tuple[Model, lis
     """Put the golden sample and the dictionary beside an exported model, and describe the three."""
     path = home / "model.onnx"
     model = ir.load(path)
-    config, oldest = stored_config(model) or Config(), oldest_release(model)
+    config, (oldest, cause) = stored_config(model) or Config(), releases.oldest_release(model)
     del model
     feed = _golden_feed(path, made, config, data)
     tolerances, warnings = write_golden(path, feed, home / "golden.npz", rounded=made.precision != "fp32")
+    if cause:
+        warnings.append(f"The model needs onnxruntime {oldest} or later on the device, because of {cause}.")
     if config.characters:
         (home / "dictionary.txt").write_bytes("".join(f"{entry}\n" for entry in config.characters).encode())
     entry = Model(
@@ -153,7 +154,7 @@ def _golden_feed(path: Path, made: Report, config: Config, data: StrPath | None)
 def _minimal(home: Path, profile: StrPath) -> Minimal:
     signed = load_profile(profile).quantize.activations == "int8"
     write_minimal(home / "model.onnx", home / "model.ort", home / "operators.config", signed)
-    return Minimal(f"{home.name}/model.ort", f"{home.name}/operators.config", this_release())
+    return Minimal(f"{home.name}/model.ort", f"{home.name}/operators.config", releases.THIS)
 
 
 def _write_report(model: StrPath, folder: Path, reports: Sequence[Report], options: Mapping[str, Any]) -> None:
