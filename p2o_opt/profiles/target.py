@@ -9,11 +9,14 @@ class Target(Struct, frozen=True):
     """With no key set, it accepts everything."""
 
     static_shapes: bool = False
-    operators: tuple[str, ...] = ()  # none listed: any
-    attributes: dict[str, tuple[int | float | str | tuple[int, ...], ...]] = {}  # "Resize.mode": the values it takes
-    constant_inputs: tuple[str, ...] = ()  # "Conv.W": must be known before the model runs
-    refused_types: tuple[str, ...] = ()
+    idle_inputs: bool = True  # whether the model may have an input that nothing reads
     max_opset: int | None = None
     max_rank: Annotated[int, Meta(ge=4)] | None = None
     max_channels: Annotated[int, Meta(gt=0)] | None = None  # of a convolution, a matrix product or a softmax
+    operators: tuple[str, ...] = ()  # none listed: any
+    constant_inputs: tuple[str, ...] = ()  # "Conv.W": must be known before the model runs
     workarounds: tuple[str, ...] = ()  # rewrites for forms that the toolchain accepts and then gets wrong
+    attributes: dict[str, tuple[int | float | str | tuple[int, ...], ...]] = {}  # "Resize.mode": the values it takes
+    # By operator, with "*" for the others: what its tensors may be, unless they are constants.
+    types: dict[str, tuple[str, ...]] = {}
+    ranks: dict[str, tuple[int, ...]] = {}

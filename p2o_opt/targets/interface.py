@@ -22,7 +22,6 @@ def edit_interface(
     model: ir.Model,
     preprocessing: Preprocessing | None,
     *,
-    cut_nms: bool = False,
     freeze: Mapping[str, Any] | None = None,
     rename: Mapping[str, str] | None = None,
     image_input: bool = False,
@@ -108,7 +107,11 @@ def _take_images(model: ir.Model, steps: Preprocessing | None) -> Preprocessing:
     x = x if last else g.Transpose(x, perm=[0, 3, 1, 2])
     model.graph.inputs[model.graph.inputs.index(old)] = pixels
     _substitute(model, old, g.Add(g.Mul(x, steps.scale / std), -mean / std), g)
-    return replace(steps, scale=1.0, mean=(0.0,) * depth, std=(1.0,) * depth)
+    fill = (
+        np.resize(steps.fill, depth) * std.ravel() + mean.ravel()
+    ) / steps.scale  # the pixel that becomes the old fill
+    fill = fill.round().clip(0, 255).tolist()
+    return replace(steps, scale=1.0, mean=(0.0,) * depth, std=(1.0,) * depth, fill=tuple(fill))
 
 
 def _substitute(model: ir.Model, old: ir.Value, new: ir.Value, g: Builder) -> None:

@@ -70,6 +70,8 @@ def offences(model: ir.Model, target: Target) -> list[str]:
     """A line for each thing in the model that the target does not take."""
     opset = opset_of(model)
     lines = [f"{place(node)} {fault}" for node in all_nodes(model) for fault in faults(node, target, opset)]
+    if not target.idle_inputs:
+        lines += [f"The input {value.name!r} is not used" for value in model.graph.inputs if not value.uses()]
     if target.max_opset and opset > target.max_opset:
         lines.insert(0, f"The opset is {opset}, over the limit of {target.max_opset}")
     return lines
@@ -85,6 +87,8 @@ def next_step(model: ir.Model, target: Target) -> str:
         return "End the detector before its NMS with --cut-nms."
     if lacked & {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"}:
         return "This toolchain takes float models: export a float model, and quantize with the toolchain's own tools."
+    if not target.idle_inputs and not all(value.uses() for value in model.graph.inputs):
+        return "Remove an unused input with --freeze."
     return "Cut the model before these nodes with --outputs (`p2o-opt inspect --tensors` lists the names)."
 
 

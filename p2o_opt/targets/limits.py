@@ -1,24 +1,23 @@
 """What a target would refuse, node by node."""
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import onnx
 import onnx_ir as ir
 
 from p2o_opt.graph.infer import schema
-from p2o_opt.graph.query import argument, constant, dims, operand, operands, producer, rank
+from p2o_opt.graph.query import argument, attributes, constant, dims, operand, operands, producer, rank
 from p2o_opt.profiles.target import Target
+
+_COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")  # their types are those of their inputs
 
 
 def faults(node: ir.Node, target: Target, opset: int) -> list[str]:
     """Why the target does not take the node. Each reason reads on from the node's name."""
     if fault := form_fault(node, target, opset):
         return [fault]
-    found, values = [], [*operands(node), *node.outputs]
-    types = {value.dtype.numpy().name for value in values if value.dtype is not None}
-    found += [f"computes in {name}" for name in target.refused_types if name in types]
+    found = []
     if target.max_rank and (highest := highest_rank(node)) > target.max_rank:
         found.append(f"has a tensor of rank {highest}, over the limit of {target.max_rank}")
     if target.max_channels and (count := channels(node)) > target.max_channels:
@@ -32,13 +31,22 @@ def form_fault(node: ir.Node, target: Target, opset: int) -> str | None:
     """Why the target does not take this operator with these arguments, at any size."""
     if target.operators and ".".join(filter(None, (node.domain, node.op_type))) not in target.operators:
         return "is not among the target's operators"
+    types, ranks = (table.get(node.op_type, table.get("*")) for table in (target.types, target.ranks))
+    for value in (*operands(node), *node.outputs):
+        if value.dtype is None or _is_fixed(value):
+            continue
+        is_verdict = node.op_type in _COMPARISONS and value.producer() is node
+        if types is not None and not is_verdict and value.dtype.numpy().name not in types:
+            return f"works on {value.dtype.numpy().name}, where the target takes {_either(types)}"
+        if ranks is not None and rank(value) not in ranks:
+            return f"works on rank {rank(value)}, where the target takes {_either(ranks)}"
     definition = schema(node.op_type, opset) if node.domain == "" else None
     if definition is None:
         return None
-    for name, value in _settings(node, definition):
+    for name, value in settings(node, opset).items():
         allowed = target.attributes.get(f"{node.op_type}.{name}")
         if allowed is not None and not any(_same(value, each) for each in allowed):
-            return f"has {name} = {value}, where the target takes {' or '.join(map(str, allowed))}"
+            return f"has {name} = {value}, where the target takes {_either(allowed)}"
     for index, formal in enumerate(definition.inputs):
         if f"{node.op_type}.{formal.name}" in target.constant_inputs and not _is_fixed(operand(node, index)):
             return f"computes its input {formal.name} at run time"
@@ -64,15 +72,18 @@ def is_static(value: ir.Value) -> bool:
     return left_out or (value.shape is not None and value.shape.is_static())
 
 
-def _settings(node: ir.Node, definition: onnx.defs.OpSchema) -> Iterator[tuple[str, Any]]:
+def settings(node: ir.Node, opset: int) -> dict[str, Any]:
     """The node's attributes, with ONNX's defaults for those that it leaves out."""
-    for name, declared in definition.attributes.items():
-        if name in node.attributes:
-            value = node.attributes[name].value
-            yield name, tuple(value) if isinstance(value, list) else value
-        elif declared.default_value.name:
+    definition, found = schema(node.op_type, opset), {}
+    for name, declared in definition.attributes.items() if definition else ():
+        if declared.default_value.type:
             default = onnx.helper.get_attribute_value(declared.default_value)
-            yield name, default.decode() if isinstance(default, bytes) else default
+            found[name] = default.decode() if isinstance(default, bytes) else default
+    return {name: tuple(v) if isinstance(v, list) else v for name, v in (found | attributes(node)).items()}
+
+
+def _either(choices: tuple[Any, ...]) -> str:
+    return " or ".join(map(str, choices))
 
 
 def _same(value: Any, allowed: Any) -> bool:

@@ -14,7 +14,6 @@ _PARAMETERS = {
     "multiclass_nms": _COMMON | {"nms_threshold": 0.3, "nms_eta": 1.0},
     "matrix_nms": _COMMON | {"post_threshold": 0.0, "use_gaussian": False, "gaussian_sigma": 2.0},
 }
-_OUTPUTS = ("boxes", "scores")
 
 
 def before_nms(program: Program) -> tuple[Program, dict[str, str]]:
@@ -43,16 +42,17 @@ def before_nms(program: Program) -> tuple[Program, dict[str, str]]:
             dependent.update(var.name for var in op.writes())
         else:
             kept.append(op)
-    others = {
-        name: var
-        for name, var in zip(program.output_names, program.main.outputs, strict=True)
-        if var.name not in dependent and name not in _OUTPUTS
-    }
-    names = [*_OUTPUTS, *others]
-    cut = replace(program, main=Block(program.main.inputs, kept, [boxes, scores, *others.values()]), output_names=names)
+    others = [
+        pair for pair in zip(program.output_names, program.main.outputs, strict=True) if pair[1].name not in dependent
+    ]
+    names, results = zip(("boxes", boxes), ("scores", scores), *others, strict=True)
+    own_names = [var.name for var in results]
+    cut = replace(program, main=Block(program.main.inputs, kept, list(results)), output_names=own_names).pruned(
+        own_names
+    )
     method = _method(nms)
     parameters = {name: type(usual)(nms.attrs.get(name, usual)) for name, usual in _PARAMETERS[method].items()}
-    return cut.pruned(names), {KEY: msgspec.json.encode({"method": method, **parameters}).decode()}
+    return replace(cut, output_names=list(names)), {KEY: msgspec.json.encode({"method": method, **parameters}).decode()}
 
 
 def _method(op: Op) -> str:

@@ -1,5 +1,100 @@
 """Other spellings for forms that a toolchain accepts and then gets wrong. A profile names those that it needs."""
 
+import itertools
+from typing import Any
+
+import numpy as np
+from onnx_ir import DataType, Node, Value
+
+from p2o_opt.graph.builder import Builder
+from p2o_opt.graph.query import argument, attributes, dims, operand, operands, producer, sole_user
 from p2o_opt.optimize.engine import Pass
+from p2o_opt.targets.limits import is_static, settings
+from p2o_opt.targets.spellings import padded_outside, resize_by_axis
+
+_LARGEST_EXPONENT = 80  # keeps Exp finite in float32
+
+explicit_attributes = Pass("explicit_attributes", "Write out the attributes that have their default value")
+narrow_padding = Pass("narrow_padding", "Move a convolution's padding that is as wide as its kernel into a Pad")
+whole_scales = Pass("whole_scales", "Write a Resize by a fraction as products with constant matrices")
+forward_slices = Pass("forward_slices", "Write a Slice that steps backwards as a Gather")
+plain_bool_casts = Pass("plain_bool_casts", "Cast from bool to float alone, and to bool by comparing with zero")
+private_gates = Pass("private_gates", "Compute x * Sigmoid(x) without the Sigmoid's result, if others read that too")
+
+
+@explicit_attributes.on()
+def with_defaults(g: Builder, node: Node) -> list[Value] | None:
+    defaults: dict[str, Any] = {name: value for name, value in settings(node, g.opset).items() if name != "auto_pad"}
+    if node.op_type in ("Conv", "ConvTranspose", "MaxPool", "AveragePool"):
+        count = g.rank(operands(node)[0]) - 2
+        defaults["strides"] = [1] * count
+        if settings(node, g.opset)["auto_pad"] == "NOTSET" and "output_shape" not in node.attributes:
+            defaults["pads"] = [0] * 2 * count
+        if node.op_type.startswith("Conv") and (kernel := dims(node.inputs[1])) and is_static(operands(node)[1]):
+            defaults |= {"dilations": [1] * count, "kernel_shape": kernel[2:]}
+    elif node.op_type == "Transpose":
+        defaults["perm"] = list(reversed(range(g.rank(operands(node)[0]))))
+    if defaults.keys() <= node.attributes.keys() or node.op_type in ("If", "Loop", "Scan"):
+        return None
+    return g.emit(node.op_type, *node.inputs, outputs=len(node.outputs), **defaults | attributes(node))
+
+
+@explicit_attributes.on("Clip")
+def both_bounds(g: Builder, node: Node) -> Value | None:
+    x = operands(node)[0]
+    if g.opset < 11 or len(operands(node)) == 3 or x.dtype != DataType.FLOAT:
+        return None
+    largest = float(np.finfo(np.float32).max)  # ONNX's default
+    return g.Clip(x, min=operand(node, 1) or -largest, max=operand(node, 2) or largest)
+
+
+@narrow_padding.on("Conv")
+def wide_padding(g: Builder, node: Node) -> Value | None:
+    pads, kernel = argument(node, "pads", []), (dims(node.inputs[1]) or ())[2:]
+    if not pads or not kernel or not all(isinstance(size, int) for size in kernel):
+        return None
+    reach = np.multiply(np.array(kernel) - 1, argument(node, "dilations", 1))
+    return padded_outside(g, node) if (pads > np.tile(reach, 2)).any() else None
+
+
+@whole_scales.on("Resize")
+def fractional_scale(g: Builder, node: Node) -> Value | None:
+    """Where the size is rounded, a toolchain that keeps only the size samples other places."""
+    scales, shape = argument(node, "scales"), dims(node.inputs[0])
+    if not scales or not shape or not is_static(operands(node)[0]):
+        return None
+    return resize_by_axis(g, node) if (np.multiply(scales, np.array(shape)) % 1).any() else None
+
+
+@forward_slices.on("Slice")
+def backward_slice(g: Builder, node: Node) -> Value | None:
+    x, starts, ends, steps = operands(node)[0], *(argument(node, name) for name in ("starts", "ends", "steps"))
+    axes = argument(node, "axes", range(len(starts or ())))
+    if None in (starts, ends, axes, steps) or min(steps) > 0 or not is_static(x):
+        return None
+    for start, end, axis, step in zip(starts, ends, axes, steps, strict=True):
+        size = g.size(x, axis) or 0
+        x = g.Gather(x, np.arange(size)[max(start, -size) : end : step], axis=axis % g.rank(x))
+    return x
+
+
+@plain_bool_casts.on("Cast")
+def bool_cast(g: Builder, node: Node) -> Value | None:
+    x, result = operands(node)[0], node.outputs[0]
+    if result.dtype == DataType.BOOL != x.dtype:
+        return g.Not(g.Equal(x, 0))
+    if x.dtype == DataType.BOOL and result.dtype not in (DataType.BOOL, DataType.FLOAT):
+        return g.cast(g.cast(x, DataType.FLOAT), result)
+    return None
+
+
+@private_gates.on("Mul")
+def shared_gate(g: Builder, node: Node) -> Value | None:
+    for x, gate in itertools.permutations(operands(node)):
+        sigmoid = producer(gate, "Sigmoid")
+        if sigmoid is not None and sigmoid.inputs[0] is x and sole_user(gate) is None:
+            return g.Div(x, g.Add(g.Exp(g.Clip(g.Mul(x, -1), max=_LARGEST_EXPONENT)), 1))
+    return None
+
 
 WORKAROUNDS = {item.name: item for item in list(globals().values()) if isinstance(item, Pass)}
