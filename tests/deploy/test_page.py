@@ -1,0 +1,80 @@
+import shutil
+
+import pytest
+from msgspec.structs import replace
+
+import p2o_opt
+from p2o_opt.deploy.bundle import verify_bundle
+from p2o_opt.deploy.page import Section, render
+from p2o_opt.graph.signature import Port
+from p2o_opt.report import Layer, Quantization
+from tests.support import DIGITS
+
+MARKUP = '"></title></text><img src=x onerror="document.title=1"><script>document.title=1</script>{{ 7*7 }}'
+
+
+@pytest.fixture(scope="module")
+def bundle(tmp_path_factory):
+    path = tmp_path_factory.mktemp("report") / "bundle"
+    return path, p2o_opt.package(DIGITS / "model", path)
+
+
+@pytest.fixture(scope="module")
+def marked_up(bundle):
+    """A page on which every name that a model can choose is markup."""
+    path, made = bundle
+    layers = [Layer(MARKUP, MARKUP, "int8", 0.04), Layer("second", "Conv", "fp32", 0.01)]
+    report = replace(
+        made.reports[0],
+        profile=MARKUP,
+        inputs=[Port(MARKUP, "float32", [1])],
+        warnings=[MARKUP],
+        after=replace(made.reports[0].after, operators={MARKUP: 1}),
+        quantization=Quantization("static", 8, 2, 0.01, 0.05, 1000, 1.0, 1.0, layers),
+    )
+    timed = p2o_opt.bench([path / "cpu/model.onnx"] * 2, runs=6, operators=True)
+    timed = replace(timed, results=[replace(result, shapes={MARKUP: [1]}) for result in timed.results])
+    return render(MARKUP, [Section(report, timed, {})])
+
+
+@pytest.fixture
+def page():
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("Chromium is not installed")
+    with playwright.sync_playwright() as driver, driver.chromium.launch(executable_path=chromium) as browser:
+        yield browser.new_page(offline=True)
+
+
+def test_the_report_is_checked_but_leaves_the_manifest_alone(bundle, tmp_path):
+    p2o_opt.package(DIGITS / "model", tmp_path / "plain", report=False)
+    assert (tmp_path / "plain/manifest.json").read_bytes() == (bundle[0] / "manifest.json").read_bytes()
+    assert "report.html" in verify_bundle(bundle[0])
+
+
+def test_names_are_escaped(marked_up):
+    assert "<img" not in marked_up and "<script" not in marked_up and "&lt;img" in marked_up
+
+
+def test_a_browser_shows_the_figures_and_fetches_nothing(bundle, page):
+    path, made = bundle
+    requests, complaints = [], []
+    page.on("request", lambda request: requests.append(request.url))
+    page.on("console", lambda message: complaints.append(message.text))
+    page.goto(address := (path / "report.html").as_uri())
+    text, report = page.inner_text("body"), made.reports[0]
+    assert f"{report.before.nodes} → {report.after.nodes}" in text and all(name in text for name in report.passes)
+    for title in ("Latency", "Time per operator"):
+        assert page.get_by_role("img", name=title).locator("rect").first.is_visible()
+    assert (requests, complaints) == ([address], [])
+    page.set_viewport_size({"width": 400, "height": 800})
+    assert page.evaluate("document.documentElement.scrollWidth") == 400
+
+
+def test_a_browser_shows_markup_as_text_and_bars_to_scale(marked_up, page):
+    page.set_content(marked_up)
+    assert page.inner_text("h1") == MARKUP and page.title().startswith(MARKUP)
+    assert page.locator("img, script").count() == 0
+    bars = page.get_by_role("img", name="Quantization error per layer").locator("rect").all()
+    worst, second = (bar.bounding_box()["width"] for bar in bars)
+    assert worst / second == pytest.approx(4, rel=0.01)
