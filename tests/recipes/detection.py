@@ -162,7 +162,11 @@ def roi_pooling(x, boxes, counts):
             for aligned in (False, True)
         ),
         ops.roi_pool(x, boxes, counts, (2, 3), 0.5),
-        ops.psroi_pool(paddle.concat([x * (1 + k) for k in range(6)], 1), boxes, counts, (2, 3), 0.5),
+        *(
+            [ops.psroi_pool(paddle.concat([x * (1 + k) for k in range(6)], 1), boxes, counts, (2, 3), 0.5)]
+            if PIR
+            else []
+        ),
     ]
 
 
@@ -194,10 +198,11 @@ def distribute_proposals(boxes, counts):
     boxes=boxes_of(9),
     scores=floats(9, 1),
     counts=np.int32([[3, 2], [1, 3]]),
-    only="legacy",
 )
 def collect_proposals(boxes, scores, counts):
     levels = [[boxes[:5], boxes[5:]], [scores[:5], scores[5:]], [counts[0], counts[1]]]
+    if PIR:
+        return plain(*paddle._C_ops.collect_fpn_proposals(*levels, 6))
     inputs = dict(zip(("MultiLevelRois", "MultiLevelScores", "MultiLevelRoIsNum"), levels, strict=True))
     return plain(*raw("collect_fpn_proposals", inputs, {"FpnRois": "float32", "RoisNum": "int32"}, post_nms_topN=6))
 
@@ -213,4 +218,5 @@ def proposals_first_version(scores, deltas, info, anchors):
     inputs = {"Scores": scores, "BboxDeltas": deltas, "ImInfo": info, "Anchors": anchors, "Variances": anchors * 0.05}
     outputs = {"RpnRois": "float32", "RpnRoiProbs": "float32", "RpnRoisNum": "int32"}
     attrs = {"pre_nms_topN": 20, "post_nms_topN": 12, "nms_thresh": 0.4, "min_size": 4.0, "eta": 1.0}
-    return plain(*raw("generate_proposals", inputs, outputs, **attrs))
+    *found, counts = raw("generate_proposals", inputs, outputs, **attrs)
+    return [*plain(*found), counts]
