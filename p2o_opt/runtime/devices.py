@@ -86,7 +86,8 @@ class Board(Device, abc.ABC):
                 self._call(self._shell(shlex.join(["rm", "-rf", str(home)])), timeout=_CLEANUP_SECONDS)
 
     def run_python(self, *arguments: str) -> str:
-        return self._call(self._shell(shlex.join([self.python, *arguments])))
+        line = shlex.join([self.python, *arguments])
+        return self._call(self._shell(f"{line}; exit $?"))  # the shell stays, so that a crash is not a lost link
 
     @abc.abstractmethod
     def _shell(self, line: str) -> list[str]:

@@ -64,6 +64,13 @@ def test_a_slow_board_times_out_and_is_cleaned(url, scratch, tmp_path):
 
 
 @pytest.mark.parametrize("url", ["ssh"], indirect=True)
+def test_a_killed_python_is_not_blamed_on_the_login(url, tmp_path, monkeypatch):
+    put_on_path(tmp_path / "bin", "python3", "kill -9 $$", monkeypatch)
+    with pytest.raises(p2o_opt.Error, match=r"status 137.*free memory"):
+        p2o_opt.bench(dense(tmp_path / "m.onnx"), device=url)
+
+
+@pytest.mark.parametrize("url", ["ssh"], indirect=True)
 def test_a_refused_login_is_explained(url, tmp_path):
     (tmp_path / "user.pub").write_text("")
     with pytest.raises(p2o_opt.Error, match=r"Permission denied.*logs in without a prompt"):
