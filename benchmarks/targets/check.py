@@ -3,7 +3,8 @@
     python benchmarks/targets/check.py rknn CASE... --python ENV/bin/python [--baseline]
 
 A case is a folder with a Paddle model and sample0.npz, whose keys are `in:<name>` and `out:<index>`. The exit status
-is 1 if an export was accepted by its profile and then failed on the toolchain.
+is 1 if an export was accepted by its profile and then failed on the toolchain. A toolchain that computes
+in fp16 is allowed twice the error that rounding each tensor of the baseline conversion to fp16 causes.
 """
 
 import argparse
@@ -13,10 +14,38 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import onnx_ir as ir
 
 import p2o_opt
+from p2o_opt.runtime.session import Session
 
-TOLERANCES = {"npu": 1e-2, "rknn": 1e-2, "bolt": 1e-3, "mslite": 1e-3}  # the first two compute in fp16
+TARGETS = ("npu", "rknn", "bolt", "mslite")
+IN_FP16 = ("npu", "rknn")
+TOLERANCE = 1e-3  # of an output's largest magnitude, or of 1 if that is more
+
+
+def difference(outputs, sample) -> float:
+    gaps = []
+    for index, got in enumerate(outputs):
+        want = sample[f"out:{index}"].astype(float)
+        gap = np.abs(got.reshape(want.shape) - want).max(initial=0) if got.size == want.size else np.inf
+        gaps.append(gap / np.abs(want).max(initial=1))
+    return float(np.max(gaps))
+
+
+def in_fp16(case: Path, feed: dict, folder: Path) -> list:
+    """The outputs of the baseline conversion, with every float32 tensor rounded to fp16 where it is read."""
+    shapes = {name: array.shape for name, array in feed.items()}
+    p2o_opt.export(case, folder / "baseline.onnx", profile="none", input_shapes=shapes)
+    model = ir.load(folder / "baseline.onnx")
+    for node in list(model.graph):
+        for index, value in enumerate(node.inputs[: 1 if node.op_type == "Resize" else None]):
+            if value is not None and value.dtype == ir.DataType.FLOAT:
+                down = ir.node("Cast", [value], {"to": ir.DataType.FLOAT16})
+                up = ir.node("Cast", down.outputs, {"to": ir.DataType.FLOAT})
+                model.graph.insert_before(node, [down, up])
+                node.replace_input_with(index, up.outputs[0])
+    return list(Session(model, literal=True).run(feed).values())
 
 
 def check(case: Path, profile: str, args: argparse.Namespace, folder: Path) -> tuple[bool, str]:
@@ -29,24 +58,24 @@ def check(case: Path, profile: str, args: argparse.Namespace, folder: Path) -> t
         return True, f"refused by the profile: {' '.join(str(error).split())[:200]}"
     np.savez(folder / "in.npz", **{port.name: feed[port.name] for port in report.inputs})
     command = [args.python, Path(__file__).resolve().with_name("toolchains.py"), args.target, "model.onnx", "in.npz"]
-    command += ["out.npz", *(f"--output={port.name}" for port in report.outputs)]
+    command.append("out.npz")
+    for index, port in enumerate(report.outputs):
+        command += ["--output", port.name, str(sample[f"out:{index}"].size)]
     run = subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace")
     if args.verbose:
         print(run.stdout)
     if run.returncode:
         return False, f"the toolchain fails (status {run.returncode})"
-    gap = 0.0
-    for index, got in enumerate(np.load(folder / "out.npz").values()):
-        want = sample[f"out:{index}"].astype(float)
-        if got.size != want.size:
-            return False, f"output {index} has shape {got.shape}, not {want.shape}"
-        gap = np.maximum(gap, np.abs(got.reshape(want.shape) - want).max(initial=0) / np.abs(want).max(initial=1))
-    return bool(gap <= TOLERANCES[args.target]), f"largest difference {gap:.1e}"
+    gap = difference(np.load(folder / "out.npz").values(), sample)
+    if args.target not in IN_FP16:
+        return gap <= TOLERANCE, f"largest difference {gap:.1e}"
+    rounding = difference(in_fp16(case, feed, folder), sample)
+    return gap <= TOLERANCE + 2 * rounding, f"largest difference {gap:.1e} (rounding to fp16 alone: {rounding:.1e})"
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("target", choices=TOLERANCES)
+    parser.add_argument("target", choices=TARGETS)
     parser.add_argument("cases", type=Path, nargs="+")
     parser.add_argument("--python", default=sys.executable, help="the interpreter that has the toolchain")
     parser.add_argument("--baseline", action="store_true", help="also try the baseline conversion")

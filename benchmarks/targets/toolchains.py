@@ -2,7 +2,7 @@
 
     python toolchains.py {npu,rknn,bolt,mslite} MODEL.onnx INPUTS.npz OUTPUTS.npz
 
-INPUTS holds one array for each input, in the model's order. OUTPUTS gets one for each of the names in --output.
+INPUTS holds one array for each input, in the model's order. OUTPUTS gets one for each --output NAME SIZE.
 It runs as a process of its own because a toolchain can crash, and writes its files into the current folder.
 """
 
@@ -34,7 +34,7 @@ def npu(model, feed, outputs):
             "offload_graph_io_quantization": "0",
         },
     )
-    return ort.InferenceSession(str(model), options, enable_fallback=False).run(outputs, feed)
+    return ort.InferenceSession(str(model), options, enable_fallback=False).run(list(outputs), feed)
 
 
 def rknn(model, feed, outputs):
@@ -81,23 +81,24 @@ def bolt(model, feed, outputs):
         return (ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
 
     def describe(query, handle, count):
-        """Bolt's arguments for some tensors, and for each its name, its shape as NCHW and its type."""
+        """Bolt's arguments for some tensors, and for each its name and its type."""
         texts, fields = np.zeros(count, "S1024"), np.zeros((6, count), np.int32)
         arguments = [pointers(texts[:, None]), *(ctypes.c_void_p(row.ctypes.data) for row in fields)]
         query(handle, count, *arguments)
-        tensors = [(text.decode(), each[:4], dtypes[each[4]]) for text, each in zip(texts, fields.T)]  # noqa: B905
+        tensors = [(text.decode(), dtypes[fields[4, index]]) for index, text in enumerate(texts)]
         return arguments, tensors, (texts, fields)
 
     handle = ctypes.c_void_p(api.CreateModel(b"copy_f32.bolt", cpu, None))
     arguments, inputs, _alive = describe(api.GetInputDataInfoFromModel, handle, api.GetNumInputsFromModel(handle))
     api.PrepareModel(handle, len(inputs), *arguments)
     result = ctypes.c_void_p(api.AllocAllResultHandle(handle))
-    given = [np.ascontiguousarray(feed[name], dtype) for name, _, dtype in inputs]
+    given = [np.ascontiguousarray(feed[name], dtype) for name, dtype in inputs]
     api.RunModel(handle, result, len(inputs), arguments[0], pointers(given))
     _, found, _ = describe(api.GetOutputDataInfoFromResultHandle, result, api.GetNumOutputsFromResultHandle(result))
-    arrays = {name: np.zeros(shape, dtype) for name, shape, dtype in found}
-    lengths = (ctypes.c_uint * len(arrays))(*(array.nbytes for array in arrays.values()))
-    api.GetOutputDataFromResultHandleWithTransformFormat(result, len(arrays), lengths, pointers(list(arrays.values())))
+    arrays = {name: np.zeros(outputs[name], dtype) for name, dtype in found}
+    lengths = (ctypes.c_uint * len(arrays))(*(array.size for array in arrays.values()))
+    if api.GetOutputDataFromResultHandleWithTransformFormat(result, len(arrays), lengths, pointers(arrays.values())):
+        raise SystemExit("Bolt's outputs have other sizes")
     return [arrays[name] for name in outputs]
 
 
@@ -108,6 +109,7 @@ if __name__ == "__main__":
     parser.add_argument("toolchain", choices=TOOLCHAINS)
     for argument in ("model", "inputs", "outputs"):
         parser.add_argument(argument, type=Path)
-    parser.add_argument("--output", action="append", required=True, help="the name of an output")
+    parser.add_argument("--output", action="append", nargs=2, required=True, metavar=("NAME", "SIZE"))
     args = parser.parse_args()
-    np.savez(args.outputs, *TOOLCHAINS[args.toolchain](args.model, dict(np.load(args.inputs)), args.output))
+    sizes = {name: int(size) for name, size in args.output}
+    np.savez(args.outputs, *TOOLCHAINS[args.toolchain](args.model, dict(np.load(args.inputs)), sizes))

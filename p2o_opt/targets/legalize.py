@@ -58,9 +58,11 @@ def legalize(model: ir.Model, profile: Profile) -> tuple[Counter[str], list[str]
     for name in target.workarounds:
         if name not in WORKAROUNDS:
             raise InputError(f"There is no workaround {name!r}. {nearest(name, WORKAROUNDS)}")
-    passes = [lower_operators(target, approximations), *(WORKAROUNDS[name] for name in target.workarounds)]
-    if target.max_rank:
-        passes.append(lower_ranks(target.max_rank))
+    passes = [
+        lower_ranks(target),
+        lower_operators(target, approximations),
+        *map(WORKAROUNDS.__getitem__, target.workarounds),
+    ]
     if target.max_channels:
         passes.append(split_heads(target.max_channels))
     return rewrite(model, passes), approximations

@@ -10,11 +10,12 @@ from collections.abc import Callable, Hashable, Sequence
 from onnx_ir import Node, Value
 
 from p2o_opt.graph.builder import Builder
-from p2o_opt.graph.query import argument, attributes, dims, operands, producer
+from p2o_opt.graph.query import RESHAPES, argument, attributes, dims, operands, producer
 from p2o_opt.optimize.engine import Pass, Rule
+from p2o_opt.profiles.target import Target
 from p2o_opt.targets.limits import highest_rank, is_static
 
-_RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+_ANY = 64
 _ELEMENTWISE = (
     *("Abs", "Add", "And", "Cast", "Clip", "Div", "Elu", "Equal", "Erf", "Exp", "Floor", "Gelu", "Greater"),
     *("HardSigmoid", "HardSwish", "Identity", "LeakyRelu", "Less", "Log", "Max", "Min", "Mul", "Neg", "Not", "Or"),
@@ -24,13 +25,17 @@ _REDUCTIONS = ("ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum"
 Lowering = Callable[[Builder, Node, int], Sequence[Value] | None]  # the results in any shape, given the highest rank
 
 
-def lower_ranks(limit: int) -> Pass:
+def lower_ranks(target: Target) -> Pass:
     lowering = Pass("lower_ranks", "Merge axes until no tensor is over the target's rank")
+
+    def limit_for(node: Node) -> int:
+        own = target.ranks.get(node.op_type, target.ranks.get("*", ()))
+        return min(target.max_rank or _ANY, max(own, default=_ANY))
 
     def rule(lower: Lowering) -> Rule:
         def apply(g: Builder, node: Node) -> list[Value] | None:
-            values = [*operands(node), *node.outputs]
-            if highest_rank(node) <= limit or not all(is_static(v) and 0 not in _shape(v) for v in values):
+            values, limit = [*operands(node), *node.outputs], limit_for(node)
+            if highest_rank(node) <= limit or not all(map(_is_fixed, values)):
                 return None
             results = lower(g, node, limit)
             if results is None or any(len(_shape(result)) > limit for result in results):
@@ -42,14 +47,18 @@ def lower_ranks(limit: int) -> Pass:
     for op_types, lower in _LOWERINGS:
         lowering.on(*op_types)(rule(lower))
 
-    @lowering.on(*_RESHAPES)
+    @lowering.on(*RESHAPES)
     def one_reshape(g: Builder, node: Node) -> Value | None:
         x, result = operands(node)[0], node.outputs[0]
-        if highest_rank(node) > limit and producer(x, *_RESHAPES) and is_static(result) and 0 not in _shape(result):
+        if highest_rank(node) > limit_for(node) and producer(x, *RESHAPES) and _is_fixed(result):
             return _reshaped(g, x, _shape(result))
         return None
 
     return lowering
+
+
+def _is_fixed(value: Value) -> bool:
+    return is_static(value) and 0 not in _shape(value)
 
 
 def _shape(value: Value) -> list[int]:
@@ -57,7 +66,7 @@ def _shape(value: Value) -> list[int]:
 
 
 def _reshaped(g: Builder, x: Value, shape: Sequence[int]) -> Value:
-    while (earlier := producer(x, *_RESHAPES)) is not None:
+    while (earlier := producer(x, *RESHAPES)) is not None:
         x = operands(earlier)[0]
     return x if dims(x) == tuple(shape) else g.Reshape(x, list(shape))
 

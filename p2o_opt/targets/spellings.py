@@ -131,6 +131,16 @@ def _prelu(g: Builder, node: Node) -> Value:
     return g.Sub(g.Relu(x), g.Mul(g.Relu(g.Neg(x)), slope))
 
 
+@_way("BatchNormalization")
+def _batch_norm(g: Builder, node: Node) -> Value:
+    x, stored = _input(node), [array for array in map(constant, node.inputs[1:]) if array is not None]
+    if len(stored) < 4 or argument(node, "training_mode", 0):
+        raise Unsupported("its statistics are not fixed")
+    scale, bias, mean, variance = (array.reshape(-1, *[1] * (g.rank(x) - 2)).astype(np.float64) for array in stored)
+    scale = scale / np.sqrt(variance + argument(node, "epsilon", 1e-5))
+    return g.Add(g.Mul(x, scale), bias - mean * scale)
+
+
 @_way("InstanceNormalization")
 def _instance_norm(g: Builder, node: Node) -> Value:
     x, scale, bias = operands(node)

@@ -1,6 +1,8 @@
 """NMS written from its definition, with the recorded parameters, must give Paddle's detections."""
 
 import json
+import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,13 +13,15 @@ from tests.support import CASES, ROOT, assert_close, session
 from tests.targets.models import metadata
 
 
-def overlap(a, b, pixel):
-    sides = np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2])
-    if (sides < 0).any():
-        return 0.0
-    both, areas = np.prod(sides + pixel), [np.prod(c[2:] - c[:2] + pixel) * (c[2:] >= c[:2]).all() for c in (a, b)]
+def overlaps(box, others, pixel):
+    sides = np.minimum(box[2:], others[:, 2:]) - np.maximum(box[:2], others[:, :2])
+    both, own, theirs = (np.prod(s + pixel, -1) * (s >= 0).all(-1) for s in (sides, *map(sizes, (box, others))))
     with np.errstate(all="ignore"):
-        return both / (sum(areas) - both)
+        return np.where((sides < 0).any(1), 0, both / (own + theirs - both))
+
+
+def sizes(boxes):
+    return boxes[..., 2:] - boxes[..., :2]
 
 
 def multiclass_nms(boxes, scores, nms):
@@ -27,7 +31,7 @@ def multiclass_nms(boxes, scores, nms):
         ranked = [index for index in np.argsort(-own, kind="stable") if own[index] > nms["score_threshold"]]
         kept, threshold = [], nms["nms_threshold"]
         for index in ranked[: nms["nms_top_k"]] if nms["nms_top_k"] >= 0 else ranked:
-            if all(overlap(boxes[index], boxes[other], not nms["normalized"]) <= threshold for other in kept):
+            if (overlaps(boxes[index], boxes[kept], not nms["normalized"]) <= threshold).all():
                 kept.append(index)
                 threshold *= nms["nms_eta"] if threshold > 0.5 else 1
         rows += [[label, own[index], *boxes[index]] for index in kept if label != nms["background_label"]]
@@ -58,6 +62,17 @@ def assert_nms_restores(model, output, **options):
 )
 def test_recorded_parameters_restore_the_detections(case, tmp_path):
     assert_nms_restores(CASES / case, tmp_path / "out.onnx")
+
+
+@pytest.mark.parametrize("folder", list(filter(None, os.environ.get("P2O_OPT_DETECTORS", "").split(os.pathsep))))
+def test_real_detectors_for_the_npu(folder, tmp_path):
+    """Each folder holds a PaddleDetection model, and Paddle's results for one image in sample0.npz."""
+    sample = np.load(Path(folder) / "sample0.npz")
+    options = {
+        "input_shapes": {"image": sample["in:image"].shape},
+        "freeze": {"scale_factor": sample["in:scale_factor"]},
+    }
+    assert_nms_restores(Path(folder), tmp_path / "out.onnx", profile="npu", **options)
 
 
 def test_a_model_without_nms_is_refused(tmp_path):

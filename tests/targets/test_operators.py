@@ -21,6 +21,7 @@ IMAGE = "(float[2,3,4,5] x) => (float[?,?,?,?] y)"
         "y = Gelu(x)",
         "y = LayerNormalization(x, row, row)",
         "y = InstanceNormalization(x, three, three)",
+        "y = BatchNormalization(x, three, three, three, variance)",
         "y = PRelu(x, row)",
         "y = Neg(x)",
         "y = Abs(x)",
@@ -39,7 +40,14 @@ IMAGE = "(float[2,3,4,5] x) => (float[?,?,?,?] y)"
     ],
 )
 def test_a_lacking_operator_is_rewritten(tmp_path, body):
-    weights = {"row": (5,), "three": (3,), "half": np.float32(0.5), "axes": [1], "pads": [0, 1, 2, 0, 1, 0, 0, 3]}
+    weights = {
+        "variance": np.float32([1, 2, 3]),
+        "row": (5,),
+        "three": (3,),
+        "half": np.float32(0.5),
+        "axes": [1],
+        "pads": [0, 1, 2, 0, 1, 0, 0, 3],
+    }
     operators, refused = legalized(write(tmp_path, f"{IMAGE} {{ {body} }}", 20, **weights), operators=BASIC)
     assert not refused and set(operators) <= set(BASIC)
 

@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+
+from p2o_opt.errors import InputError
+from p2o_opt.graph.load import load_onnx
+from p2o_opt.graph.query import attributes
+from p2o_opt.optimize.engine import rewrite
+from p2o_opt.targets.workarounds import WORKAROUNDS
+from tests.targets.models import legalized, write
+
+WEIGHTS = {"w": (2, 3, 3, 3), "whole": np.float32([1, 1, 0.5, 2]), "fraction": np.float32([1, 1, 1.7, 1.7])}
+WEIGHTS |= {"start": [-1], "end": [-100], "axis": [3], "back": [-2], "ahead": [2], "top": np.float32(1)}
+
+
+def image_model(tmp_path, body, opset=17):
+    return write(tmp_path, f"(float[2,3,4,5] x) => (float[?,?,?,?] y) {{ {body} }}", opset, **WEIGHTS)
+
+
+@pytest.mark.parametrize(
+    ("name", "body", "new", "near_miss"),
+    [
+        ("narrow_padding", "y = Conv<pads=[0,3,0,0]>(x, w)", "Pad", "y = Conv<pads=[2,2,2,2]>(x, w)"),
+        ("whole_scales", 'y = Resize<mode="linear">(x, , fraction)', "MatMul", 'y = Resize<mode="linear">(x, , whole)'),
+        ("forward_slices", "y = Slice(x, start, end, axis, back)", "Gather", "y = Slice(x, end, start, axis, ahead)"),
+        ("private_gates", "s = Sigmoid(x) a = Mul(x, s) y = Add(a, s)", "Exp", "s = Sigmoid(x) y = Mul(x, s)"),
+        ("plain_bool_casts", "a = Relu(x) b = Cast<to=9>(a) c = Cast<to=7>(b) y = Cast<to=1>(c)", "Equal",
+         "b = Less(x, top) y = Cast<to=1>(b)"),
+    ],
+)  # fmt: skip
+def test_a_workaround_rewrites_its_form_alone(tmp_path, name, body, new, near_miss):
+    assert new in legalized(image_model(tmp_path, body), workarounds=(name,))[0]
+    assert not rewrite(load_onnx(image_model(tmp_path, near_miss)), [WORKAROUNDS[name]])
+
+
+def test_defaults_are_written_out(tmp_path):
+    path = image_model(tmp_path, "a = Conv(x, w) b = Clip(a, , top) c = Transpose(b) y = ReduceMean<axes=[1]>(c)", 12)
+    legalized(path, workarounds=("explicit_attributes",))
+    model = load_onnx(path)
+    rewrite(model, [WORKAROUNDS["explicit_attributes"]])
+    conv, clip, transpose, mean = model.graph
+    assert attributes(conv) == {
+        "group": 1,
+        "strides": (1, 1),
+        "pads": (0,) * 4,
+        "dilations": (1, 1),
+        "kernel_shape": (3, 3),
+    }
+    assert (
+        None not in clip.inputs and attributes(transpose)["perm"] == (3, 2, 1, 0) and attributes(mean)["keepdims"] == 1
+    )
+    assert not rewrite(model, [WORKAROUNDS["explicit_attributes"]])
+
+
+def test_a_misspelt_workaround(tmp_path):
+    with pytest.raises(InputError, match="Did you mean 'whole_scales'"):
+        legalized(image_model(tmp_path, "y = Relu(x)"), workarounds=("hole_scales",))
