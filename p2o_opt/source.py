@@ -43,4 +43,6 @@ def load_source(
     program, recorded = before_nms(program) if cut_nms else (program, {})
     model, notes = convert(program.pruned(outputs), opset, shapes)
     model.metadata_props.update(recorded)
-    return Source(program.format, model, read_config(files.program.parent), notes.inexact, thresholds(program) | notes.thresholds)
+    return Source(
+        program.format, model, read_config(files.program.parent), notes.inexact, thresholds(program) | notes.thresholds
+    )

@@ -11,7 +11,7 @@ from p2o_opt.data.generate import runnable
 from p2o_opt.data.samples import Sample, spread
 from p2o_opt.errors import InputError, Unsupported, VerificationError
 from p2o_opt.graph.load import at_opset
-from p2o_opt.graph.model import census
+from p2o_opt.graph.model import census, opset_of
 from p2o_opt.graph.signature import port
 from p2o_opt.optimize.schedule import active, optimize, switched
 from p2o_opt.profiles.schema import Profile
@@ -65,14 +65,14 @@ class Verifier:
             self.data = "none"
             self.notes.append(f"NOT VERIFIED: the model loads, but takes no made-up input ({error}). Give --data.")
 
-    def optimized(self, profile: Profile, opset: int | None, late: bool) -> Optimized:
+    def optimized(self, profile: Profile, late: bool) -> Optimized:
         """Optimize and legalize. If the result departs, the error names the pass at fault."""
         try:
-            return self._attempt(profile, opset, late)
+            return self._attempt(profile, late)
         except VerificationError as error:
             for name in active(profile):
                 try:
-                    self._attempt(switched(profile, disable=[name]), opset, late)
+                    self._attempt(switched(profile, disable=[name]), late)
                 except (VerificationError, Unsupported):
                     continue
                 cure = f"The pass {name} causes this: export with --disable {name}."
@@ -81,8 +81,8 @@ class Verifier:
                 cure = "No single pass causes this: export with --profile none."
             raise VerificationError(f"The optimized model fails verification: {error}. {cure}") from error
 
-    def _attempt(self, profile: Profile, opset: int | None, late: bool) -> Optimized:
-        model, passes = optimize(at_opset(self.baseline, opset) if opset else self.baseline, profile, late)
+    def _attempt(self, profile: Profile, late: bool) -> Optimized:
+        model, passes = optimize(at_opset(self.baseline, profile.opset or opset_of(self.baseline)), profile, late)
         rewrites, approximations = legalize(model, profile)
         if approximations:
             self.reference.tolerance = _APPROXIMATE

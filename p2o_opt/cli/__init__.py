@@ -3,7 +3,7 @@
 import click
 
 from p2o_opt import __version__
-from p2o_opt.cli import bench, export, inspect, listings, package
+from p2o_opt.cli import bench, export, inspect, listings, package, verify
 from p2o_opt.cli.shell import Program
 
 
@@ -13,5 +13,13 @@ def main() -> None:
     """Take a PaddlePaddle inference model to a small, fast, verified ONNX model."""
 
 
-for _command in (export.export, inspect.inspect, bench.bench, package.package, listings.profiles, listings.passes):
+for _command in (
+    export.export,
+    inspect.inspect,
+    verify.verify,
+    bench.bench,
+    package.package,
+    listings.profiles,
+    listings.passes,
+):
     main.add_command(_command)

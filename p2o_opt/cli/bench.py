@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import p2o_opt
-from p2o_opt.cli.options import _parsed, input_shape_option
+from p2o_opt.cli.options import parsed, input_shape_option
 from p2o_opt.cli.shell import json_option, print_json, print_table, progress_bar, say, warn
 from p2o_opt.errors import Error
 
@@ -24,7 +24,7 @@ _LISTED = 12  # rows of operators, and of nodes left to the CPU
     "provider_options",
     multiple=True,
     metavar="[PROVIDER:]KEY=VALUE",
-    callback=_parsed(lambda entries: dict(entry.split("=", 1) for entry in entries)),
+    callback=parsed(lambda entries: dict(entry.split("=", 1) for entry in entries)),
     help="Passed to the provider.",
 )
 @click.option(
@@ -32,7 +32,7 @@ _LISTED = 12  # rows of operators, and of nodes left to the CPU
     multiple=True,
     default=["1"],
     metavar="N,...",
-    callback=_parsed(lambda entries: [int(count) for entry in entries for count in entry.split(",")]),
+    callback=parsed(lambda entries: [int(count) for entry in entries for count in entry.split(",")]),
     help="Counts to sweep; 0 lets onnxruntime choose.",
 )
 @input_shape_option

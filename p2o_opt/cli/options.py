@@ -13,7 +13,7 @@ def _numbers(kind: type) -> Callable[[str], tuple]:
     return lambda text: tuple(kind(part) for part in text.strip("[]() ").rstrip(",").split(","))
 
 
-def _parsed(parse: Callable[[Any], Any]) -> Callback:
+def parsed(parse: Callable[[Any], Any]) -> Callback:
     def callback(_: click.Context, option: click.Parameter, given: Any) -> Any:
         try:
             return parse(given) if given else None
@@ -23,12 +23,12 @@ def _parsed(parse: Callable[[Any], Any]) -> Callback:
     return callback
 
 
-def _pairs(parse: Callable[[str], Any]) -> Callback:
+def pairs(parse: Callable[[str], Any]) -> Callback:
     def split(entry: str) -> tuple[str, Any]:
         name, value = entry.rsplit("=", 1)
         return name, parse(value)
 
-    return _parsed(lambda entries: dict(map(split, entries)))
+    return parsed(lambda entries: dict(map(split, entries)))
 
 
 def _names(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> list[str]:
@@ -44,7 +44,7 @@ input_shape_option = click.option(
     "input_shapes",
     multiple=True,
     metavar="NAME=1,3,48,320",
-    callback=_pairs(_numbers(int)),
+    callback=pairs(_numbers(int)),
     help="Set an input's shape; -1 is a dynamic size.",
 )
 
@@ -66,8 +66,8 @@ _OPTIONS = [
     _list_option("--disable", "Turn passes off."),
     _list_option("--exclude", "Keep layers in float, by name, glob or operator."),
     click.option("--error-budget", type=click.FloatRange(0, min_open=True), help="The relative error allowed to int8."),
-    click.option("--mean", metavar="R,G,B", callback=_parsed(_numbers(float)), help="For images with pixels in 0..1."),
-    click.option("--std", metavar="R,G,B", callback=_parsed(_numbers(float)), help="Likewise."),
+    click.option("--mean", metavar="R,G,B", callback=parsed(_numbers(float)), help="For images with pixels in 0..1."),
+    click.option("--std", metavar="R,G,B", callback=parsed(_numbers(float)), help="Likewise."),
     click.option("--channels", type=click.Choice(["RGB", "BGR"]), help="The channel order that the model expects."),
     click.option("--dictionary", metavar="FILE", help="A recognizer's characters, one a line, for the metadata."),
     click.option("--cut-nms", is_flag=True, help="End a detector before NMS, and record its parameters."),
@@ -75,10 +75,10 @@ _OPTIONS = [
         "--freeze",
         multiple=True,
         metavar="NAME=1,1",
-        callback=_pairs(_numbers(float)),
+        callback=pairs(_numbers(float)),
         help="Make an input a constant.",
     ),
-    click.option("--rename", multiple=True, metavar="OLD=NEW", callback=_pairs(str), help="Rename an input or output."),
+    click.option("--rename", multiple=True, metavar="OLD=NEW", callback=pairs(str), help="Rename an input or output."),
     click.option("--image-input", is_flag=True, help="Take uint8 NHWC images, and normalize them in the graph."),
     click.option("--weights", metavar="FILE", help="The weights, if they are not beside the program."),
 ]

@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from p2o_opt.errors import InputError
-from p2o_opt.files import read_text
+from p2o_opt.files import StrPath, read_text
 
 NAMES = ("inference.yml", "inference.yaml", "infer_cfg.yml", "deploy.yaml")
 _MAX_NESTING = 100
@@ -62,6 +62,14 @@ def read_config(folder: Path) -> Config:
         ) from error
 
 
+def with_dictionary(config: Config, path: StrPath | None) -> Config:
+    """The configuration with the characters of a PaddleOCR dictionary file, which has one a line."""
+    if path is None:
+        return config
+    characters = tuple(read_text(Path(path)).rstrip("\n").split("\n"))
+    return replace(config, characters=characters, decoder=config.decoder or "CTCLabelDecode")
+
+
 def overridden(
     base: Preprocessing | None, mean: Sequence[float] | None, std: Sequence[float] | None, channels: str | None
 ) -> Preprocessing | None:
@@ -94,7 +102,7 @@ def _parse(text: str) -> Any:
 def _config(table: dict[str, Any]) -> Config:
     post = _settings(table.get("PostProcess"))
     holders = [table, post, *(value for value in post.values() if isinstance(value, dict))]
-    labels = next((holder["label_list"] for holder in holders if isinstance(holder.get("label_list"), list)), [])
+    labels: Any = next((holder["label_list"] for holder in holders if isinstance(holder.get("label_list"), list)), [])
     steps = list(_steps(table))
     preprocessing = Preprocessing() if steps else None
     for name, settings in steps:

@@ -41,11 +41,11 @@ def image_feed(path: Path, ports: Sequence[Port], steps: Preprocessing) -> dict[
     image = _open(path).convert("L" if depth == 1 else "RGB")
     original = image.height, image.width
     image, canvas = _resized(image, steps, fixed)
-    pixels = np.atleast_3d(np.asarray(image, np.float32))[..., :: -1 if steps.channels == "BGR" else 1]
+    pixels: np.ndarray = np.atleast_3d(np.asarray(image, np.float32))[..., :: -1 if steps.channels == "BGR" else 1]
     if target.dtype != "uint8":
         mean, std = (np.resize(np.array(values, np.float32), pixels.shape[2]) for values in (steps.mean, steps.std))
         pixels = (pixels * np.float32(steps.scale) - mean) / std
-    content, pixels = pixels, np.tile(np.resize(np.float32(steps.fill), pixels.shape[2]), (*canvas, 1))
+    content, pixels = pixels, np.tile(np.resize(np.array(steps.fill, np.float32), pixels.shape[2]), (*canvas, 1))
     pixels[: image.height, : image.width] = content
     feed = {target.name: (pixels if last else pixels.transpose(2, 0, 1))[None]}
     for port in ports:

@@ -3,6 +3,7 @@
 import msgspec
 import onnx_ir as ir
 
+from p2o_opt import __version__
 from p2o_opt.data.config import Config, Preprocessing
 from p2o_opt.errors import InputError
 from p2o_opt.graph.signature import port
@@ -20,6 +21,7 @@ def attach(model: ir.Model, config: Config, profile: str) -> None:
     if config.preprocessing:
         entries["p2o_opt.preprocessing"] = msgspec.json.encode(config.preprocessing).decode()
     model.metadata_props.update(entries)
+    model.producer_name, model.producer_version = "p2o-opt", __version__
 
 
 def stored_config(model: ir.Model) -> Config | None:

@@ -8,7 +8,7 @@ from p2o_opt.exporter.program import Op, Program, Var, variables
 
 
 def with_real_weights(program: Program) -> Program:
-    """The program with every weight that is declared float, but stored as integers, made the float that it stands for."""
+    """Each weight that is declared float, but stored as integers, becomes the float that it stands for."""
     declared = {var.name: var.dtype for var in program.parameters}
     integers = [name for name, array in program.weights.items() if array.dtype.kind == "i"]
     weights, first = dict(program.weights), []

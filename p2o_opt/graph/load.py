@@ -108,13 +108,18 @@ def _normalize(model: ir.Model) -> None:
     for graph in graphs(model.graph):
         for value in graph.initializers.values():
             if value.const_value is not None:
-                value.type, value.shape = ir.TensorType(value.const_value.dtype), ir.Shape(value.const_value.shape)
+                value.type, value.shape = (
+                    ir.TensorType(value.const_value.dtype),
+                    ir.Shape(value.const_value.shape.numpy()),
+                )
         inner = [] if graph is model.graph else graph.inputs
         for value in [*inner, *(value for node in graph for value in node.outputs)]:
             value.shape = value.shape and ir.Shape([None] * len(value.shape))
         for node in graph:
             if node.op_type == "Constant" and (tensor := ir.convenience.get_const_tensor(node.outputs[0])) is not None:
-                stored = ir.Value(type=ir.TensorType(tensor.dtype), shape=ir.Shape(tensor.shape), const_value=tensor)
+                stored = ir.Value(
+                    type=ir.TensorType(tensor.dtype), shape=ir.Shape(tensor.shape.numpy()), const_value=tensor
+                )
                 node.outputs[0].type, node.outputs[0].shape = stored.type, stored.shape
                 if not node.outputs[0].is_graph_output():
                     node.outputs[0].replace_all_uses_with(stored)

@@ -4,6 +4,7 @@ A rule looks back from the last node of its pattern. It returns None to decline,
 built with the Builder that it is given. It never edits a node or a constant in place, so other readers are safe.
 """
 
+import enum
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -23,13 +24,19 @@ R = TypeVar("R", bound=Rule)
 _MAX_SWEEPS = 12
 
 
+class Stage(enum.IntEnum):
+    FOLD = 0
+    RESHAPE = 1  # splits layers apart, so it waits until all is folded into them
+    TUNE = 2  # shapes a float32 graph for one runtime; these run last, one by one, and not before quantization
+
+
 @dataclass
 class Pass:
-    """Rules under one name. A `late` pass shapes float32 graphs for one runtime, once all other passes are done."""
+    """Rules under one name."""
 
     name: str
     summary: str
-    late: bool = False
+    stage: Stage = Stage.FOLD
     rules: list[tuple[tuple[str, ...], Rule]] = field(default_factory=list)
     edits: list[Callable[[ir.Graph], int]] = field(default_factory=list)
 
@@ -50,6 +57,8 @@ class Pass:
 
 def rewrite(model: ir.Model, passes: Sequence[Pass]) -> Counter[str]:
     """Apply the passes until nothing changes, and count what each did. Earlier passes get the first try at a node."""
+    if not passes:
+        return Counter()
     walk = _Walk(opset_of(model), passes)
     model.graph.initializers.clear()  # so that a replaced weight is freed at once
     for _ in range(_MAX_SWEEPS):

@@ -4,16 +4,18 @@ from onnx_ir import Node, Value
 
 from p2o_opt.graph.builder import Builder
 from p2o_opt.graph.layers import Layer, layer
-from p2o_opt.graph.query import dims, private_producer, producer, sole_user
+from p2o_opt.graph.pixels import shuffled, wide_shuffle
+from p2o_opt.graph.query import dims, operands, private_producer, producer, sole_user
 from p2o_opt.optimize.affine import AFFINE_OPS, affine, chain
-from p2o_opt.optimize.engine import Pass
+from p2o_opt.optimize.engine import Pass, Stage
 
 scale_as_conv = Pass(
     "scale_as_conv",
     "Write a scale and shift between convolutions as a depthwise Conv, in their blocked layout",
-    late=True,
+    Stage.TUNE,
 )
-fused_hard_swish = Pass("fused_hard_swish", "Use onnxruntime's own FusedConv for a Conv with HardSwish", late=True)
+shuffle_whole_pixels = Pass("shuffle_whole_pixels", "Write DepthToSpace as copies of whole pixels", Stage.TUNE)
+fused_hard_swish = Pass("fused_hard_swish", "Use onnxruntime's own FusedConv for a Conv with HardSwish", Stage.TUNE)
 
 # On x86, onnxruntime keeps tensors in blocks of channels through these, and converts them back for any other operator.
 _KEEP_BLOCKS = ("Relu", "HardSwish", "HardSigmoid", "Sigmoid", "Tanh", "Clip", "LeakyRelu")
@@ -42,3 +44,9 @@ def conv_with_hard_swish(g: Builder, node: Node) -> Value | None:
     settings = {name: attribute.value for name, attribute in conv.attributes.items()}
     fused = {"activation": "HardSwish", "activation_params": [1 / 6, 0.5]}
     return g.custom("com.microsoft", "FusedConv", *conv.inputs, like=node.outputs[0], **settings, **fused)
+
+
+@shuffle_whole_pixels.on("DepthToSpace")
+def channels_last(g: Builder, node: Node) -> Value | None:
+    wide = wide_shuffle(node)
+    return wide and shuffled(g, operands(node)[0], *wide)

@@ -42,7 +42,8 @@ def constant_target(source: Value, wanted: tuple[Dim, ...] | None) -> list[int] 
 
 def _may_be_empty(x: Value) -> bool:
     """Whether a size of x comes from the data, as after NMS. Reshape cannot work out a -1 beside a size of zero."""
-    seen, stack = set(), [x]
+    seen: set[Node] = set()
+    stack = [x]
     while stack and len(seen) < 200:
         node = stack.pop().producer()
         if node is not None and node not in seen and node.op_type not in ("Conv", "MatMul"):

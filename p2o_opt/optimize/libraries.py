@@ -7,12 +7,14 @@ import onnx
 import onnx_ir as ir
 
 from p2o_opt.errors import InputError, VerificationError, nearest
-from p2o_opt.graph.model import through_proto
+from p2o_opt.graph.model import all_nodes, through_proto
 from p2o_opt.profiles.schema import Onnxsim
 
 
 def simplify(model: ir.Model, settings: Onnxsim) -> ir.Model:
     """Constant folding and shape arithmetic. onnxsim's fusions stay off: some emit onnxruntime's own operators."""
+    if any(node.op_type.startswith("Sequence") for node in all_nodes(model)):
+        return model  # it cannot fold these, and says so on stderr
     import onnxsim
 
     def run(proto: onnx.ModelProto) -> onnx.ModelProto:

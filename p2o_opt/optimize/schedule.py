@@ -10,7 +10,7 @@ from p2o_opt.errors import InputError, nearest
 from p2o_opt.graph.model import all_nodes
 from p2o_opt.optimize import libraries
 from p2o_opt.optimize.catalog import PASSES
-from p2o_opt.optimize.engine import rewrite
+from p2o_opt.optimize.engine import Stage, rewrite
 from p2o_opt.profiles.schema import Onnxoptimizer, Profile
 
 LIBRARIES = {
@@ -44,26 +44,24 @@ def optimize(model: ir.Model, profile: Profile, late: bool = True) -> tuple[ir.M
     """
     model, names = model.clone(), active(profile)
     ours = [PASSES[name] for name in names if name in PASSES]
-    early = [each for each in ours if not each.late]
-    counts = rewrite(model, early) if early else Counter()
+    counts = rewrite(model, [each for each in ours if each.stage is Stage.FOLD])
     if "onnxsim" in names:
         before, model = _size(model), libraries.simplify(model, profile.onnxsim)
         counts["onnxsim"] = before - _size(model)
     if "onnxoptimizer" in names and libraries.has_onnxoptimizer():
         before, model = _size(model), libraries.run_onnxoptimizer(model, profile.onnxoptimizer.passes)
         counts["onnxoptimizer"] = before - _size(model)
-    if early and LIBRARIES.keys() & names:
-        counts.update(rewrite(model, early))
+    counts.update(rewrite(model, [each for each in ours if each.stage < Stage.TUNE]))
     if late:
         counts.update(tune(model, profile))
     return model, counts
 
 
 def tune(model: ir.Model, profile: Profile) -> Counter[str]:
-    """Run the late passes, in place."""
+    """Run the passes of the last stage, in place."""
     counts = Counter[str]()
     for name in active(profile):
-        if name in PASSES and PASSES[name].late:
+        if name in PASSES and PASSES[name].stage is Stage.TUNE:
             counts.update(rewrite(model, [PASSES[name]]))
     return counts
 

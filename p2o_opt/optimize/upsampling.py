@@ -7,16 +7,23 @@ from onnx_ir import Node, Value
 
 from p2o_opt.graph.builder import Builder
 from p2o_opt.graph.layers import Layer, layer
+from p2o_opt.graph.pixels import repeats
 from p2o_opt.graph.query import UNARY, argument, attributes, operands, private_producer
 from p2o_opt.optimize.affine import AFFINE_OPS, Affine, affine
 from p2o_opt.optimize.channels import reordered
-from p2o_opt.optimize.engine import Pass
+from p2o_opt.optimize.engine import Pass, Stage
 
 pixel_shuffle = Pass(
     "pixel_shuffle", "Write a ConvTranspose whose kernel is its stride as a 1x1 Conv, and put off its DepthToSpace"
 )
-conv_before_resize = Pass("conv_before_resize", "Run a 1x1 Conv before the Resize that enlarges its input", late=True)
+conv_before_resize = Pass("conv_before_resize", "Run a 1x1 Conv before the Resize that enlarges its input", Stage.TUNE)
+conv_at_low_resolution = Pass(
+    "conv_at_low_resolution", "Run a 3x3 Conv of repeated pixels as a 2x2 Conv before the repeat", Stage.RESHAPE
+)
 
+# For each of two positions, which of a kernel's three weights fall on the earlier pixel and which on the later one.
+_TAPS = np.array([[[1, 1, 0], [0, 0, 1]], [[1, 0, 0], [0, 1, 1]]], np.float32)
+_MIN_COARSE = 32  # input channels; with fewer, the shuffle costs what the smaller convolution saves
 _MAX_DENSE = 64  # output channels up to which a block-diagonal convolution costs less than the shuffle it spares
 
 
@@ -95,15 +102,12 @@ def pointwise_first(g: Builder, node: Node) -> Value | None:
     conv = layer(node)
     if conv is None or not conv.is_pointwise:
         return None
-    concat = private_producer(conv.x, "Concat")
-    parts = operands(concat) if concat and argument(concat, "axis") == 1 else [conv.x]
-    widths = [g.size(part, 1) or 0 for part in parts]
-    resizes = [_enlargement(part) for part in parts]
-    enlarged = sum(width for width, resize in zip(widths, resizes, strict=True) if resize)
-    if sum(widths) != conv.inputs or not enlarged or conv.outputs > 2 * enlarged / sum(map(bool, resizes)):
+    shares = [(part, _enlargement(part), weight) for part, weight in _shares(g, conv)]
+    enlarged = [weight.shape[1] for _, resize, weight in shares if resize]
+    if not enlarged or conv.outputs > 2 * np.mean(enlarged):
         return None
     total = None
-    for part, resize, weight in zip(parts, resizes, np.split(conv.weight, np.cumsum(widths)[:-1], 1), strict=True):
+    for part, resize, weight in shares:
         x = operands(resize)[0] if resize else part
         share = replace(conv, x=x, weight=weight, bias=conv.bias if total is None else None).emit(g)
         if resize:
@@ -120,3 +124,63 @@ def _enlargement(value: Value) -> Node | None:
         return None
     scales = argument(node, "scales", [])
     return node if scales and scales[:2] == [1, 1] and min(scales[2:]) >= 2 else None
+
+
+@conv_at_low_resolution.on("Conv")
+def over_repeated_pixels(g: Builder, node: Node) -> Value | None:
+    """Where pixels were repeated twice, a 3x3 window sees only 2x2 different ones.
+
+    So a 2x2 convolution before the repeat, with weights for each of the four positions, does 4/9 of the work. Parts of
+    a Concat that were not repeated keep their share of the 3x3 convolution.
+    """
+    conv = layer(node)
+    if (
+        conv is None
+        or conv.weight.shape[2:] != (3, 3)
+        or conv.groups != 1
+        or list(argument(node, "pads", [])) != [1] * 4
+    ):
+        return None
+    if {*argument(node, "strides", [1]), *argument(node, "dilations", [1])} != {1}:
+        return None
+    coarse, fine = [], []
+    for part, weight in _shares(g, conv):
+        resize = private_producer(part, "Resize")
+        if resize and (factors := repeats(resize)) and not any(factor % 2 for factor in factors):
+            coarse.append((resize, [factor / 2 for factor in factors], weight))
+        else:
+            fine.append((part, weight))
+    if sum(weight.shape[1] for _, _, weight in coarse) < _MIN_COARSE:
+        return None
+    halves = [
+        operands(resize)[0]
+        if factors == [1, 1]
+        else g.Resize(*resize.inputs[:2], g.const([1, 1, *factors], "float32"), **attributes(resize))
+        for resize, factors, _ in coarse
+    ]
+    weight = np.einsum("pay,qbx,oiyx->pqoiab", _TAPS, _TAPS, np.concatenate([weight for _, _, weight in coarse], 1))
+    bias = None if conv.bias is None else np.tile(conv.bias, 4)
+    positions = Layer("Conv", _joined(g, halves), weight.reshape(-1, *weight.shape[3:]), bias, {"pads": [1] * 4}).emit(
+        g
+    )
+    result = g.Slice(g.DepthToSpace(positions, blocksize=2), [1, 1], [-1, -1], [2, 3])
+    if not fine:
+        return result
+    rest = replace(
+        conv, x=_joined(g, [part for part, _ in fine]), weight=np.concatenate([w for _, w in fine], 1), bias=None
+    )
+    return g.Add(rest.emit(g), result)
+
+
+def _joined(g: Builder, parts: list[Value]) -> Value:
+    return g.Concat(*parts, axis=1) if len(parts) > 1 else parts[0]
+
+
+def _shares(g: Builder, conv: Layer) -> list[tuple[Value, np.ndarray]]:
+    """The parts that are joined to make the convolution's input, each with its weights."""
+    concat = private_producer(conv.x, "Concat")
+    parts = operands(concat) if concat and argument(concat, "axis") == 1 else []
+    widths = [g.size(part, 1) or 0 for part in parts]
+    if sum(widths) != conv.inputs:
+        return [(conv.x, conv.weight)]
+    return list(zip(parts, np.split(conv.weight, np.cumsum(widths)[:-1], 1), strict=True))

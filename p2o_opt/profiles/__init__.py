@@ -2,14 +2,16 @@
 
 import re
 import tomllib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from p2o_opt.errors import InputError, nearest
 from p2o_opt.files import StrPath, read_text
-from p2o_opt.profiles.schema import VERSION, Profile
+from p2o_opt.profiles.schema import MAX_OPSET, MIN_OPSET, VERSION, Profile
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
 
@@ -23,6 +25,17 @@ def load_profile(name: StrPath) -> Profile:
         return msgspec.convert(table | {"name": path.stem}, Profile)
     except msgspec.ValidationError as error:
         raise InputError(f"{path}: {re.sub(r'[$][.]', '', str(error))}. See docs/profiles.md.") from error
+
+
+def adjusted(profile: Profile, opset: int | None, exclude: Sequence[str], error_budget: float | None) -> Profile:
+    """The profile, with what the caller has asked for in its place."""
+    if opset is not None and not MIN_OPSET <= opset <= MAX_OPSET:
+        raise InputError(f"Opset {opset} is not supported. Choose one from {MIN_OPSET} to {MAX_OPSET}.")
+    if error_budget is not None and not error_budget > 0:
+        raise InputError(f"The error budget must be above 0, not {error_budget}.")
+    own = profile.quantize
+    quantize = replace(own, exclude=(*own.exclude, *exclude), error_budget=error_budget or own.error_budget)
+    return replace(profile, opset=opset or profile.opset, quantize=quantize)
 
 
 def _find(name: str, folder: Path) -> Path:

@@ -24,7 +24,7 @@ class Quantize(Struct, frozen=True):
     weight_bits: Literal[7, 8] = 8  # 7 keeps x86 without VNNI from saturating
     per_channel: bool = True
     coverage: Literal["fast", "all"] = "fast"  # what onnxruntime's CPU kernels speed up, or every operator
-    error_budget: Annotated[float, Meta(gt=0)] = 0.05
+    error_budget: Annotated[float, Meta(gt=0)] = 0.12
     exclude: tuple[str, ...] = ()
 
 

@@ -43,7 +43,9 @@ def pack_weights(model: ir.Model, chosen: Callable[[ir.Node], bool], exactly: bo
         if weights is None:
             return None
         done.append(node.outputs[0].name or "")
-        return g.Mul(g.cast(g.Gather(g.const(weights.rows, "int8"), ids), "float32"), g.Gather(weights.steps[:, None], ids))
+        return g.Mul(
+            g.cast(g.Gather(g.const(weights.rows, "int8"), ids), "float32"), g.Gather(weights.steps[:, None], ids)
+        )
 
     rewrite(model, [rules])
     return done

@@ -32,7 +32,9 @@ def equalize(model: ir.Model, samples: Sequence[Sample], progress: Callable[[int
     for name, (first, second) in pairs.items():
         before, after = layer(first), layer(second)
         assert first and before and after
-        gain = (peaks[name].max() / np.maximum(peaks[name], 1e-30)).clip(1, _MOST_GAIN) ** (1 if after.is_depthwise else 0.5)
+        gain = (peaks[name].max() / np.maximum(peaks[name], 1e-30)).clip(1, _MOST_GAIN) ** (
+            1 if after.is_depthwise else 0.5
+        )
         _set_weights(first, before.scale_outputs(gain))
         _set_weights(second, after.scale_inputs(1 / gain))
     tidy(model)

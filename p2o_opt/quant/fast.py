@@ -7,15 +7,14 @@ import numpy as np
 import onnx_ir as ir
 
 from p2o_opt.graph.layers import layer
-from p2o_opt.graph.query import argument, attributes, dims, operands, producer
+from p2o_opt.graph.pixels import TO_NCHW, TO_NHWC, repeated, repeats, shuffled, wide_shuffle
+from p2o_opt.graph.query import attributes, dims, operands, producer
 from p2o_opt.optimize.affine import affine
 from p2o_opt.quant.grid import Grid
 from p2o_opt.quant.placement import PINNED, Role, clamp, data_inputs, place
 from p2o_opt.quant.qdq import Editor, Integers
 from p2o_opt.quant.ranges import Ranges
 from p2o_opt.quant.weights import already_rounded, rows_of
-
-_TO_NHWC, _TO_NCHW = [0, 2, 3, 1], [0, 3, 1, 2]
 
 
 def write_fast(editor: Editor, layers: set[str], ranges: Ranges, trained: bool) -> None:
@@ -102,30 +101,20 @@ class _Writer:
         return Integers(gate.value, replace(gate.grid, step=float(np.float32(x.grid.step / 6)), zero=low))
 
     def widened(self, x: Integers, other: Integers) -> Integers:
-        """A gate of one pixel, repeated along a row: onnxruntime starts its kernel anew for each repeat of an operand."""
+        """A gate of one pixel, repeated along a row: onnxruntime restarts its kernel at each repeat."""
         own, full = dims(x.value) or (), dims(other.value) or ()
         if len(own) != 4 or len(full) != 4 or own[2:] != (1, 1) or 1 in full[2:] or own[1] != full[1]:
             return x
         g = self.g
-        width = g.shape(g.Transpose(other.value, perm=_TO_NHWC), 2)
-        row = g.Tile(g.Transpose(x.value, perm=_TO_NHWC), g.vector(1, 1, width, 1))
-        return Integers(g.Transpose(row, perm=_TO_NCHW), x.grid)
+        width = g.shape(g.Transpose(other.value, perm=TO_NHWC), 2)
+        row = g.Expand(g.Transpose(x.value, perm=TO_NHWC), g.vector(1, 1, width, 1))
+        return Integers(g.Transpose(row, perm=TO_NCHW), x.grid)
 
     def moved(self, node: ir.Node, x: Integers) -> list[ir.Value | Integers]:
         g, editor = self.g, self.editor
-        if factors := _repeats(node):
-            rows = g.Transpose(x.value, perm=_TO_NHWC)  # onnxruntime's own layout here, in which its Resize is slow
-            tiled = g.Tile(g.Tile(rows, [1, 1, 1, factors[1]]), [1, 1, factors[0], 1])
-            return [Integers(g.Transpose(g.Reshape(tiled, g.Mul(g.Shape(rows), [1, *factors, 1])), perm=_TO_NCHW), x.grid)]
+        if factors := repeats(node):  # onnxruntime keeps integers channels last, where its Resize is slow
+            return [Integers(repeated(g, x.value, factors), x.grid)]
+        if wide := wide_shuffle(node):
+            return [Integers(shuffled(g, x.value, *wide), x.grid)]
         moved = g.emit(node.op_type, editor.real(x), *node.inputs[1:], outputs=len(node.outputs), **attributes(node))
         return [replace(editor.quantize(value, x.grid), grid=x.grid) for value in moved]
-
-
-def _repeats(node: ir.Node) -> list[int] | None:
-    """The factors of a Resize that only repeats pixels."""
-    scales = argument(node, "scales") if node.op_type == "Resize" and "axes" not in node.attributes else None
-    if not scales or len(scales) != 4 or scales[:2] != [1, 1] or any(scale % 1 for scale in scales):
-        return None
-    modes = argument(node, "coordinate_transformation_mode", "half_pixel"), argument(node, "nearest_mode", "round")
-    repeats = modes == ("asymmetric", "floor") or (modes[0] == "half_pixel" and modes[1].startswith("round"))
-    return [int(scale) for scale in scales[2:]] if repeats else None

@@ -68,7 +68,7 @@ class Histogram:
         self.counts += stride * np.bincount(flat[::stride].view(np.uint32) >> _DROPPED_BITS, minlength=len(self.counts))
 
     def best_span(self, levels: int, care: Range = EVERYTHING) -> Range:
-        """The range with the least squared error, clipping and rounding together. Beyond `care`, all values are alike."""
+        """The range with the least squared error from clipping and rounding. Values beyond `care` are alike."""
         bins = np.flatnonzero(self.counts).astype(np.uint32)
         low, high = max(self.low, care[0]), min(self.high, care[1])
         values = ((bins << _DROPPED_BITS) | (1 << (_DROPPED_BITS - 1))).view(np.float32).astype(np.float64)
@@ -77,11 +77,6 @@ class Histogram:
         below = np.square(np.minimum(values - low * shares[:, None], 0)) @ counts
         above = np.square(np.maximum(values - high * shares[:, None], 0)) @ counts
         steps = (high * shares - low * shares[:, None]) / levels
-        errors = CLIP_WEIGHT * (below[:, None] + above) + counts[inside].sum() * np.square(steps) / 12
+        errors = below[:, None] + above + counts[inside].sum() * np.square(steps) / 12
         i, j = np.unravel_index(errors.argmin(), errors.shape)
         return float(low * shares[i]), float(high * shares[j])
-
-
-import os
-
-CLIP_WEIGHT = float(os.environ.get("CW", 1))

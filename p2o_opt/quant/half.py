@@ -24,7 +24,10 @@ _FLOAT32 = ir.TensorType(ir.DataType.FLOAT)
 
 
 def to_half(
-    model: ir.Model, samples: Sequence[Sample], excluded: Callable[[ir.Node], bool], progress: Callable[[int, int], None]
+    model: ir.Model,
+    samples: Sequence[Sample],
+    excluded: Callable[[ir.Node], bool],
+    progress: Callable[[int, int], None],
 ) -> tuple[list[str], list[str]]:
     """Convert in place. Returns the results that are now float16, and those that would have overflowed."""
     peaks = _peaks(model, samples, progress)

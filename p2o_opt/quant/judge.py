@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from p2o_opt.data.samples import Sample
+from p2o_opt.data.samples import Feed, Sample
+from p2o_opt.graph.layers import LAYER_OPS
 from p2o_opt.graph.model import named_values
-from p2o_opt.graph.query import reads
+from p2o_opt.graph.query import operands, producer, reads
 from p2o_opt.quant.placement import care
 from p2o_opt.runtime.compare import after_decisions
 from p2o_opt.runtime.session import Session
@@ -17,17 +18,21 @@ Metric = Callable[[list[np.ndarray], list[np.ndarray]], float]
 
 
 def smooth_results(model: ir.Model) -> list[str]:
-    """The outputs or, where they follow a decision such as NMS or argmax, the float tensors that it is made on."""
-    decided, learnt = after_decisions(model), set()
-    names = [value.name for value in model.graph.outputs if value.name not in decided]
+    """The outputs or, where they follow a decision such as NMS or argmax, the float tensors that it is made on.
+
+    Logits stand in for a Softmax, whose own error says more about near ties than about the model.
+    """
+    decided = after_decisions(model)
+    learnt: set[ir.Value] = set()
+    results = [value for value in model.graph.outputs if value.name not in decided]
     for node in model.graph:
         sources = [value for value in reads(node) if value in learnt]
         if node.outputs[0].name in decided:
-            names += [value.name for value in sources if value.name not in decided]
-        if (sources and node.op_type != "Shape") or node.op_type in ("Conv", "ConvTranspose", "MatMul", "Gemm"):
+            results += [value for value in sources if value.name not in decided]
+        if (sources and node.op_type != "Shape") or node.op_type in LAYER_OPS:
             learnt.update(node.outputs)
-    values = named_values(model)
-    return [name for name in dict.fromkeys(names) if name and values[name].dtype == ir.DataType.FLOAT]
+    logits = (operands(softmax)[0] if (softmax := producer(value, "Softmax")) else value for value in results)
+    return list(dict.fromkeys(value.name for value in logits if value.name and value.dtype == ir.DataType.FLOAT))
 
 
 class Judge:
@@ -44,18 +49,27 @@ class Judge:
         pairs = ((list(session.run(s()).values()), a) for s, a in zip(self.samples[:count], self.answers, strict=False))
         if self.metric:
             return float(np.mean([self.metric(want, got) for got, want in pairs]))
-        return float(_ratio(sum(np.array(list(map(_energies, *pair))) for pair in pairs)).max(initial=0))
+        return float(_ratio(np.sum([list(map(_energies, *pair)) for pair in pairs], axis=0)).max(initial=0))
 
 
-def layer_errors(reference: ir.Model, model: ir.Model, names: Sequence[str], sample: Sample) -> dict[str, float]:
+def layer_errors(reference: ir.Model, model: ir.Model, names: Sequence[str], feed: Feed) -> dict[str, float]:
     """The error of each named tensor, over the values that its readers can tell apart."""
     values, ours = named_values(reference), named_values(model)
-    names = [name for name in names if name in ours]
+    names = [name for name in names if name in ours and ours[name].dtype == values[name].dtype]
     if not names:
         return {}
-    want, got = (Session(each, taps=names).run(sample()) for each in (reference, model))
-    clipped = ((name, *(x[name].clip(*care(values[name])) for x in (got, want))) for name in names)
-    return {name: float(_ratio(np.array(_energies(a, b)))) for name, a, b in clipped}
+    want, got = (Session(each, taps=names).run(feed) for each in (reference, model))
+    spans = {name: care(values[name]) for name in names}
+    return {name: relative_error([(got[name].clip(*span), want[name].clip(*span))]) for name, span in spans.items()}
+
+
+def relative_error(pairs: Sequence[tuple[np.ndarray, np.ndarray]]) -> float:
+    """Of one tensor over several samples, each as (got, wanted). For integers, it is the share that differs."""
+    if pairs[0][1].dtype.kind != "f":
+        return float(
+            np.mean([np.mean(a != b) if a.shape == b.shape and a.size else a.shape != b.shape for a, b in pairs])
+        )
+    return float(_ratio(np.sum([_energies(*pair) for pair in pairs], axis=0)))
 
 
 def _energies(got: np.ndarray, want: np.ndarray) -> tuple[float, float]:

@@ -43,7 +43,11 @@ def role(node: ir.Node) -> Role | None:
         return Role.RELABELS if scalar and rank(line.x) == rank(node.outputs[0]) else None
     if node.op_type in _MOVE or (node.op_type == "Resize" and argument(node, "mode", "nearest") == "nearest"):
         return Role.MOVES
-    plain = set(argument(node, "dilations", [1])) == {1} and not argument(node, "ceil_mode") if node.op_type in _COMPUTE else False
+    plain = (
+        set(argument(node, "dilations", [1])) == {1} and not argument(node, "ceil_mode")
+        if node.op_type in _COMPUTE
+        else False
+    )
     return Role.COMPUTES if plain and all(constant(value) is None for value in node.inputs) else None
 
 
@@ -106,7 +110,7 @@ def place(graph: ir.Graph, layers: set[str], has_range: Callable[[ir.Value], boo
 
 def _is_integer(value: ir.Value, roles: dict[ir.Node, Role]) -> bool:
     maker = value.producer()
-    return maker in roles and roles[maker] is not Role.PRODUCT  # type: ignore[index]
+    return maker in roles and roles[maker] is not Role.PRODUCT
 
 
 def _mostly(node: ir.Node, kind: Role, fed: list[bool]) -> bool:

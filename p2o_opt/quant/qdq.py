@@ -61,13 +61,17 @@ class Editor:
         self.g = Builder(opset_of(model))
         self.integers: dict[ir.Value, Integers] = {}  # behind each float tensor that has some
         self.layers: dict[str, QuantizedLayer] = {}
+        self._reals: dict[tuple[ir.Value, Grid], ir.Value] = {}
         self._constants: dict[Grid, tuple[ir.Value, ir.Value]] = {}
 
     def quantize(self, x: ir.Value, grid: Grid) -> Integers:
         return Integers(self.g.QuantizeLinear(x, *self._parameters(grid)), grid.unbounded())
 
     def real(self, x: Integers) -> ir.Value:
-        return self.g.DequantizeLinear(x.value, *self._parameters(x.grid))
+        key = x.value, x.grid.unbounded()
+        if key not in self._reals:
+            self._reals[key] = self.g.DequantizeLinear(x.value, *self._parameters(x.grid))
+        return self._reals[key]
 
     def _parameters(self, grid: Grid) -> tuple[ir.Value, ir.Value]:
         return self._constants.setdefault(grid.unbounded(), (const(grid.step, "float32"), const(grid.zero, grid.dtype)))
@@ -80,10 +84,13 @@ class Editor:
         axes = (int(source.op_type != "Conv"), 0) if settings.per_channel else (None, None)
         weight, bias = (
             g.DequantizeLinear(const(np.zeros(shape, np.int8)), const(1.0), *zero, axis=axis)
-            for shape, zero, axis in zip((source.weight.shape, source.outputs), ([const(0, "int8")], []), axes, strict=True)
+            for shape, zero, axis in zip(
+                (source.weight.shape, source.outputs), ([const(0, "int8")], []), axes, strict=True
+            )
         )
         inputs = [self.real(x), weight] + [bias] * (source.op_type != "MatMul")
         result = g.emit(source.op_type, *inputs, **source.attributes)
+        result.name = f"{name}.unrounded"
         made = self.layers[name] = QuantizedLayer(source, g.nodes[-1], x.grid.step, settings)
         rows, offsets = rows_of(source), np.zeros(source.outputs) if source.bias is None else source.bias
         steps = made.steps_for(rows, offsets)
@@ -103,9 +110,12 @@ class Editor:
 
     def replace(self, node: ir.Node, results: Sequence[ir.Value | Integers]) -> None:
         for old, result in zip(node.outputs, results, strict=True):
-            new = self.real(result) if isinstance(result, Integers) else result
+            new = result
             if isinstance(result, Integers):
+                self._reals.pop((result.value, result.grid.unbounded()), None)  # that one has a name of its own
+                new = self.real(result)
                 self.integers[new] = result
+            assert isinstance(new, ir.Value)
             new.name, new.shape = old.name, old.shape
             old.replace_all_uses_with(new, replace_graph_outputs=True)
         self.flush(node)

@@ -51,7 +51,7 @@ class Ranges:
 
 
 def _next_pinned(value: ir.Value) -> Grid | None:
-    """The trained grid that every reader rounds this value to, at once or after operators that commute with rounding."""
+    """The trained grid that all readers round this value to, at once or after operators that commute with that."""
     grids = set()
     for user in value.consumers():
         kind = role(user)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import onnx_ir as ir
+from threadpoolctl import threadpool_limits
 
 from p2o_opt.data.samples import Feed
 from p2o_opt.graph.layers import Layer
@@ -20,11 +21,10 @@ from p2o_opt.quant.weights import Rounded, must_not_saturate, rounded, rows_of
 _MOST_PATCHES = 16_000
 _MOST_NUMBERS = 12_000_000  # in all patches together
 _WIDEST_FIT = 1600  # inputs to one output; the work grows with the square
-import os
-
-_RIDGE = float(os.environ.get("RIDGE", 0.01))  # how firmly weights are held to their trained values, relative to the inputs' mean variance
+_RIDGE = 0.01  # how firmly weights are held to their trained values, relative to the mean variance of the inputs
 
 
+@threadpool_limits.wrap(1, user_api="blas")  # small products, on which threads only wait for each other
 def refit(
     reference: ir.Model,
     model: ir.Model,
@@ -70,8 +70,9 @@ def _windows(conv: Layer, x: np.ndarray, fill: float) -> np.ndarray:
     if any(pads):
         x = np.pad(x, [(0, 0), (0, 0), *zip(pads[:count], pads[count:], strict=True)], constant_values=fill)
     reach = [(size - 1) * gap + 1 for size, gap in zip(kernel, dilations, strict=True)]
-    view = np.lib.stride_tricks.sliding_window_view(x, reach, tuple(range(2, x.ndim)))  # type: ignore[call-overload]
-    return np.moveaxis(view[(..., *(slice(None, None, n) for n in (*strides, *dilations)))], 1, count + 1)
+    view = np.lib.stride_tricks.sliding_window_view(x, reach, tuple(range(2, x.ndim)))
+    every = tuple(slice(None, None, n) for n in (1, 1, *strides, *dilations))
+    return np.moveaxis(view[every], 1, count + 1)
 
 
 def _fit(made: QuantizedLayer, wanted: np.ndarray, got: np.ndarray) -> None:
@@ -81,7 +82,7 @@ def _fit(made: QuantizedLayer, wanted: np.ndarray, got: np.ndarray) -> None:
     has_bias = len(made.node.inputs) > 2
     wanted_mean, got_mean = (x.mean(1, np.float64)[..., None] * has_bias for x in (wanted, got))
     target = bias + (weights @ wanted_mean).reshape(-1)
-    if width > _WIDEST_FIT or count < 2 * width or os.environ.get("NOFIT"):
+    if width > _WIDEST_FIT or count < 2 * width:
         result = rounded(rows_of(source), made.steps_for(rows_of(source), bias))
     else:
         error = (wanted - got) @ weights.swapaxes(1, 2)

@@ -22,9 +22,9 @@ from p2o_opt.quant.placement import gains_nothing
 from p2o_opt.quant.qdq import Editor
 from p2o_opt.quant.ranges import Ranges
 from p2o_opt.quant.refit import refit
+from p2o_opt.quant.request import Progress
 from p2o_opt.quant.trained import pin_grids, rounds_activations, without_rounding
 
-Progress = Callable[[str, int, int], None]
 _REFIT_SAMPLES = 48
 _REFIT_BYTES = 120_000_000  # of the largest tensor, over all the samples that refitting holds
 _MOST_TRIALS = 48  # layers, or runs of layers, whose sensitivity is measured
@@ -56,7 +56,9 @@ class StaticQuantizer:
         seen = calibrate(unrounded, samples, functools.partial(progress, "Calibrating")) if samples else {}
         self.ranges = Ranges(settings.activations, seen, thresholds)
         largest = 4 * max((histogram.elements for histogram in seen.values()), default=1)
-        self.refit_samples = [] if self.trained else spread(samples, max(2, min(_REFIT_SAMPLES, _REFIT_BYTES // largest)))
+        self.refit_samples = (
+            [] if self.trained else spread(samples, max(2, min(_REFIT_SAMPLES, _REFIT_BYTES // largest)))
+        )
         self.work: dict[str, int] = {}  # multiplications, for each layer that may be quantized
         for node in model.graph:
             found, name = layer(node), node.outputs[0].name or ""
@@ -102,7 +104,9 @@ class StaticQuantizer:
         model = self.model.clone()
         pin_grids(model, self.settings.activations)
         editor = Editor(model, self.settings)
-        (write_everywhere if self.settings.coverage == "all" else write_fast)(editor, set(names), self.ranges, self.trained)
+        (write_everywhere if self.settings.coverage == "all" else write_fast)(
+            editor, set(names), self.ranges, self.trained
+        )
         _shield_float_layers(model)
         tidy(model)
         if finish and self.refit_samples:
@@ -123,7 +127,7 @@ def _reads_rounded(x: ir.Value) -> bool:
 
 
 def _shield_float_layers(model: ir.Model) -> None:
-    """onnxruntime quantizes a float layer by itself, crudely, if it finds one between a DQ and a Q. A Max parts them."""
+    """onnxruntime quantizes, crudely, any float layer that it finds between a DQ and a Q. A Max parts them."""
     for node in model.graph:
         if layer(node) and producer(node.inputs[0], "DequantizeLinear") and _is_quantized_next(node.outputs[0]):
             g = Builder(opset_of(model))
@@ -133,4 +137,7 @@ def _shield_float_layers(model: ir.Model) -> None:
 
 def _is_quantized_next(value: ir.Value) -> bool:
     users = value.consumers()
-    return any(u.op_type == "QuantizeLinear" or (u.op_type in ("Relu", "Clip") and _is_quantized_next(u.outputs[0])) for u in users)
+    return any(
+        u.op_type == "QuantizeLinear" or (u.op_type in ("Relu", "Clip") and _is_quantized_next(u.outputs[0]))
+        for u in users
+    )

@@ -37,13 +37,13 @@ class Stepper:
             value = stack.pop()
             if value not in self.held and (node := value.producer()) in self.order and node not in nodes:
                 nodes.add(node)
-                stack += reads(node)  # type: ignore[arg-type]
-        return sorted(nodes, key=self.order.__getitem__)  # type: ignore[arg-type]
+                stack += reads(node)
+        return sorted(nodes, key=self.order.__getitem__)
 
     def _run(self, nodes: list[ir.Node]) -> None:
         read = dict.fromkeys(value for node in nodes for value in reads(node))
         for value in read:
-            self.readers[_stored(value)].difference_update(nodes)
+            self.readers.get(_stored(value), set()).difference_update(nodes)
         inputs = [value for value in read if value in self.held]
         outputs = [v for node in nodes for v in node.outputs if self.readers.get(v) and not _is_view(node)]
         constants = [value for value in read if value.const_value is not None]

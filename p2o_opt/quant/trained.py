@@ -9,8 +9,6 @@ from p2o_opt.graph.query import argument, constant, operand, operands, private_p
 from p2o_opt.quant.grid import Grid
 from p2o_opt.quant.placement import PINNED, clamp
 
-REGRIDDING = ("merge_convs", "fold_rnn_projection")  # passes that would move weights off their trained integers
-
 
 def is_quantized(model: ir.Model) -> bool:
     return any(node.op_type == "DequantizeLinear" and not node.domain for node in all_nodes(model))

@@ -58,19 +58,14 @@ def already_rounded(rows: np.ndarray) -> Rounded | None:
     for top in (127, 128, *range(126, 0, -1)):
         whole = rows[left] / peaks[left, None] * top
         fits = np.abs(whole - np.rint(whole)).max(1) < 2e-3
-        flip = np.where(whole.max(1) > 127.5, -1, 1)  # only -128 exists, and a negative factor has turned it round
-        steps[left[fits]] = (flip * peaks[left] / top)[fits]
+        steps[left[fits]] = peaks[left[fits]] / top
         if not (left := left[~fits]).size:
-            return Rounded(np.rint(rows / steps[:, None]), steps) if (steps > 0).all() else _positive(rows, steps)
+            return Rounded(np.rint(rows / steps[:, None]).clip(-128, 127), steps)
     return None
 
 
-def _positive(rows: np.ndarray, steps: np.ndarray) -> Rounded:
-    return Rounded(np.rint(rows / np.abs(steps)[:, None]).clip(-128, 127), np.abs(steps))
-
-
 def packed(g: Builder, layer: Layer, weights: Rounded) -> Value:
-    """The weight stored in 8 bits for a float layer. Runtimes fold Cast and Mul on loading, but not DequantizeLinear."""
+    """A float layer's weight in 8 bits. Runtimes fold Cast and Mul on loading, but not DequantizeLinear."""
     integers = g.const(with_rows(layer, weights.rows).weight, "int8")
     steps = with_rows(layer, np.broadcast_to(weights.steps[:, None], weights.rows.shape)).weight
     for axis in range(steps.ndim):

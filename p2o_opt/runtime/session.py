@@ -26,7 +26,12 @@ class Session:
     """
 
     def __init__(
-        self, model: ir.Model | onnx.ModelProto | Path, *, taps: Sequence[str] | None = None, literal: bool = False, threads: int = 0
+        self,
+        model: ir.Model | onnx.ModelProto | Path,
+        *,
+        taps: Sequence[str] | None = None,
+        literal: bool = False,
+        threads: int = 0,
     ) -> None:
         options = ort.SessionOptions()
         options.log_severity_level = 4

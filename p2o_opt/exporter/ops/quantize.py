@@ -69,7 +69,9 @@ def _whole(g: Context, x: Value, step: Value, axis: int, top: int, round_type: i
     if weight is None or size is None:
         return None
     steps = weight / size
-    return np.trunc(steps + np.copysign(0.5, steps)).clip(-top, top) if round_type else np.rint(steps).clip(-top - 1, top)
+    return (
+        np.trunc(steps + np.copysign(0.5, steps)).clip(-top, top) if round_type else np.rint(steps).clip(-top - 1, top)
+    )
 
 
 def _rounded(g: Context, x: Value, step: Value, axis: int, top: int, round_type: int) -> Value:
@@ -98,7 +100,12 @@ def _dequantized(g: Context, x: Value, step: Value, axis: int) -> Value:
     if _WHOLE in x.meta:
         rounded, first = x.meta[_WHOLE]
         before, after = constant(first), constant(step)
-        if before is not None and after is not None and before.size == after.size == 1 and np.isclose(before, after, 1e-6, 0):
+        if (
+            before is not None
+            and after is not None
+            and before.size == after.size == 1
+            and np.isclose(before, after, 1e-6, 0)
+        ):
             return rounded
     return g.Mul(g.cast(x, "float32"), _along(g, step, x, axis))
 

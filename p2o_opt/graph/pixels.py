@@ -1,0 +1,52 @@
+"""Operators that only move pixels, spelt so that whole pixels move at once, with their channels last."""
+
+from onnx_ir import Node, Value
+
+from p2o_opt.graph.builder import Builder
+from p2o_opt.graph.query import argument, dims
+
+TO_NHWC, TO_NCHW = [0, 2, 3, 1], [0, 3, 1, 2]
+
+
+def repeats(node: Node | None) -> list[int] | None:
+    """The factors, in height and width, of a Resize that only repeats pixels."""
+    if (
+        node is None
+        or node.op_type != "Resize"
+        or "axes" in node.attributes
+        or argument(node, "mode", "nearest") != "nearest"
+    ):
+        return None
+    scales = argument(node, "scales")
+    if not scales or len(scales) != 4 or scales[:2] != [1, 1] or any(scale % 1 for scale in scales):
+        return None
+    modes = argument(node, "coordinate_transformation_mode", "half_pixel"), argument(node, "nearest_mode", "round")
+    exact = modes == ("asymmetric", "floor") or (modes[0] == "half_pixel" and modes[1].startswith("round"))
+    return [int(scale) for scale in scales[2:]] if exact else None
+
+
+def wide_shuffle(node: Node) -> tuple[int, int] | None:
+    """The block size and the resulting channels of a DepthToSpace whose pixels are worth moving whole."""
+    shape = dims(node.outputs[0]) if node.op_type == "DepthToSpace" else None
+    if not shape or argument(node, "mode", "DCR") != "DCR" or not isinstance(shape[1], int) or shape[1] < 8:
+        return None
+    return argument(node, "blocksize"), shape[1]
+
+
+def repeated(g: Builder, x: Value, factors: list[int]) -> Value:
+    pixels = g.Transpose(x, perm=TO_NHWC)
+    return _enlarged(
+        g, g.Tile(g.Tile(pixels, [1, 1, 1, factors[1]]), [1, 1, factors[0], 1]), pixels, factors, g.size(x, 1)
+    )
+
+
+def shuffled(g: Builder, x: Value, size: int, channels: int) -> Value:
+    """DepthToSpace, in its default mode, to `channels` channels."""
+    pixels = g.Transpose(x, perm=TO_NHWC)
+    rows = g.Transpose(g.Reshape(pixels, [0, 0, 0, size, size * channels]), perm=[0, 1, 3, 2, 4])
+    return _enlarged(g, rows, pixels, [size, size], channels)
+
+
+def _enlarged(g: Builder, data: Value, pixels: Value, factors: list[int], channels: int | None) -> Value:
+    sizes = g.vector(g.Mul(g.shape(pixels, [0, 1, 2]), [1, *factors]), channels or -1)
+    return g.Transpose(g.Reshape(data, sizes), perm=TO_NCHW)
