@@ -118,7 +118,7 @@ def _furnish(home: Path, made: Report, data: StrPath | None) -> tuple[Model, lis
     del model
     feed = _golden_feed(path, made, config, data)
     tolerances, warnings = write_golden(path, feed, home / "golden.npz", rounded=made.precision != "fp32")
-    if cause:
+    if cause and not any(f"onnxruntime {oldest}" in warning for warning in made.warnings):
         warnings.append(f"The model needs onnxruntime {oldest} or later on the device, because of {cause}.")
     if config.characters:
         (home / "dictionary.txt").write_bytes("".join(f"{entry}\n" for entry in config.characters).encode())

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import p2o_opt
-from p2o_opt.cli.options import parsed, input_shape_option
+from p2o_opt.cli.options import input_shape_option, parsed
 from p2o_opt.cli.shell import json_option, print_json, print_table, progress_bar, say, warn
 from p2o_opt.errors import Error
 
@@ -37,7 +37,7 @@ _LISTED = 12  # rows of operators, and of nodes left to the CPU
 )
 @input_shape_option
 @click.option("--data", metavar="PATH", help="Real samples to run on, as for `export`.")
-@click.option("--seconds", type=_POSITIVE, default=3, help="How long to time each result.")
+@click.option("--seconds", type=_POSITIVE, default=3, help="Time for each row; up to 4 times that if noisy.")
 @click.option("--runs", type=click.IntRange(1), help="Time exactly this many runs instead.")
 @click.option("--warmup", type=click.IntRange(0), default=3, help="Runs before the timed ones.")
 @click.option("--operators", is_flag=True, help="Also give the time per operator.")

@@ -28,6 +28,7 @@ import onnxruntime as ort
 MARK = "p2o-opt answer: "
 CPU, QNN = "CPUExecutionProvider", "QNNExecutionProvider"
 MIN_RUNS, MAX_RUNS, PROFILED_RUNS = 10, 20_000, 5
+OVERTIME = 4  # how many times its seconds a race may take, while noise blurs a ratio
 # These providers have their own pools of threads.
 THREAD_OPTIONS = {"OpenVINOExecutionProvider": "num_of_threads", "XnnpackExecutionProvider": "intra_op_num_threads"}
 
@@ -168,6 +169,13 @@ def alone(job: dict[str, Any], index: str) -> dict[str, Any]:
     return {**describe(provider), **answer, "nodes": ran}
 
 
+def settled(times: list[list[float]]) -> bool:
+    """Whether each median ratio to the first case is known to about 1%, with 95% confidence."""
+    reach = 0.98 / len(times[0]) ** 0.5
+    low, high = np.quantile(np.divide(times, times[0]), [0.5 - reach, 0.5 + reach], axis=1)
+    return bool((high < 1.02 * low).all())
+
+
 def race(job: dict[str, Any]) -> list[list[float]]:
     """Each case's times. They take turns in a shuffled order, so that the machine's noise falls on all alike."""
     entrants = [(load(case, resolve(case["provider"])), feeds(case)) for case in job["cases"]]
@@ -176,9 +184,10 @@ def race(job: dict[str, Any]) -> list[list[float]]:
             session.run(None, inputs[turn % len(inputs)])
     times: list[list[float]] = [[] for _ in entrants]
     order, shuffle = list(range(len(entrants))), random.Random(0).shuffle
-    deadline = time.perf_counter() + job["seconds"] * len(entrants)
+    start = time.perf_counter()
     for turn in range(job["runs"] or MAX_RUNS):
-        if not job["runs"] and turn >= MIN_RUNS and time.perf_counter() > deadline:
+        spent = (time.perf_counter() - start) / (job["seconds"] * len(entrants))
+        if not job["runs"] and turn >= MIN_RUNS and (spent > OVERTIME or (spent > 1 and settled(times))):
             break
         shuffle(order)
         for index in order:

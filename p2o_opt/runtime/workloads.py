@@ -47,6 +47,7 @@ def workloads(paths: Sequence[Path], shapes: Shapes, data: Path | None) -> list[
             feeds = [sample() for sample in spread(find_samples(data, own, model.preprocessing), _SAMPLES)]
         else:
             feeds = [_made_up(model, own)]
+            fixed += [Port(each.name, each.dtype, list(feeds[0][each.name].shape)) for each in own]
             if any(None in each.shape[1:] for each in own):
                 guess = " ".join(f"{name}={','.join(map(str, x.shape))}" for name, x in feeds[0].items())
                 notes.append(f"Dynamic sizes were guessed ({guess}). Give --input-shape or --data to time your own.")

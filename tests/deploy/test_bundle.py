@@ -130,6 +130,14 @@ def test_another_process_elsewhere_writes_the_same_bytes(digits, tmp_path):
         assert (tmp_path / "again" / name).read_bytes() == (digits / name).read_bytes()
 
 
+def test_an_int8_bundle_is_the_same_each_time(tmp_path):
+    np.save(tmp_path / "calib.npy", np.load(DIGITS / "calib.npy")[:16])
+    first, second = (
+        p2o_opt.package(DIGITS / "model", tmp_path / name, calib=tmp_path / "calib.npy", report=False) for name in "ab"
+    )
+    assert first.manifest == second.manifest and first.manifest.models[0].precision == "int8"
+
+
 @pytest.mark.parametrize("name", ["b.zip", "b.tar", "b.tar.gz"])
 def test_an_archive_holds_the_same_bundle(model, bundle, tmp_path, name):
     path = tmp_path / name

@@ -10,6 +10,7 @@ from click.testing import CliRunner
 
 import p2o_opt
 from p2o_opt.cli import main
+from p2o_opt.runtime.measure import settled
 from p2o_opt.runtime.providers import options_by_provider, run_on
 from p2o_opt.runtime.results import compared, paired_ratio, read_benchmark
 from p2o_opt.runtime.workloads import workloads
@@ -71,6 +72,12 @@ def test_the_interval_covers_the_truth_on_a_drifting_machine():
     assert covered >= 0.95 * 300
 
 
+def test_a_race_goes_on_while_noise_blurs_a_ratio():
+    random = np.random.default_rng(0)
+    assert not settled(random.lognormal(0, 0.1, (2, 100)).tolist())
+    assert settled(random.lognormal(0, 0.1, (2, 5000)).tolist()) and settled([[1.0, 9.0] * 5])
+
+
 def test_saved_results_read_back(model, found):
     assert read_benchmark(model.with_name("saved.json")) == found
 
@@ -113,6 +120,8 @@ def test_inputs_come_from_data_or_from_a_static_rival(model, tmp_path):
     np.testing.assert_array_equal(np.concatenate([feed["x"] for feed in load.feeds]), rows)
     static = text_model(tmp_path / "static.onnx", "(float[2,7,16] x) => (float[2,7,16] y) { y = Relu(x) }")
     assert [load.feeds[0]["x"].shape for load in workloads([model, static], {}, None)] == [(2, 7, 16)] * 2
+    free = text_model(tmp_path / "free.onnx", "(float[n,t,c] x) => (float[n,t,c] y) { y = Relu(x) }")
+    assert len({load.feeds[0]["x"].shape for load in workloads([model, free], {}, None)}) == 1
 
 
 @pytest.mark.parametrize(
