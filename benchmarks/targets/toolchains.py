@@ -62,10 +62,10 @@ def mslite(model, feed, outputs):
     tensors = runner.get_inputs()
     for tensor in tensors:
         array = feed[tensor.name]
-        if array.ndim == 4 and list(array.shape) != tensor.shape:  # the converter turns an NHWC input around
+        if array.ndim == 4 and list(array.shape) != tensor.shape:  # the converter makes an NHWC input NCHW
             array = array.transpose(0, 3, 1, 2)
         tensor.set_data_from_numpy(np.ascontiguousarray(array, {"int64": "int32"}.get(array.dtype.name)))
-    results = {tensor.name: tensor.get_data_to_numpy() for tensor in runner.predict(tensors)}
+    results = {tensor.name: tensor.get_data_to_numpy().copy() for tensor in runner.predict(tensors)}
     return [results[name] for name in outputs] if set(outputs) <= set(results) else list(results.values())
 
 
@@ -85,7 +85,7 @@ def bolt(model, feed, outputs):
         texts, fields = np.zeros(count, "S1024"), np.zeros((6, count), np.int32)
         arguments = [pointers(texts[:, None]), *(ctypes.c_void_p(row.ctypes.data) for row in fields)]
         query(handle, count, *arguments)
-        tensors = [(text.decode(), dtypes[fields[4, index]]) for index, text in enumerate(texts)]
+        tensors = [(text.decode(), dtypes[fields[4, i]]) for i, text in enumerate(texts)]
         return arguments, tensors, (texts, fields)
 
     handle = ctypes.c_void_p(api.CreateModel(b"copy_f32.bolt", cpu, None))

@@ -12,7 +12,7 @@ class Target(Struct, frozen=True):
     idle_inputs: bool = True  # whether the model may have an input that nothing reads
     max_opset: int | None = None
     max_rank: Annotated[int, Meta(ge=4)] | None = None
-    max_channels: Annotated[int, Meta(gt=0)] | None = None  # of a convolution, a matrix product or a softmax
+    max_channels: Annotated[int, Meta(gt=0)] | None = None  # of a convolution or a matrix product
     operators: tuple[str, ...] = ()  # none listed: any
     constant_inputs: tuple[str, ...] = ()  # "Conv.W": must be known before the model runs
     workarounds: tuple[str, ...] = ()  # rewrites for forms that the toolchain accepts and then gets wrong

@@ -63,7 +63,7 @@ def write_everywhere(editor: Editor, layers: set[str], ranges: Ranges, trained: 
 
 
 def _stays_float(node: ir.Node) -> bool:
-    if node.domain or node.op_type in _STAY_FLOAT or any(subgraphs(node)):
+    if node.domain or node.op_type in _STAY_FLOAT or node.op_type.endswith("Linear") or any(subgraphs(node)):
         return True
     fixed = [constant(value) is not None for value in operands(node)]
     return all(fixed) or (node.op_type == "MatMul" and fixed[0])

@@ -1,6 +1,5 @@
 """Layers wider than the target takes, such as a recognizer's head, computed in parts."""
 
-import functools
 import itertools
 
 import numpy as np
@@ -51,23 +50,10 @@ def split_heads(limit: int) -> Pass:
             joined, shape = private_producer(x, "Concat"), dims(x)
             if joined is None or not shape or not isinstance(shape[-1], int) or shape[-1] <= limit:
                 continue
-            if constant(term) is not None and rank(term) == 1 and _pieces(x, -1, parts(shape[-1])):
+            if constant(term) is not None and rank(term) == 1 and _joins(joined, parts(shape[-1])):
                 pairs = zip(joined.inputs, parts(shape[-1]), strict=True)
                 return g.Concat(*(g.Add(piece, _columns(g, term, part)) for piece, part in pairs), axis=len(shape) - 1)
         return None
-
-    @splitting.on("Softmax")
-    def softmax(g: Builder, node: Node) -> Value | None:
-        """The parts share their largest value and their sum."""
-        x, axis = operands(node)[0], argument(node, "axis", -1 if g.opset >= 13 else 1)
-        if channels(node) <= limit or (g.opset < 13 and axis not in (-1, g.rank(x) - 1)):
-            return None
-        axis, spans = axis % g.rank(x), parts(channels(node))
-        pieces = _pieces(x, axis, spans) or [g.Slice(x, [part.start], [part.stop], [axis]) for part in spans]
-        peak = functools.reduce(g.Max, [g.ReduceMax(piece, axes=[axis]) for piece in pieces])
-        powers = [g.Exp(g.Sub(piece, peak)) for piece in pieces]
-        total = functools.reduce(g.Add, [g.ReduceSum(power, axes=[axis]) for power in powers])
-        return g.Concat(*(g.Div(power, total) for power in powers), axis=axis)
 
     return splitting
 
@@ -77,10 +63,7 @@ def _columns(g: Builder, bias: Value, part: slice) -> Value:
     return bias if array.shape[-1] == 1 else g.const(array[..., part])
 
 
-def _pieces(x: Value, axis: int, spans: list[slice]) -> list[Value] | None:
-    """What `x` was joined from, if those are these spans of this axis."""
-    joined, count = private_producer(x, "Concat"), rank(x)
-    if joined is None or not count or argument(joined, "axis") % count != axis % count:
-        return None
-    sizes = [shape[axis] if (shape := dims(piece)) else None for piece in joined.inputs]
-    return operands(joined) if sizes == [span.stop - span.start for span in spans] else None
+def _joins(concat: Node, spans: list[slice]) -> bool:
+    """Whether it joins these spans of the last axis."""
+    sizes = [shape[-1] if (shape := dims(piece)) else None for piece in concat.inputs]
+    return sizes == [span.stop - span.start for span in spans]

@@ -7,7 +7,7 @@ import onnx
 import onnx_ir as ir
 
 from p2o_opt.graph.infer import schema
-from p2o_opt.graph.query import argument, attributes, constant, dims, operand, operands, producer, rank
+from p2o_opt.graph.query import attributes, constant, dims, operand, operands, producer, rank
 from p2o_opt.profiles.target import Target
 
 _COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")  # their types are those of their inputs
@@ -60,8 +60,6 @@ def highest_rank(node: ir.Node) -> int:
 def channels(node: ir.Node) -> int:
     """The width of a layer's result, or 0 if the node is no layer or that width is dynamic."""
     axis = {"Conv": 1, "ConvTranspose": 1, "Gemm": -1, "MatMul": -1}.get(node.op_type)
-    if node.op_type == "Softmax":
-        axis = argument(node, "axis", -1)
     shape = dims(node.outputs[0])
     size = shape[axis] if shape and axis is not None else 0
     return size if isinstance(size, int) else 0

@@ -56,6 +56,13 @@ def _reshape(g: Builder, node: Node) -> Value:
     return g.Reshape(_input(node), _sizes(node.outputs[0]))
 
 
+@_way("Cast")
+def _pixels(g: Builder, node: Node) -> Value:
+    if (_input(node).dtype, node.outputs[0].dtype) != (ir.DataType.UINT8, ir.DataType.FLOAT):
+        raise Unsupported("it is no cast of bytes")
+    return g.DequantizeLinear(_input(node), g.const(1.0), g.const(0, "uint8"))
+
+
 @_way("Neg")
 def _negative(g: Builder, node: Node) -> Value:
     return g.Mul(_input(node), -1)

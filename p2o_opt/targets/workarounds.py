@@ -7,14 +7,17 @@ import numpy as np
 from onnx_ir import DataType, Node, Value
 
 from p2o_opt.graph.builder import Builder
-from p2o_opt.graph.query import argument, attributes, dims, operand, operands, producer, sole_user
+from p2o_opt.graph.query import argument, attributes, constant, dims, operand, operands, producer, sole_user
 from p2o_opt.optimize.engine import Pass
 from p2o_opt.targets.limits import is_static, settings
 from p2o_opt.targets.spellings import padded_outside, resize_by_axis
 
+_LARGEST = float(np.finfo(np.float32).max)  # the bound of a Clip that has none
 _LARGEST_EXPONENT = 80  # keeps Exp finite in float32
 
 explicit_attributes = Pass("explicit_attributes", "Write out the attributes that have their default value")
+aligned_ranks = Pass("aligned_ranks", "Give the operands of a broadcast the same rank")
+guarded_inputs = Pass("guarded_inputs", "Keep a converter from dropping a Transpose of an input, by a Clip before it")
 narrow_padding = Pass("narrow_padding", "Move a convolution's padding that is as wide as its kernel into a Pad")
 whole_scales = Pass("whole_scales", "Write a Resize by a fraction as products with constant matrices")
 forward_slices = Pass("forward_slices", "Write a Slice that steps backwards as a Gather")
@@ -44,8 +47,36 @@ def both_bounds(g: Builder, node: Node) -> Value | None:
     x = operands(node)[0]
     if g.opset < 11 or len(operands(node)) == 3 or x.dtype != DataType.FLOAT:
         return None
-    largest = float(np.finfo(np.float32).max)  # ONNX's default
-    return g.Clip(x, min=operand(node, 1) or -largest, max=operand(node, 2) or largest)
+    return g.Clip(x, min=operand(node, 1) or -_LARGEST, max=operand(node, 2) or _LARGEST)
+
+
+@aligned_ranks.on("Add", "Sub", "Mul", "Div")
+def lower_rank_operand(g: Builder, node: Node) -> Value | None:
+    """A constant number or row stays as it is, since toolchains look for those."""
+    count, inputs = g.rank(node.outputs[0]), operands(node)
+    for index, x in enumerate(inputs):
+        array, extra = constant(x), list(range(count - g.rank(x)))
+        if extra and array is None:
+            inputs[index] = g.Unsqueeze(x, axes=extra)
+        elif extra and array is not None and array.ndim > 1:
+            inputs[index] = g.const(np.expand_dims(array, extra))
+    return None if inputs == operands(node) else g.emit(node.op_type, *inputs)
+
+
+@aligned_ranks.on("Expand")
+def short_shape(g: Builder, node: Node) -> Value | None:
+    shape, result = argument(node, "shape"), node.outputs[0]
+    if shape is None or not is_static(result) or tuple(shape) == dims(result):
+        return None
+    return g.Expand(node.inputs[0], list(dims(result) or ()))
+
+
+@guarded_inputs.on("Transpose")
+def transposed_input(g: Builder, node: Node) -> Value | None:
+    x = operands(node)[0]
+    if not x.is_graph_input() or x.dtype != DataType.FLOAT:
+        return None
+    return g.Transpose(g.Clip(x, min=-_LARGEST, max=_LARGEST), **attributes(node))
 
 
 @narrow_padding.on("Conv")

@@ -59,7 +59,6 @@ def test_axes_that_cannot_merge_are_refused(tmp_path):
         ("2,8", "y = Gemm<transB=1, beta=2.0>(x, w, b)", {"w": (150, 8), "b": (150,)}, "Gemm"),
         ("2,8", "y = Gemm(x, w, b)", {"w": (8, 150), "b": (2, 1)}, "Gemm"),
         ("1,4,3,3", "y = Conv(x, w, b)", {"w": (150, 4, 2, 2), "b": (150,)}, "Conv"),
-        ("2,150,3", "y = Softmax<axis=1>(x)", {}, "Exp"),
     ],
 )
 def test_a_wide_head_is_split(tmp_path, shape, body, weights, layer):

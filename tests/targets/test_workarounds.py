@@ -19,6 +19,8 @@ def image_model(tmp_path, body, opset=17):
 @pytest.mark.parametrize(
     ("name", "body", "new", "near_miss"),
     [
+        ("aligned_ranks", "a = ReduceMax<axes=[0], keepdims=0>(x) y = Div(x, a)", "Unsqueeze", "y = Div(x, top)"),
+        ("guarded_inputs", "y = Transpose(x)", "Clip", "a = Relu(x) y = Transpose(a)"),
         ("narrow_padding", "y = Conv<pads=[0,3,0,0]>(x, w)", "Pad", "y = Conv<pads=[2,2,2,2]>(x, w)"),
         ("whole_scales", 'y = Resize<mode="linear">(x, , fraction)', "MatMul", 'y = Resize<mode="linear">(x, , whole)'),
         ("forward_slices", "y = Slice(x, start, end, axis, back)", "Gather", "y = Slice(x, end, start, axis, ahead)"),
