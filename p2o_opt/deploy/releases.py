@@ -36,6 +36,7 @@ _LATE_KERNELS = [
 ]
 _BY_KERNEL = {(op, kind): n for n, ops, kinds in _LATE_KERNELS for op in ops.split() for kind in kinds.split()}
 _TYPED_BY_SECOND = ("Where", "ConvInteger")
+_MAY_BE_EMPTY = ("NonMaxSuppression", "NonZero", "Compress")
 _OLD_TYPES = {"bool", "float16", "float32", "float64", "int32", "int64", "object", *_NARROW.split()}
 _OLD_EXTENSIONS = {
     *("FusedConv", "FusedGemm", "FusedMatMul", "Gelu", "QuickGelu", "DynamicQuantizeMatMul", "MatMulIntegerToFloat"),
@@ -57,7 +58,11 @@ def oldest_release(model: ir.Model) -> tuple[str, str]:
     """The release, and what in the model rules out older ones. What the tables lack needs the installed release."""
     opset = opset_of(model)
     needs = [(_OLDEST, ""), (_BY_OPSET.get(max(opset, 19), _THIS), f"opset {opset} (--opset chooses another)")]
-    release, cause = max([*needs, *map(_need, all_nodes(model))], key=lambda need: need[0])
+    nodes = list(all_nodes(model))
+    drops_axis = any(n.op_type.startswith("Reduce") and not n.attributes.get_int("keepdims", 1) for n in nodes)
+    if drops_axis and any(node.op_type in _MAY_BE_EMPTY for node in nodes):
+        needs.append((17, "a reduction over what may be empty, such as the boxes that NMS keeps"))
+    release, cause = max([*needs, *map(_need, nodes)], key=lambda need: need[0])
     return f"1.{release}", cause
 
 

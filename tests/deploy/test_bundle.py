@@ -243,6 +243,8 @@ def test_a_failure_leaves_the_old_bundle_and_nothing_else(model, bundle, tmp_pat
     [
         ("float", "Add(x, x)", 11, "1.16"),
         ("float", "Add(x, x)", 21, "1.18"),
+        ("float", "ReduceSum<keepdims=0>(x)", 17, "1.16"),
+        ("float", "ReduceSum<keepdims=0>(x) found = NonZero(x)", 17, "1.17"),
         ("uint8", "Add(x, x)", 17, "1.21"),
         ("bfloat16", "Identity(x)", 17, THIS),
         ("float", 'com.microsoft.FusedConv<activation="Relu">(x, x)', 17, "1.16"),
