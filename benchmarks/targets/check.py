@@ -4,7 +4,7 @@
 
 A case is a folder with a Paddle model and sample0.npz, whose keys are `in:<name>` and `out:<index>`. The exit status
 is 1 if an export was accepted by its profile and then failed on the toolchain. A toolchain that computes
-in fp16 is allowed twice the error that rounding each tensor of the baseline conversion to fp16 causes.
+in fp16 is allowed twice the error that rounding each tensor to fp16 in onnxruntime causes.
 """
 
 import argparse
@@ -34,10 +34,10 @@ def difference(outputs, sample) -> float:
 
 
 def in_fp16(case: Path, feed: dict, folder: Path) -> list:
-    """The outputs of the baseline conversion, with every float32 tensor rounded to fp16 where it is read."""
+    """The outputs with every tensor rounded to fp16. Batch norms are folded first: their statistics can overflow."""
     shapes = {name: array.shape for name, array in feed.items()}
-    p2o_opt.export(case, folder / "baseline.onnx", profile="none", input_shapes=shapes)
-    model = ir.load(folder / "baseline.onnx")
+    p2o_opt.export(case, folder / "portable.onnx", profile="portable", input_shapes=shapes)
+    model = ir.load(folder / "portable.onnx")
     for node in list(model.graph):
         for index, value in enumerate(node.inputs[: 1 if node.op_type == "Resize" else None]):
             if value is not None and value.dtype == ir.DataType.FLOAT:
