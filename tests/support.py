@@ -32,6 +32,16 @@ def session(model, literal=False, as_run=None):
     return ort.InferenceSession(source, options, providers=["CPUExecutionProvider"])
 
 
+def as_run(path):
+    """The operators that onnxruntime runs for this file, after its own rewrites."""
+    session(path, as_run=path.with_name("as_run.onnx"))
+    return [node.op_type for node in onnx.load(path.with_name("as_run.onnx")).graph.node]
+
+
+def integer_kernels(path):
+    return sum(kind in ("QLinearConv", "QLinearMatMul", "QGemm", "MatMulIntegerToFloat") for kind in as_run(path))
+
+
 def rules_of(case):
     return json.loads((case / "case.json").read_text(encoding="utf-8")) if (case / "case.json").exists() else {}
 

@@ -1,5 +1,7 @@
 """`p2o-opt profiles` and `p2o-opt passes`."""
 
+from typing import Any
+
 import click
 
 from p2o_opt.cli.shell import json_option, print_json, print_table, say
@@ -11,9 +13,11 @@ from p2o_opt.cli.shell import json_option, print_json, print_table, say
 def profiles(name: str | None, as_json: bool) -> None:
     """List the profiles, or show all the settings of one."""
     import msgspec
+    import tomli_w
 
     from p2o_opt.files import os_errors
     from p2o_opt.profiles import BUILT_IN, load_profile
+    from p2o_opt.profiles.schema import VERSION
 
     if name is None:
         summaries = {each: load_profile(each).description for each in BUILT_IN}
@@ -22,14 +26,14 @@ def profiles(name: str | None, as_json: bool) -> None:
         profile = load_profile(name)
     if as_json:
         return print_json(profile)
-    tables = {"": {}} | msgspec.to_builtins(profile)
-    tables[""] = {key: tables.pop(key) for key in ("description", "opset")}
-    for heading, table in tables.items():
-        if isinstance(table, dict):
-            say(f"\n[{heading}]" if heading else f"# {profile.name}")
-            print_table(
-                [(k, "=", msgspec.json.encode(v).decode()) for k, v in table.items() if v is not None], indent=0
-            )
+    settings = {"version": VERSION} | msgspec.to_builtins(profile)
+    del settings["name"]
+    say(tomli_w.dumps(_present(settings)).rstrip())
+
+
+def _present(table: dict[str, Any]) -> dict[str, Any]:
+    """TOML has no null."""
+    return {key: _present(v) if isinstance(v, dict) else v for key, v in table.items() if v is not None}
 
 
 @click.command()

@@ -33,7 +33,7 @@ def made_up(ports: Sequence[Port], batch: int = 1, sizes: tuple[int, int] = (224
         if told is not None:
             values = np.broadcast_to(told, shape)
         elif kind == "f":
-            values = random.uniform(-1 if port is image else 0.1, 1, shape)
+            values = random.normal(0, 0.5 + seed / 2, shape) if port is image else random.uniform(0.1, 1, shape)
         else:
             values = random.integers(0, 2 if kind == "b" else 256, shape) if kind in "bu" else np.ones(shape)
         feed[port.name] = np.asarray(values, port.dtype, order="C")

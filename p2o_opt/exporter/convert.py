@@ -11,6 +11,7 @@ from p2o_opt.exporter.context import Context, Notes, OperatorError
 from p2o_opt.exporter.flow import mark_carried
 from p2o_opt.exporter.legacy import UNTRANSLATED
 from p2o_opt.exporter.program import Program, Var
+from p2o_opt.exporter.ranking import spell_out_ranked_sigmoids
 from p2o_opt.exporter.registry import LOWERINGS
 from p2o_opt.graph.builder import const, data_type
 from p2o_opt.graph.infer import fresh_dim
@@ -77,7 +78,9 @@ def _convert(program: Program, opset: int, shapes: Shapes) -> tuple[ir.Model, No
             value.shape = ir.Shape([None] * len(var.shape or ()))
         value.name = name
         graph.outputs.append(value)
-    return new_model(graph, opset), g.notes
+    model = new_model(graph, opset)
+    spell_out_ranked_sigmoids(model)
+    return model, g.notes
 
 
 def _input(var: Var) -> ir.Value:

@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 from p2o_opt.errors import InputError, Unsupported, nearest
 from p2o_opt.files import unreadable
 from p2o_opt.graph.infer import infer
-from p2o_opt.graph.model import all_nodes, graphs, named_values, opset_of, through_proto, tidy
+from p2o_opt.graph.model import graphs, named_values, opset_of, through_proto, tidy
 from p2o_opt.graph.query import subgraphs
 from p2o_opt.graph.signature import Shapes, port, set_input_shapes
 
@@ -21,7 +21,7 @@ def load_onnx(path: Path, shapes: Shapes | None = None, outputs: Sequence[str] |
         if not proto.graph.output:
             raise DecodeError("it has no outputs")
         model = ir.from_proto(proto)
-        _attach_external_data(model, path)
+        _read_tensors(model, path)
         model.graph.sort()
         if model.functions:
             from onnx_ir.passes.common import InlinePass
@@ -77,20 +77,27 @@ def at_opset(model: ir.Model, opset: int) -> ir.Model:
         ) from error
 
 
-def _attach_external_data(model: ir.Model, path: Path) -> None:
-    folder = path.absolute().parent
-    tensors = [value.const_value for graph in graphs(model.graph) for value in graph.initializers.values()]
-    tensors += [a.value for node in all_nodes(model) for a in node.attributes.values() if a.type == a.type.TENSOR]
-    for tensor in tensors:
-        if isinstance(tensor, ir.ExternalTensor):
-            file = (folder / tensor.location).resolve()
-            if not file.is_relative_to(folder.resolve()):
-                raise InputError(f"{path} keeps weights in {str(tensor.location)!r}, outside its folder. Move them in.")
-            if not file.is_file() or file.stat().st_size < (tensor.offset or 0) + tensor.nbytes:
-                raise InputError(f"{path} keeps weights in {file}, which is missing or cut short. Copy it again.")
-            tensor.base_dir = folder
-        elif tensor is not None and tensor.dtype != ir.DataType.STRING:
-            tensor.numpy()  # raises if the data does not fill the declared shape
+def _read_tensors(model: ir.Model, path: Path) -> None:
+    for graph in graphs(model.graph):
+        for value in graph.initializers.values():
+            value.const_value = value.const_value and _readable(value.const_value, path)
+        for node in graph:
+            for name, attribute in list(node.attributes.items()):
+                if attribute.type == ir.AttributeType.TENSOR:
+                    node.attributes[name] = ir.AttrTensor(name, _readable(attribute.value, path))
+
+
+def _readable(tensor: ir.TensorProtocol, path: Path) -> ir.TensorProtocol:
+    """The tensor, mapped if it is in another file. Raises if its data does not fill its shape."""
+    if isinstance(tensor, ir.ExternalTensor):
+        folder = path.absolute().parent
+        file = (folder / tensor.location).resolve()
+        if not file.is_relative_to(folder.resolve()):
+            raise InputError(f"{path} keeps weights in {str(tensor.location)!r}, outside its folder. Move them in.")
+        if not file.is_file() or file.stat().st_size < (tensor.offset or 0) + tensor.nbytes:
+            raise InputError(f"{path} keeps weights in {file}, which is missing or cut short. Copy it again.")
+        tensor.base_dir = folder
+    return tensor if tensor.dtype == ir.DataType.STRING else ir.Tensor(tensor.numpy(), tensor.dtype, name=tensor.name)
 
 
 def _normalize(model: ir.Model) -> None:

@@ -15,6 +15,7 @@ import onnx_ir as ir
 
 from p2o_opt.errors import Unsupported
 from p2o_opt.graph.builder import Builder, detach
+from p2o_opt.graph.contents import evaluate
 from p2o_opt.graph.infer import infer, refine
 from p2o_opt.graph.model import discard, is_dead, is_placeholder, opset_of, tidy
 from p2o_opt.graph.query import dims, operands, subgraphs
@@ -98,6 +99,7 @@ class _Walk:
         if self.inferred.get(node) != state:
             try:
                 infer(node, self.opset)
+                evaluate(node)  # for what it learns of shape tensors
             except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
                 return False
             self.inferred[node] = state

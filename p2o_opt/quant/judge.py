@@ -17,10 +17,10 @@ from p2o_opt.runtime.session import Session
 Metric = Callable[[list[np.ndarray], list[np.ndarray]], float]
 
 
-def smooth_results(model: ir.Model) -> list[str]:
+def smooth_results(model: ir.Model, logits: bool = True) -> list[str]:
     """The outputs or, where they follow a decision such as NMS or argmax, the float tensors that it is made on.
 
-    Logits stand in for a Softmax, whose own error says more about near ties than about the model.
+    With `logits`, its input stands in for a Softmax, whose own error says more about near ties than about the model.
     """
     decided = after_decisions(model)
     learnt: set[ir.Value] = set()
@@ -31,15 +31,18 @@ def smooth_results(model: ir.Model) -> list[str]:
             results += [value for value in sources if value.name not in decided]
         if (sources and node.op_type != "Shape") or node.op_type in LAYER_OPS:
             learnt.update(node.outputs)
-    logits = (operands(softmax)[0] if (softmax := producer(value, "Softmax")) else value for value in results)
-    return list(dict.fromkeys(value.name for value in logits if value.name and value.dtype == ir.DataType.FLOAT))
+    if logits:
+        results = [operands(last)[0] if (last := producer(value, "Softmax")) else value for value in results]
+    return list(dict.fromkeys(value.name for value in results if value.name and value.dtype == ir.DataType.FLOAT))
 
 
 class Judge:
     """Holds the reference's answers for a few samples. Without a metric, the error is relative root-mean-square."""
 
-    def __init__(self, reference: ir.Model, names: list[str], samples: Sequence[Sample], metric: Metric | None) -> None:
-        self.samples, self.metric = samples, metric
+    def __init__(
+        self, reference: ir.Model, names: list[str], samples: Sequence[Sample], metric: Metric | None, floor: float = 0
+    ) -> None:
+        self.samples, self.metric, self.floor = samples, metric, floor
         self.taps = None if metric or not names else names
         session = Session(reference, taps=self.taps, literal=True)
         self.answers = [list(session.run(sample()).values()) for sample in samples]
@@ -49,7 +52,7 @@ class Judge:
         pairs = ((list(session.run(s()).values()), a) for s, a in zip(self.samples[:count], self.answers, strict=False))
         if self.metric:
             return float(np.mean([self.metric(want, got) for got, want in pairs]))
-        return float(_ratio(np.sum([list(map(_energies, *pair)) for pair in pairs], axis=0)).max(initial=0))
+        return float(_ratio(np.sum([list(map(_energies, *pair)) for pair in pairs], axis=0), self.floor).max(initial=0))
 
 
 def layer_errors(reference: ir.Model, model: ir.Model, names: Sequence[str], feed: Feed) -> dict[str, float]:
@@ -80,5 +83,5 @@ def _energies(got: np.ndarray, want: np.ndarray) -> tuple[float, float]:
     return float(np.nan_to_num(np.square(got[finite].astype(np.float64) - want[finite]).sum(), nan=np.inf)), signal
 
 
-def _ratio(energies: np.ndarray) -> np.ndarray:
-    return np.sqrt(energies[..., 0] / np.maximum(energies[..., 1], 1e-30))
+def _ratio(energies: np.ndarray, floor: float = 0) -> np.ndarray:
+    return np.sqrt(energies[..., 0] / np.maximum(energies[..., 1], floor or 1e-30))

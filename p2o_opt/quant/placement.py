@@ -80,7 +80,12 @@ def gains_nothing(found: Layer) -> bool:
     """Layers that measure no faster in integers: on an image's few channels, on a single pixel, or small."""
     if not found.is_conv:
         return found.weight.size < _SMALL_PRODUCT
-    return (found.groups == 1 and found.inputs < 4) or set((dims(found.x) or ())[2:]) == {1}
+    return (found.groups == 1 and found.inputs < 4) or on_one_pixel(found)
+
+
+def on_one_pixel(found: Layer) -> bool:
+    """As in a squeeze-excite. In float it costs nothing, and its result is not rounded."""
+    return found.is_conv and set((dims(found.x) or ())[2:]) == {1}
 
 
 def place(graph: ir.Graph, layers: set[str], has_range: Callable[[ir.Value], bool]) -> dict[ir.Node, Role]:

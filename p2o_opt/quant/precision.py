@@ -24,7 +24,7 @@ from p2o_opt.runtime.session import Session
 
 _HELD_OUT = 24  # at most, and at most a quarter of the samples
 _EQUALIZED_ON = 32  # samples
-_TRAINED_SLACK = 2  # a trained model may move by this many times its own quantization's error
+_SILENCE = 1.0  # the least energy that an output counts as having on made-up inputs, in which a detector finds nothing
 _TIMED_BELOW = 500_000_000  # bytes of weights
 
 
@@ -41,9 +41,9 @@ def lower_precision(
     judged = held_out or [Sample("that verification used", feed.copy) for feed in feeds]
     if request.precision == "int8":
         method = "trained" if rounds_activations(model) else "static"
-        best, budget = _static(model, request, calibration, judged)
+        best = _static(model, request, calibration, judged)
     else:
-        method, budget = request.precision.removeprefix("int8-"), request.profile.quantize.error_budget
+        method = request.precision.removeprefix("int8-")
         best = _without_calibration(model, request, calibration or judged, judged, warnings)
     if best.error == float("inf"):
         raise VerificationError(f"In {request.precision} the model gives NaN or infinity. Use --exclude on its layers.")
@@ -63,7 +63,7 @@ def lower_precision(
         calibration_samples=len(calibration),
         held_out_samples=len(judged),
         error=best.error if judged else None,
-        error_budget=budget,
+        error_budget=request.profile.quantize.error_budget,
         float_bytes=serialized_bytes(fastest_float),
         float_ms=times[0],
         quantized_ms=times[1],
@@ -72,18 +72,17 @@ def lower_precision(
     return best.model, account, warnings + _warnings(account, request, bool(best.layers))
 
 
-def _static(model: ir.Model, request: Request, samples: list[Sample], judged: list[Sample]) -> tuple[Candidate, float]:
-    """The best candidate, and the budget that it was held to. Equalization edits `model`, keeping its results."""
+def _static(model: ir.Model, request: Request, samples: list[Sample], judged: list[Sample]) -> Candidate:
+    """Equalization edits `model`, keeping its results."""
     if not judged:
         raise InputError("The model takes no made-up input, so its int8 form cannot be checked. Give --data.")
     trained, settings = rounds_activations(model), request.profile.quantize
     if not trained:
         equalize(model, spread(samples, _EQUALIZED_ON), functools.partial(request.progress, "Equalizing"))
-    unrounded = without_rounding(model)
-    judge = Judge(model, smooth_results(unrounded), judged, request.metric)
-    budget = max(settings.error_budget, _TRAINED_SLACK * judge.error(unrounded) if trained else 0)
+    names = smooth_results(without_rounding(model), logits=not trained)
+    judge = Judge(model, names, judged, request.metric, floor=0 if request.samples else _SILENCE)
     quantizer = StaticQuantizer(model, settings, samples, request.thresholds, request.excludes, request.progress)
-    return quantizer.within(budget, judge), budget
+    return quantizer.within(settings.error_budget, judge)
 
 
 def _without_calibration(
@@ -128,6 +127,10 @@ def _warnings(account: Quantization, request: Request, changed: bool) -> list[st
         )
     if account.method == "static" and len(request.samples) < 8:
         found.append(f"Only {len(request.samples)} samples: the ranges and the error are rough. Give 20 or more.")
+    if account.method == "trained" and not request.samples and any(row.precision == "fp32" for row in account.layers):
+        found.append(
+            "Training left no range for some results, so their layers may stay in float. --calib gives them one."
+        )
     speeds_up = account.method in ("static", "trained", "dynamic") and request.profile.quantize.coverage == "fast"
     if speeds_up and account.float_ms and account.quantized_ms and account.quantized_ms > account.float_ms:
         found.append(

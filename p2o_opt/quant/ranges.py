@@ -1,6 +1,7 @@
 """A grid for each tensor: from training where it chose one, else from calibration, else from its hints."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
@@ -11,10 +12,11 @@ from p2o_opt.quant.grid import Grid, Histogram, Range, grid_over
 from p2o_opt.quant.placement import PINNED, Role, care, role
 
 
+@dataclass(frozen=True)
 class Ranges:
-    def __init__(self, dtype: str, seen: Mapping[str, Histogram], thresholds: Mapping[str, float]) -> None:
-        self.dtype, self.seen, self.thresholds = dtype, seen, thresholds
-        self._levels = int(np.iinfo(dtype).max) - int(np.iinfo(dtype).min)
+    dtype: str
+    seen: Mapping[str, Histogram]
+    thresholds: Mapping[str, float]
 
     def grid(self, value: ir.Value) -> Grid | None:
         if pinned := _next_pinned(value):
@@ -22,32 +24,41 @@ class Ranges:
         span = self._span(value)
         if span is None:
             return None
-        for user in value.consumers():  # a shift that follows moves the zero point, which must stay an integer's value
-            if role(user) is Role.RELABELS and (zero := _zero_after(user)) is not None:
+        for user in value.consumers():  # a shift that follows moves the zero point, which must stay in the type's range
+            if (zero := _zero_after(user)) is not None:
                 width = span[1] - span[0]
                 span = (min(span[0], zero), max(span[1], zero)) if span[0] - width < zero < span[1] + width else span
         gated = any(user.op_type == "HardSwish" for user in value.consumers())
         return grid_over(span, self.dtype, anchor=3 if gated else 0)
 
     def _span(self, value: ir.Value) -> Range | None:
-        (low, high), name = care(value), value.name or ""
-        if name in self.seen:
-            return self.seen[name].best_span(self._levels, (low, high))
-        user = sole_user(value)
-        after = self._after(user) if user else None
-        if after is None and name in self.thresholds:
-            after = -self.thresholds[name], self.thresholds[name]
-        if after is None and producer(value, "Sigmoid", "HardSigmoid"):
-            after = 0, 1
-        return after and (max(after[0], low), min(after[1], high))
+        (low, high), seen = care(value), self.seen.get(value.name or "")
+        if seen:
+            return seen.best_span(int(np.iinfo(self.dtype).max) - int(np.iinfo(self.dtype).min), (low, high))
+        if saturates := _saturation(value):
+            return max(saturates[0], low), min(saturates[1], high)
+        hint = self._hint(value)
+        return None if hint is None else (max(-hint, low), min(hint, high))
 
-    def _after(self, user: ir.Node) -> Range | None:
-        """The range that matters before a node, from what is known after it."""
-        result = user.outputs[0]
-        if (role(user) not in (Role.CLAMPS, Role.MOVES) and user.op_type != "HardSwish") or len(user.outputs) > 1:
+    def _hint(self, value: ir.Value) -> float | None:
+        """The largest magnitude that training saw here, or that follows from what it saw next."""
+        if producer(value, "Sigmoid", "HardSigmoid"):
+            return 1
+        pinned = [user.outputs[0].meta[PINNED].span[1] for user in value.consumers() if role(user) is Role.PINNED]
+        if known := self.thresholds.get(value.name or "") or max(pinned, default=None):
+            return known
+        user = sole_user(value)
+        if user is None or not (role(user) in (Role.CLAMPS, Role.MOVES) or user.op_type == "HardSwish"):
             return None
-        span = pinned.span if (pinned := _next_pinned(result)) else self._span(result)
-        return span and (-3, max(span[1], 3)) if user.op_type == "HardSwish" else span
+        after = self._hint(user.outputs[0])
+        return after and max(after, 3 if user.op_type == "HardSwish" else 0)
+
+
+def _saturation(value: ir.Value) -> Range | None:
+    """The range before a HardSwish, beyond which the trained grid after it saturates anyway."""
+    user = sole_user(value)
+    pinned = _next_pinned(user.outputs[0]) if user and user.op_type == "HardSwish" else None
+    return pinned and (-3, max(pinned.span[1], 3))
 
 
 def _next_pinned(value: ir.Value) -> Grid | None:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
+from msgspec.structs import replace
 
 from p2o_opt.data.samples import Sample
 from p2o_opt.errors import InputError, nearest
@@ -56,6 +57,8 @@ def plan(
     stays_quantized = own != "fp32" and precision.startswith("int8")
     too_old = precision == "int8" and (profile.opset or opset_of(baseline)) < 13  # for a step for each channel
     literal = stays_quantized and precision == own and not samples and (too_old or not active(profile))
+    if precision != "fp32" and not literal and profile.opset is None and opset_of(baseline) < 13:
+        profile = replace(profile, opset=17)  # an old ONNX file, and nobody has asked for its opset
     start = baseline if literal else taken_apart(baseline, keep_rounding=precision == "int8")
     profile = switched(profile, disable=_REGRIDDING if stays_quantized else ())
     return Request(precision, start, profile, own != "fp32", literal, samples, thresholds, metric, progress or _silent)

@@ -18,12 +18,12 @@ from p2o_opt.quant.compact import pack_weights
 from p2o_opt.quant.everywhere import write_everywhere
 from p2o_opt.quant.fast import write_fast
 from p2o_opt.quant.judge import Judge
-from p2o_opt.quant.placement import gains_nothing
+from p2o_opt.quant.placement import gains_nothing, on_one_pixel
 from p2o_opt.quant.qdq import Editor
 from p2o_opt.quant.ranges import Ranges
 from p2o_opt.quant.refit import refit
 from p2o_opt.quant.request import Progress
-from p2o_opt.quant.trained import pin_grids, rounds_activations, without_rounding
+from p2o_opt.quant.trained import pin_grids, rounds_activations
 
 _REFIT_SAMPLES = 48
 _REFIT_BYTES = 120_000_000  # of the largest tensor, over all the samples that refitting holds
@@ -52,8 +52,7 @@ class StaticQuantizer:
     ) -> None:
         self.model, self.settings, self.excluded, self.progress = model, settings, excluded, progress
         self.trained = rounds_activations(model)
-        unrounded = without_rounding(model) if self.trained else model
-        seen = calibrate(unrounded, samples, functools.partial(progress, "Calibrating")) if samples else {}
+        seen = calibrate(model, samples, functools.partial(progress, "Calibrating")) if samples else {}
         self.ranges = Ranges(settings.activations, seen, thresholds)
         largest = 4 * max((histogram.elements for histogram in seen.values()), default=1)
         self.refit_samples = (
@@ -66,12 +65,15 @@ class StaticQuantizer:
                 continue
             if self.trained and not _reads_rounded(found.x):
                 continue
-            if self.trained or settings.coverage == "all" or not gains_nothing(found):
+            if settings.coverage == "all" or not (on_one_pixel if self.trained else gains_nothing)(found):
                 positions = seen[name].elements // found.outputs if name in seen else 1
                 self.work[name] = found.weight.size * max(positions, 1)
 
     def within(self, budget: float, judge: Judge) -> Candidate:
-        """As many layers in integers as the budget allows. If it allows none, all of them, for the caller to warn."""
+        """As many layers in integers as the budget allows.
+
+        If it allows none, a trained model keeps its own rounding alone. Any other gets them all, for the caller to warn.
+        """
         whole = self._candidate(list(self.work), judge)
         if whole.error <= budget or self.settings.coverage == "all" or len(whole.layers) < 2:
             return whole
@@ -84,11 +86,13 @@ class StaticQuantizer:
                 best, high = tried, count - 1
             else:
                 low = count + 1
-        return best or whole
+        return best or (self._candidate([], judge) if self.trained else whole)
 
     def _by_sensitivity(self, names: list[str], judge: Judge) -> list[list[str]]:
         """Those first that cause the most error, when quantized alone, for the least work that they speed up."""
-        runs = [run.tolist() for run in np.array_split(names, min(len(names), _MOST_TRIALS))]
+        runs = [
+            run.tolist() for run in np.array_split(names, min(len(names), _MOST_TRIALS // (3 if self.trained else 1)))
+        ]
         usual, scores = np.mean(list(self.work.values())), []
         for done, run in enumerate(runs):
             self.progress("Finding sensitive layers", done, len(runs))

@@ -47,8 +47,8 @@ class Stepper:
         inputs = [value for value in read if value in self.held]
         outputs = [v for node in nodes for v in node.outputs if self.readers.get(v) and not _is_view(node)]
         constants = [value for value in read if value.const_value is not None]
-        for index, value in enumerate(constants):
-            value.name = value.name or f"constant {id(value)} {index}"
+        for value in constants:
+            value.name = value.name or f"val_{id(value)}"  # a placeholder, which `tidy` replaces
             value.const_value.name = value.name  # type: ignore[union-attr]
         graph = onnx.helper.make_graph(
             [ir.serde.serialize_node(node) for node in nodes],

@@ -18,7 +18,6 @@ from p2o_opt.exporter.ops.suppression import (
     row_counts,
     survivors,
     where_true,
-    with_true_sigmoids,
 )
 from p2o_opt.exporter.ops.turns import loop
 from p2o_opt.exporter.registry import legacy, lowers
@@ -107,7 +106,7 @@ def multiclass_nms(
     background_label: int = 0,
 ) -> tuple[Value, Value, Value]:
     """Scores are [image, class, box] over boxes that the classes share, or [box, class] over a box for each class."""
-    shared, flat, scores = g.rank(scores) == 3, _flat(g, boxes), with_true_sigmoids(g, scores)
+    shared, flat = g.rank(scores) == 3, _flat(g, boxes)
     if not shared:
         owners, batch = images_of(g, boxes, counts)
         own = g.Equal(g.Reshape(positions(g, batch), [-1, 1, 1]), owners)
@@ -150,7 +149,7 @@ def matrix_nms(
     normalized: bool = True,
 ) -> tuple[Value, Value, Value]:
     """Each row takes a turn of a loop, so that its matrix is only as large as its own candidates need."""
-    flat, scores = _flat(g, boxes), with_true_sigmoids(g, scores)
+    flat = _flat(g, boxes)
     found = _candidates(g, scores, score_threshold, nms_top_k, background_label)
     index = g.Add(found.columns, g.Unsqueeze(g.Mul(found.images, length(g, scores, 2)), axes=[1]))
     width, counts = length(g, index, 1), g.Max(g.cast(row_counts(g, found.valid), "int64"), 1)

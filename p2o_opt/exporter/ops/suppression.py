@@ -1,34 +1,13 @@
 """Choosing among boxes: the steps that the NMS operators and the region proposals share."""
 
 import numpy as np
-from onnx_ir import DataType, Value
+from onnx_ir import Value
 
 from p2o_opt.exporter.context import Context
 from p2o_opt.exporter.ops.boxes import halves, measured, overlap
 from p2o_opt.exporter.ops.spatial import length, positions
 from p2o_opt.exporter.ops.turns import loop
 from p2o_opt.graph.infer import refine
-from p2o_opt.graph.query import attributes, dims, producer
-
-_AFTER_SIGMOID = ("Add", "Concat", "Flatten", "Identity", "Mul", "Pow", "Reshape", "Sqrt", "Transpose", "Where")
-
-
-def with_true_sigmoids(g: Context, scores: Value, depth: int = 12) -> Value:
-    """The scores again, with the sigmoids that they come from spelt out.
-
-    onnxruntime's Sigmoid is an approximation that wavers near 1. It would rank the surest boxes in another order.
-    """
-    node = producer(scores, "Sigmoid", *_AFTER_SIGMOID)
-    if node is None or depth == 0 or scores.dtype != DataType.FLOAT:
-        return scores
-    if node.op_type == "Sigmoid":
-        return g.Reciprocal(g.Add(g.Exp(g.Neg(node.inputs[0])), 1))
-    inputs = [value and with_true_sigmoids(g, value, depth - 1) for value in node.inputs]
-    if inputs == list(node.inputs):
-        return scores
-    result = g.emit(node.op_type, *inputs, **attributes(node))
-    refine(result, dims(scores))
-    return result
 
 
 def where_true(g: Context, mask: Value) -> Value:

@@ -1,0 +1,131 @@
+"""Int8 from calibration."""
+
+import numpy as np
+import onnx
+import pytest
+
+import p2o_opt
+from p2o_opt.quant.grid import Histogram, grid_over
+from tests.graphs import build, feed_for, random_graph, saved
+from tests.support import DIGITS, as_run, integer_kernels, session
+
+
+def quantized(function, folder, shape=("N", 8, "H", "W"), seed=0, **options):
+    """The report, and the error on inputs that the export has not seen."""
+    model = build(function, shape, seed=seed)
+    (folder / "calib").mkdir(exist_ok=True)
+    sizes = [{"N": 2, "H": 12, "W": 16, "T": 40}, {"N": 1, "H": 16, "W": 20, "T": 30}]
+    for index in range(16):
+        np.savez(folder / f"calib/{index}.npz", **feed_for(model, index, sizes[index % 2]))
+    report = p2o_opt.export(saved(model, folder / "in.onnx"), folder / "out.onnx", calib=folder / "calib", **options)
+    feed = feed_for(model, 99, sizes[0])
+    pairs = zip(session(folder / "out.onnx").run(None, feed), session(model).run(None, feed), strict=True)
+    return report, max(np.linalg.norm(got - want) / np.linalg.norm(want) for got, want in pairs)
+
+
+def mobile_block(g, x):
+    x = g.Add(g.Mul(g.HardSwish(g.norm(g.conv(x, 32))), 0.9), 0.2)
+    x = g.HardSwish(g.norm(g.conv(x, 32, 3, groups=32)))
+    x = g.Relu(g.bias(g.conv(g.Mul(x, g.gate(x)), 32)))
+    small = g.Clip(g.conv(g.MaxPool(x, kernel_shape=[2, 2], strides=[2, 2]), 32), min=0, max=6)
+    return g.conv(g.Relu(g.conv(g.Concat(g.upsample(small), g.Add(x, g.conv(x, 32)), axis=1), 16, 3)))
+
+
+@pytest.mark.parametrize("profile", ["cpu", "arm"])
+def test_it_stays_in_integers_from_one_convolution_to_the_next(profile, tmp_path):
+    _, error = quantized(mobile_block, tmp_path, profile=profile, error_budget=1)
+    kinds = as_run(tmp_path / "out.onnx")
+    assert error < 0.08
+    assert kinds.count("QLinearConv") == 8
+    assert kinds.count("QuantizeLinear") == kinds.count("DequantizeLinear") == 2  # the ends, and around the gate
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_random_graphs_stay_close(seed, tmp_path):
+    assert quantized(random_graph, tmp_path, seed=seed)[1] < 0.13
+
+
+def test_no_two_products_can_overflow_16_bits(tmp_path):
+    quantized(lambda g, x: g.conv(g.conv(x, 32, 3), 64, 3), tmp_path)
+    weights = [onnx.numpy_helper.to_array(each) for each in onnx.load(tmp_path / "out.onnx").graph.initializer]
+    rows = [np.sort(w.reshape(len(w), -1).astype(int)) for w in weights if w.dtype == np.int8 and w.ndim == 4]
+    assert len(rows) == 2
+    assert all(r.max() > 64 and 255 * max(r[:, -2:].sum(1).max(), -r[:, :2].sum(1).min()) < 2**15 for r in rows)
+
+
+def fragile(g, x):
+    """The third layer's result is a small difference of large numbers, which 8 bits cannot hold."""
+    x = g.Tanh(g.conv(g.Relu(g.conv(x, 16, 3)), 16, 3))
+    large = g.Add(g.conv(x, 16, 3), 300)
+    return g.conv(g.Tanh(g.conv(g.Sub(g.Abs(large), 300), 16, 3)), 16, 3)
+
+
+def test_the_budget_keeps_the_sensitive_layer_in_float(tmp_path):
+    assert quantized(fragile, tmp_path, error_budget=9)[1] > 0.2
+    report, error = quantized(fragile, tmp_path, error_budget=0.1)
+    assert error < 0.11
+    assert sum(layer.precision == "fp32" for layer in report.quantization.layers) == 1
+    assert integer_kernels(tmp_path / "out.onnx") == 4
+
+
+def test_a_budget_out_of_reach_is_said_plainly(tmp_path):
+    report, _ = quantized(fragile, tmp_path, error_budget=1e-9)
+    assert any("LOSES ACCURACY" in line for line in report.warnings)
+
+
+def test_the_callers_metric_is_the_judge(tmp_path):
+    def largest(reference, result):
+        return float(np.abs(reference[0] - result[0]).max())
+
+    report, _ = quantized(fragile, tmp_path, metric=largest, error_budget=1000)
+    assert 0.3 < report.quantization.error < 1000
+    assert all(layer.precision == "int8" for layer in report.quantization.layers)
+
+
+def test_an_excluded_layer_stays_in_float_even_in_onnxruntime(tmp_path):
+    report, _ = quantized(lambda g, x: g.conv(g.conv(g.conv(x, 8, 3), 8, 3), 8, 3), tmp_path, exclude=["t1", "t9*"])
+    assert {layer.name for layer in report.quantization.layers if layer.precision == "fp32"} == {"t1"}
+    assert integer_kernels(tmp_path / "out.onnx") == 2
+    assert any("'t9*'" in line for line in report.warnings)
+
+
+def test_equalization_rescues_a_quiet_channel(tmp_path):
+    def uneven(g, x):
+        gains = np.array([1, 0.03] * 4, "float32").reshape(8, 1, 1)
+        return g.conv(g.Div(g.Relu(g.Mul(g.conv(x), gains)), gains), 8, 3, groups=8)
+
+    assert quantized(uneven, tmp_path, error_budget=9)[1] < 0.04
+
+
+def test_a_transformer_block(tmp_path):
+    def block(g, x):
+        hidden = g.Gelu(g.linear(g.LayerNormalization(x, np.ones(256, "float32")), 512))
+        return g.Add(x, g.linear(hidden, 256))
+
+    assert quantized(block, tmp_path, shape=("N", "T", 256))[1] < 0.02
+    assert integer_kernels(tmp_path / "out.onnx") == 2
+
+
+def test_the_example_keeps_its_accuracy_and_its_bytes(tmp_path):
+    test = np.load(DIGITS / "test.npz")
+    for name in ("a.onnx", "b.onnx"):
+        report = p2o_opt.export(DIGITS / "model", tmp_path / name, calib=DIGITS / "calib.npy")
+    answers = session(tmp_path / "a.onnx").run(None, {"image": test["image"]})[0].argmax(1)
+    assert np.mean(answers == test["label"]) >= np.mean(test["paddle_output"].argmax(1) == test["label"]) - 0.01
+    assert (report.quantization.calibration_samples, report.quantization.held_out_samples) == (104, 24)
+    assert (tmp_path / "a.onnx").read_bytes() == (tmp_path / "b.onnx").read_bytes()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_chosen_range_has_about_the_least_error(seed):
+    values = np.random.default_rng(seed).laplace(0.5, 1, 200_000).astype("float32")
+    histogram = Histogram()
+    for part in np.split(values, 4):
+        histogram.add(part)
+
+    def error(span):
+        grid = grid_over(span, "uint8")
+        return np.mean(np.square((np.rint(values / grid.step) * grid.step).clip(*grid.span) - values))
+
+    searched = min(error((values.min() * a, values.max() * b)) for a in np.linspace(0.5, 1, 8) for b in (0.6, 0.8, 1))
+    assert error(histogram.best_span(255)) <= 1.03 * searched

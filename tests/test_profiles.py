@@ -1,0 +1,40 @@
+import pytest
+
+from p2o_opt.errors import InputError
+from p2o_opt.optimize.schedule import active, switched
+from p2o_opt.profiles import BUILT_IN, load_profile
+
+OWN = 'version = 1\nextends = "arm"\nopset = 13\n[passes]\nfused_hard_swish = false\n[quantize]\nerror_budget = 0.02\n'
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_built_in_profiles_name_real_passes(name):
+    assert bool(active(switched(load_profile(name)))) == (name != "none")
+
+
+@pytest.mark.parametrize("text", [OWN, "\ufeff" + OWN, OWN.replace("\n", "\r\n")], ids=["plain", "bom", "crlf"])
+def test_a_file_extends_a_profile(text, tmp_path):
+    (tmp_path / "my board.toml").write_text(text, encoding="utf-8", newline="")
+    profile, arm = load_profile(tmp_path / "my board.toml"), load_profile("arm")
+    assert (profile.name, profile.opset, profile.quantize.error_budget) == ("my board", 13, 0.02)
+    assert profile.quantize.weight_bits == arm.quantize.weight_bits
+    assert set(active(arm)) - set(active(profile)) == {"fused_hard_swish"}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('extend = "cpu"', "Did you mean 'extends'"),
+        ("[quantize]\nper_chanel = true", "Did you mean 'per_channel'"),
+        ('extends = "amr"', "Did you mean 'arm'"),
+        ('extends = "own.toml"', "extends itself"),
+        ('opset = "17"', "opset"),
+        ("[quantize]\nweight_bits = 4", "quantize.weight_bits"),
+        ("version = 2", "upgrade"),
+        ("opset = ", "not valid TOML"),
+    ],
+)
+def test_mistakes_are_explained(text, message, tmp_path):
+    (tmp_path / "own.toml").write_text(text)
+    with pytest.raises(InputError, match=message):
+        load_profile(tmp_path / "own.toml")

@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+
+import p2o_opt
+from p2o_opt.errors import VerificationError
+from p2o_opt.runtime.in_paddle import has_paddle
+from tests.graphs import build, saved
+from tests.support import CASES, DIGITS
+
+
+def test_an_export_agrees_with_its_source(tmp_path):
+    p2o_opt.export(DIGITS / "model", tmp_path / "out.onnx", profile="arm", input_shapes={"image": (3, 1, 8, 8)})
+    verdict = p2o_opt.verify(DIGITS / "model", tmp_path / "out.onnx", reference="baseline")
+    assert (verdict.reference, verdict.measure) == ("the baseline conversion", "peak")
+    assert max(verdict.errors.values()) < 1e-4
+
+
+@pytest.mark.skipif(not has_paddle(), reason="needs the paddle extra")
+@pytest.mark.parametrize("model", [DIGITS / "model", CASES / "ops/legacy_batch_norm_nchw"])
+def test_paddle_is_the_reference_where_it_is_installed(model, tmp_path):
+    p2o_opt.export(model, tmp_path / "out.onnx")
+    assert p2o_opt.verify(model, tmp_path / "out.onnx").reference == "Paddle"
+
+
+def test_the_first_tensor_to_depart_is_named(tmp_path):
+    for name, slope in (("a", 0.1), ("b", 0.2)):
+        saved(build(lambda g, x, slope=slope: g.conv(g.LeakyRelu(g.conv(x), alpha=slope))), tmp_path / f"{name}.onnx")
+    with pytest.raises(VerificationError, match="first tensor to depart is 't1'"):
+        p2o_opt.verify(tmp_path / "a.onnx", tmp_path / "b.onnx")
+
+
+def test_int8_is_judged_by_its_own_measure(tmp_path):
+    p2o_opt.export(DIGITS / "model", tmp_path / "out.onnx", calib=DIGITS / "calib.npy")
+    assert p2o_opt.verify(DIGITS / "model", tmp_path / "out.onnx", data=DIGITS / "test.npz").measure == "rms"
+    with pytest.raises(VerificationError, match="first tensor to depart"):
+        p2o_opt.verify(DIGITS / "model", tmp_path / "out.onnx", data=DIGITS / "test.npz", tolerance=1e-6)
+
+
+def test_a_tie_is_excused_and_a_wrong_decision_is_not(tmp_path):
+    def chooses(tilt, last=False):
+        def graph(g, x):
+            scores = g.Add(g.Concat(g.Tanh(x), g.Div(g.Sinh(x), g.Cosh(x)), axis=1), np.array([0, tilt], "float32"))
+            return (g.ArgMin if last else g.ArgMax)(scores, axis=1)
+
+        return saved(build(graph, (64, 1)), tmp_path / f"{tilt} {last}.onnx")
+
+    assert "tie" in p2o_opt.verify(chooses(0), chooses(1e-6)).warnings[0]
+    with pytest.raises(VerificationError, match="y0"):
+        p2o_opt.verify(chooses(0.5), chooses(0.5, last=True))
+
+
+def test_models_that_cannot_be_compared(tmp_path):
+    other = saved(build(lambda g, x: g.Relu(x), ("N", 8)), tmp_path / "other.onnx")
+    with pytest.raises(p2o_opt.Error, match=r"takes \(image"):
+        p2o_opt.verify(DIGITS / "model", other)
