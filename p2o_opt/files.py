@@ -1,8 +1,10 @@
 """Outputs that appear whole or not at all, and messages for files that are not what their names say."""
 
 import contextlib
+import mmap
 import os
 import tempfile
+import weakref
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -10,6 +12,7 @@ from p2o_opt.errors import InputError
 
 StrPath = str | os.PathLike[str]
 MAX_TEXT_BYTES = 8_000_000
+_MAPPED: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
 
 
 @contextlib.contextmanager
@@ -46,6 +49,20 @@ def staged(output: Path) -> Iterator[Path]:
                 with path.open("r+b") as file:
                     os.fsync(file.fileno())
             path.replace(output.parent / path.name)
+
+
+def mapped(path: Path) -> mmap.mmap:
+    """A file's bytes, which cost memory only while they are in use."""
+    with path.open("rb") as file:
+        data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    _MAPPED.add(data)
+    return data
+
+
+def unload_mapped() -> None:
+    """Give back the memory of all mapped files. What is needed later is read again."""
+    for data in _MAPPED if hasattr(mmap, "MADV_DONTNEED") else ():
+        data.madvise(mmap.MADV_DONTNEED)
 
 
 def unreadable(path: Path, expected: str, detail: str) -> InputError:

@@ -9,6 +9,7 @@ from msgspec import Struct
 from p2o_opt.data.config import read_config
 from p2o_opt.errors import InputError, Unsupported
 from p2o_opt.exporter.convert import convert, unsupported
+from p2o_opt.exporter.cut import before_nms
 from p2o_opt.exporter.legacy import UNTRANSLATED
 from p2o_opt.exporter.locate import locate
 from p2o_opt.exporter.program import Program, Var, variables
@@ -22,7 +23,6 @@ from p2o_opt.profiles import load_profile
 from p2o_opt.profiles.schema import Profile
 from p2o_opt.source import Source, load_source
 from p2o_opt.targets.legalize import legalize, next_step, offences, require_shapes
-from p2o_opt.targets.nms import before_nms
 
 
 class Tensor(Struct, frozen=True):

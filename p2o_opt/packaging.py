@@ -14,12 +14,12 @@ from msgspec.structs import replace
 
 from p2o_opt.data.config import Config
 from p2o_opt.data.generate import runnable
+from p2o_opt.data.metadata import stored_config
 from p2o_opt.data.samples import Feed, find_samples
 from p2o_opt.deploy import bundle, manifest, page, releases, runner
 from p2o_opt.deploy.archive import files_under
 from p2o_opt.deploy.golden import write_golden
 from p2o_opt.deploy.manifest import Golden, Manifest, Minimal, Model
-from p2o_opt.deploy.metadata import stored_config
 from p2o_opt.deploy.minimal import write_minimal
 from p2o_opt.errors import InputError, VerificationError
 from p2o_opt.exporter.locate import model_name

@@ -7,17 +7,17 @@ from typing import Any
 import onnx_ir as ir
 from msgspec.structs import replace
 
+from p2o_opt.data import metadata
 from p2o_opt.data.config import overridden, with_dictionary
 from p2o_opt.data.samples import find_samples
-from p2o_opt.deploy import metadata
-from p2o_opt.errors import Unsupported
-from p2o_opt.exporter.convert import DEFAULT_OPSET
+from p2o_opt.errors import InputError, Unsupported
 from p2o_opt.exporter.locate import locate, model_name
 from p2o_opt.files import StrPath, check_output, os_errors, staged
 from p2o_opt.graph.model import census, opset_of, save, serialized_bytes
 from p2o_opt.graph.signature import Shapes, port
 from p2o_opt.optimize.schedule import switched
 from p2o_opt.profiles import adjusted, load_profile
+from p2o_opt.profiles.schema import DEFAULT_OPSET
 from p2o_opt.quant.precision import lower_precision
 from p2o_opt.quant.request import plan
 from p2o_opt.report import Report, Stats
@@ -25,6 +25,8 @@ from p2o_opt.source import load_source
 from p2o_opt.targets.interface import edit_interface
 from p2o_opt.targets.legalize import require_legal, require_shapes
 from p2o_opt.verified import Verifier
+
+_OTHER_FORMATS = (".data", ".json", ".npy", ".npz", ".ort", ".pdiparams", ".pdmodel", ".toml", ".yaml", ".yml")
 
 
 def export(
@@ -57,8 +59,11 @@ def export(
 ) -> Report:
     """Convert, optimize, quantize and verify `model`, and write it to `output`. docs/commands.md has the arguments."""
     path = Path(output if output is not None else f"{model_name(Path(model))}.onnx")
+    if path.suffix.lower() in _OTHER_FORMATS:
+        raise InputError(f"The output is an ONNX file, so name it .onnx and not {path.suffix}. `package` writes .ort.")
     with os_errors(), locate(Path(model), Path(weights) if weights else None) as files:
-        check_output(path, [Path(given) for given in (model, files.program, files.weights, calib, data) if given])
+        read = (model, files.program, files.weights, calib, data, profile, dictionary)
+        check_output(path, [Path(given) for given in read if given])
         settings = adjusted(switched(load_profile(profile), enable, disable), opset, exclude, error_budget)
 
         source = load_source(files, settings.opset, input_shapes, outputs, cut_nms)
@@ -71,7 +76,9 @@ def export(
         require_shapes(baseline, settings, size_hint)
         calibration, given = (find_samples(Path(found), inputs, steps) if found else [] for found in (calib, data))
 
-        request = plan(baseline, settings, precision, calibration, source.thresholds, metric, progress)
+        request = plan(
+            baseline, not files.is_onnx, settings, precision, calibration, source.thresholds, metric, progress
+        )
         verifier = Verifier(request.start, given or calibration, size_hint)
         optimized = verifier.optimized(request.profile, late=request.precision == "fp32")
         inexact = source.inexact + optimized.approximations
@@ -79,6 +86,12 @@ def export(
             raise Unsupported("--strict refuses what would change the model's meaning:\n  " + "\n  ".join(inexact))
         final, account, shortfalls = lower_precision(optimized.model, request, verifier.feeds)
         require_legal(final, settings)
+        if steps and steps.unknown_steps and (calibration or given):
+            shortfalls.append(
+                f"Images are prepared without the unknown steps {list(steps.unknown_steps)}; .npz is exact."
+            )
+        if account is None and (exclude or error_budget or metric):
+            shortfalls.append("Nothing is quantized here, so --exclude and --error-budget have no effect.")
 
         metadata.attach(final, replace(config, preprocessing=steps), settings.name)
         with staged(path) as draft:

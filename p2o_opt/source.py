@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 import onnx_ir as ir
 
 from p2o_opt.data.config import Config, read_config
-from p2o_opt.deploy.metadata import stored_config
+from p2o_opt.data.metadata import stored_config
 from p2o_opt.errors import InputError
 from p2o_opt.exporter.convert import convert
+from p2o_opt.exporter.cut import before_nms
 from p2o_opt.exporter.locate import ModelFiles
 from p2o_opt.exporter.read import read_program
 from p2o_opt.exporter.stored import thresholds, with_real_weights
 from p2o_opt.graph.load import load_onnx
 from p2o_opt.graph.signature import Shapes
-from p2o_opt.targets.nms import before_nms
 
 
 @dataclass
@@ -35,6 +35,8 @@ def load_source(
 ) -> Source:
     """An ONNX file keeps its own opset here."""
     if files.is_onnx:
+        if files.weights:
+            raise InputError("An ONNX file names its own weights. Leave out --weights.")
         if cut_nms:
             raise InputError("--cut-nms needs the Paddle model. Cut an ONNX file with --outputs.")
         model = load_onnx(files.program, shapes, outputs)

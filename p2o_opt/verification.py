@@ -27,7 +27,7 @@ from p2o_opt.source import Source, load_source
 
 _REFERENCES = ("auto", "paddle", "baseline")
 _MOST_SAMPLES = 16
-_ROUNDED_TOLERANCE = 2 * Quantize().error_budget  # of the outputs themselves, where the budget is of their logits
+_ROUNDED_TOLERANCES = {"float16": 0.02, "int8": 2 * Quantize().error_budget}  # the budget is of logits, not outputs
 Answers = list[list[np.ndarray]]  # for each feed, each output
 
 
@@ -57,26 +57,38 @@ def verify(
     """Raises VerificationError, naming the first tensor that departs, unless `other` computes what `model` does."""
     if reference not in _REFERENCES:
         raise InputError(f"There is no reference {reference!r}. {nearest(reference, _REFERENCES)}")
+    if provider_options and not provider:
+        raise InputError("--provider-option needs a --provider.")
     with os_errors():
         if other is None:
             if not is_bundle(Path(model)):
                 raise InputError(f"{model} is not a bundle. To compare two models, name both.")
+            if data or tolerance or input_shapes or provider:
+                raise InputError(
+                    "A bundle is checked against its manifest, with no options. Its runner runs the models."
+                )
             return Verdict("the bundle's manifest", files=verify_bundle(Path(model)))
         with locate(Path(model)) as files, locate(Path(other)) as other_files:
             first, second = load_source(files), load_source(other_files)
             whole = _align(first.model, second.model)
             feeds = _feeds(first, second.model, data, input_shapes)
             name, wanted, notes = _reference(first, files, feeds, reference if whole else "baseline")
+            if provider and not other_files.is_onnx:
+                raise InputError(f"--provider runs an ONNX file, and {other} is none. Export it first.")
             if provider:
                 got, said = run_on(other_files.program, provider, provider_options or {}, feeds)
             else:
                 got, said = _run(Session(other_files.program if other_files.is_onnx else second.model), feeds), []
-            rounded = _is_rounded(second.model) or _is_rounded(first.model) or bool(provider)
-            limit = tolerance or (_ROUNDED_TOLERANCE if _is_rounded(second.model) else 0.02 if rounded else TOLERANCE)
+            widths = _rounded_to(first.model) | _rounded_to(second.model) | ({"float16"} if provider else set())
+            rounded = bool(widths)
+            limit = tolerance or max((_ROUNDED_TOLERANCES[width] for width in widths), default=TOLERANCE)
             errors = _errors(first.model, got, wanted, rounded)
             for output in (output for output, error in errors.items() if not error <= limit):
                 notes += _excuse(first.model, second.model, feeds, output, errors[output], limit, rounded, name)
-                break
+            if not whole:
+                notes.append(
+                    "The models' inputs or outputs differ in name or order; those of the second were compared."
+                )
             measure, origin = "rms" if rounded else "peak", "given" if data else "generated"
             return Verdict(name, origin, len(feeds), measure, limit, errors, warnings=notes + said)
 
@@ -130,13 +142,14 @@ def _reference(source: Source, files: ModelFiles, feeds: Sequence[Feed], choice:
                 raise
             notes.append(f"{error}. The baseline conversion stands in for it.")
     name = f"{files.program.name} in onnxruntime" if files.is_onnx else "the baseline conversion"
-    return name, _run(Session(source.model, literal=_is_rounded(source.model)), feeds), notes
+    return name, _run(Session(source.model, literal=bool(_rounded_to(source.model))), feeds), notes
 
 
-def _is_rounded(model: ir.Model) -> bool:
-    narrow = (np.dtype("int8"), np.dtype("float16"))
+def _rounded_to(model: ir.Model) -> set[str]:
+    """Which of the narrow types the model keeps weights or activations in."""
     weights = (array for node in all_nodes(model) for array in map(constant, operands(node)) if array is not None)
-    return any("QuantizeLinear" in node.op_type for node in all_nodes(model)) or any(w.dtype in narrow for w in weights)
+    found = {weight.dtype.name for weight in weights if weight.ndim > 1} & set(_ROUNDED_TOLERANCES)
+    return found | {"int8" for node in all_nodes(model) if "QuantizeLinear" in node.op_type}
 
 
 def _errors(model: ir.Model, got: Answers, wanted: Answers, rounded: bool) -> dict[str, float]:
@@ -170,7 +183,7 @@ def _excuse(
     for feed in feeds:
         baseline.learn(session, feed)
     try:
-        notes = baseline.check(second, Session(second)).notes
+        notes = [note for note in baseline.check(second, Session(second)).notes if repr(output) in note]
     except VerificationError as departure:
         raise VerificationError(f"The models differ: {departure}.") from departure
     if not notes:

@@ -22,6 +22,7 @@ from p2o_opt.runtime.session import Session
 from p2o_opt.targets.legalize import legalize
 
 _COMPARED = 4  # of the given samples
+_INFERRED_BELOW = 100_000_000  # bytes; the checker's inference copies the model, and onnxruntime repeats it anyway
 _LOOP_SECONDS = 10
 _APPROXIMATE = 0.05  # the tolerance once the legalizer has reported an approximation
 
@@ -95,7 +96,7 @@ class Verifier:
     def check_file(self, path: Path) -> None:
         """The file as written must be valid ONNX, load and run."""
         try:
-            onnx.checker.check_model(path, full_check=True)
+            onnx.checker.check_model(path, full_check=path.stat().st_size < _INFERRED_BELOW)
             session = Session(path)
             for feed in self.feeds[:1]:
                 session.run(feed)

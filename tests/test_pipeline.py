@@ -85,7 +85,8 @@ def test_shapes_are_fixed_on_request(tmp_path):
 
 def test_an_onnx_model_goes_to_the_opset_asked_for(tmp_path):
     source = saved(build(lambda g, x: g.Softmax(g.norm(g.conv(x)), axis=3), opset=11), tmp_path / "in.onnx")
-    assert p2o_opt.export(source, tmp_path / "out.onnx").opset == 11
+    assert p2o_opt.export(source, tmp_path / "out.onnx", profile="none").opset == 11
+    assert p2o_opt.export(source, tmp_path / "out.onnx").opset == 17
     assert p2o_opt.export(source, tmp_path / "out.onnx", opset=18).opset == 18
 
 
@@ -128,3 +129,32 @@ def test_weights_that_one_file_cannot_hold_go_beside_it(precision, tmp_path, mon
     assert sorted(path.name for path in tmp_path.glob("out*")) == ["out.onnx", "out.onnx.data"]
     answers = session(tmp_path / "out.onnx").run(None, {"image": test["image"]})[0]
     np.testing.assert_allclose(answers, test["paddle_output"], atol=0.05)
+
+
+def test_the_names_of_inputs_and_outputs_are_kept(tmp_path):
+    text = """<ir_version: 8, opset_import: ["": 17]>
+    g (float[2] val_0) => (float[2] val_1, float[2] val_0, float[1] c) <float[1] c = {1}> { val_1 = Relu(val_0) }"""
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "in.onnx")
+    report = p2o_opt.export(tmp_path / "in.onnx", tmp_path / "out.onnx")
+    assert [port.name for port in report.inputs + report.outputs] == ["val_0", "val_1", "val_0", "c"]
+
+
+def test_a_quantized_onnx_file_keeps_its_precision(tmp_path):
+    """Its activations may live in its rounding, so taking that away would change it."""
+    p2o_opt.export(DIGITS / "model", tmp_path / "int8.onnx", calib=DIGITS / "calib.npy")
+    with pytest.raises(p2o_opt.Error, match="already quantized"):
+        p2o_opt.export(tmp_path / "int8.onnx", tmp_path / "out.onnx", precision="fp32")
+    assert p2o_opt.export(tmp_path / "int8.onnx", tmp_path / "out.onnx").precision == "int8"
+    feed = {"image": np.load(DIGITS / "calib.npy")}
+    np.testing.assert_allclose(
+        *(session(tmp_path / name).run(None, feed)[0] for name in ("out.onnx", "int8.onnx")), atol=1e-6
+    )
+
+
+@pytest.mark.parametrize("precision", ["fp16", "int8-dynamic", "int8-weights"])
+def test_the_example_in_other_precisions(precision, tmp_path):
+    p2o_opt.export(DIGITS / "model", tmp_path / "out.onnx", precision=precision)
+    test = np.load(DIGITS / "test.npz")
+    np.testing.assert_allclose(
+        session(tmp_path / "out.onnx").run(None, {"image": test["image"]})[0], test["paddle_output"], atol=0.05
+    )

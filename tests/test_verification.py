@@ -53,3 +53,18 @@ def test_models_that_cannot_be_compared(tmp_path):
     other = saved(build(lambda g, x: g.Relu(x), ("N", 8)), tmp_path / "other.onnx")
     with pytest.raises(p2o_opt.Error, match=r"takes \(image"):
         p2o_opt.verify(DIGITS / "model", other)
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (lambda g, x: g.Relu(x), lambda g, x: g.Identity(x)),
+        (lambda g, x: g.RandomUniformLike(x), lambda g, x: g.literal("Shape", x)),
+        (lambda g, x: g.Add(x, [0.0, 640]), lambda g, x: g.Add(x, [0.3, 640])),
+    ],
+    ids=["only for negative inputs", "another type than a random output", "a small column beside a large one"],
+)
+def test_differences_that_are_easy_to_miss(first, second, tmp_path):
+    paths = [saved(build(graph, (9, 2)), tmp_path / f"{index}.onnx") for index, graph in enumerate((first, second))]
+    with pytest.raises(VerificationError):
+        p2o_opt.verify(*paths)

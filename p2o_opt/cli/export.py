@@ -64,7 +64,8 @@ def _print_quantization(result: "Quantization", report: "Report") -> None:
         rows.append(("layers", f"{len(result.layers) - in_float} in {report.precision}, {in_float} in float"))
     if result.error is not None:
         budget = f" (budget {result.error_budget:.3g})" if result.error_budget else ""
-        rows.append(("error", f"{result.error:.3g}{budget} on {result.held_out_samples} inputs not used to calibrate"))
+        inputs = f"{result.held_out_samples} held-out samples" if result.held_out_samples else "the verification inputs"
+        rows.append(("error", f"{result.error:.3g}{budget} on {inputs}"))
     if result.float_ms and result.quantized_ms:
         times = f"{result.quantized_ms:.3g} ms against {result.float_ms:.3g} ms in float"
         rows.append(

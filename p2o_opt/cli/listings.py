@@ -22,8 +22,10 @@ def profiles(name: str | None, as_json: bool) -> None:
     if name is None:
         summaries = {each: load_profile(each).description for each in BUILT_IN}
         return print_json(summaries) if as_json else print_table(list(summaries.items()), indent=0)
+    from p2o_opt.optimize.schedule import switched
+
     with os_errors():
-        profile = load_profile(name)
+        profile = switched(load_profile(name))
     if as_json:
         return print_json(profile)
     settings = {"version": VERSION} | msgspec.to_builtins(profile)

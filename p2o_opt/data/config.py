@@ -1,5 +1,6 @@
 """The YAML file beside a model: preprocessing, labels and dictionary, in the dialects of Paddle's toolkits."""
 
+import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -40,6 +41,12 @@ class Preprocessing(Struct, frozen=True):
     fill: tuple[float, ...] = (0.0,)
     unknown_steps: tuple[str, ...] = ()
 
+    def __post_init__(self) -> None:
+        if not all(map(math.isfinite, (self.scale, *self.mean, *self.std))) or not (
+            self.mean and self.std and all(self.std)
+        ):
+            raise ValueError("mean and std must be finite, and std not zero")
+
 
 class Config(Struct, frozen=True):
     preprocessing: Preprocessing | None = None
@@ -78,7 +85,8 @@ def overridden(
         return base
     if channels not in (None, "RGB", "BGR"):
         raise InputError(f"The channel order is RGB or BGR, not {channels!r}.")
-    if any(values is not None and len(values) not in (1, 3) for values in (mean, std)) or (std and not all(std)):
+    usable = all(len(each) in (1, 3) and all(map(math.isfinite, each)) for each in (mean, std) if each is not None)
+    if not usable or (std is not None and not all(std)):
         raise InputError("--mean and --std take one number or three, for pixels from 0 to 1, and --std is not zero.")
     base = base or Preprocessing()
     return replace(

@@ -17,8 +17,13 @@ _OTHER_SIZES = [(12, 12), (8, 8), (6, 6), (4, 4), (3, 3), (2, 2), (1, 1), (64, 6
 _MAX_ELEMENTS = 1 << 27
 
 
-def made_up(ports: Sequence[Port], batch: int = 1, sizes: tuple[int, int] = (224, 224), seed: int = 0) -> Feed:
-    """Seeded noise. Integers are 1, which suits an index, a length and a divisor; pixels take their whole range."""
+def made_up(
+    ports: Sequence[Port], batch: int = 1, sizes: tuple[int, int] = (224, 224), seed: int = 0, bold: bool = False
+) -> Feed:
+    """Seeded noise. Apart from images, floats are positive and integers are 1, which suits almost any use.
+
+    If `bold`, floats have both signs and integers vary, which tests more, but may not run.
+    """
     random = np.random.default_rng(seed)
     shapes = {port.name: _shape(port, batch, sizes) for port in ports}
     if sum(map(math.prod, shapes.values())) > _MAX_ELEMENTS:
@@ -33,9 +38,11 @@ def made_up(ports: Sequence[Port], batch: int = 1, sizes: tuple[int, int] = (224
         if told is not None:
             values = np.broadcast_to(told, shape)
         elif kind == "f":
-            values = random.normal(0, 0.5 + seed / 2, shape) if port is image else random.uniform(0.1, 1, shape)
+            values = random.normal(0, 0.5 + seed / 2, shape) if port is image or bold else random.uniform(0.1, 1, shape)
+        elif kind == "i":
+            values = random.integers(1, 4 if bold else 2, shape)
         else:
-            values = random.integers(0, 2 if kind == "b" else 256, shape) if kind in "bu" else np.ones(shape)
+            values = random.integers(0, 2 if kind == "b" else 256, shape)
         feed[port.name] = np.asarray(values, port.dtype, order="C")
     return feed
 
@@ -54,15 +61,21 @@ def runnable(
             failures.append(error)
             continue
         feeds.append(feed)
-        for batch, other in itertools.product((2, 1), [*itertools.islice(candidates, 1), sizes]):
+        others = [*itertools.islice(candidates, 1), sizes]
+        for batch, other, bold in itertools.product((2, 1), others, (True, False) if _has_plain(ports) else (False,)):
             if len(feeds) < count:
                 try:
-                    run(feed := made_up(ports, batch, other, seed=len(feeds)))
+                    run(feed := made_up(ports, batch, other, len(feeds), bold))
                     feeds.append(feed)
                 except VerificationError:
                     continue
         return feeds
     raise failures[0]
+
+
+def _has_plain(ports: Sequence[Port]) -> bool:
+    """Whether some input is neither the image nor its geometry."""
+    return any(port is not image_port(ports) and geometry(port.name, (1, 1), (1, 1)) is None for port in ports)
 
 
 def _candidates(ports: Sequence[Port], hint: tuple[int, int] | None) -> Iterator[tuple[int, int]]:

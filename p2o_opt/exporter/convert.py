@@ -17,8 +17,7 @@ from p2o_opt.graph.builder import const, data_type
 from p2o_opt.graph.infer import fresh_dim
 from p2o_opt.graph.model import copy_of, new_model
 from p2o_opt.graph.signature import Shapes, set_input_shapes
-
-DEFAULT_OPSET = 17
+from p2o_opt.profiles.schema import DEFAULT_OPSET
 
 
 def convert(program: Program, opset: int | None = None, shapes: Shapes | None = None) -> tuple[ir.Model, Notes]:

@@ -96,9 +96,9 @@ def _is_program(path: Path) -> bool:
 
 
 def _with_weights(program: Path, weights: Path | None) -> ModelFiles:
-    beside = [program.with_suffix(".pdiparams")]
-    if program.suffix != ".onnx":
-        beside += [program.with_name(name) for name in _FLUID_WEIGHTS]
+    beside = [program.with_suffix(".pdiparams"), *map(program.with_name, _FLUID_WEIGHTS)]
+    if program.suffix.lower() == ".onnx":
+        beside = []
     return ModelFiles(program, weights or next((path for path in beside if path.is_file()), None))
 
 

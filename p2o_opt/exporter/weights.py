@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 from p2o_opt.errors import InputError
 from p2o_opt.exporter.framework import DTYPES, TensorDesc
 from p2o_opt.exporter.program import Var
-from p2o_opt.files import unreadable
+from p2o_opt.files import mapped, unreadable
 
 
 def read_combined(path: Path, parameters: list[Var]) -> dict[str, np.ndarray]:
@@ -61,7 +61,7 @@ def _checked(var: Var, tensor: np.ndarray, path: Path) -> np.ndarray:
 def _tensors(path: Path) -> Iterator[np.ndarray]:
     if path.stat().st_size == 0:
         return
-    data, offset = np.memmap(path, mode="r").view(np.ndarray), 0
+    data, offset = np.frombuffer(mapped(path), np.uint8), 0
     while offset < len(data):
         try:
             tensor, offset = _tensor(data, offset)

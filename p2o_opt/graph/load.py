@@ -1,18 +1,23 @@
 """An ONNX file from any framework, as a graph whose every known size can be trusted."""
 
-from collections.abc import Sequence
+import functools
+import mmap
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from p2o_opt.errors import InputError, Unsupported, nearest
-from p2o_opt.files import unreadable
+from p2o_opt.files import mapped, unreadable
 from p2o_opt.graph.infer import infer
 from p2o_opt.graph.model import graphs, named_values, opset_of, through_proto, tidy
 from p2o_opt.graph.query import subgraphs
 from p2o_opt.graph.signature import Shapes, port, set_input_shapes
+
+LOCATION = "location"  # in the meta of a tensor that was read from another file: that file, relative to the model
 
 
 def load_onnx(path: Path, shapes: Shapes | None = None, outputs: Sequence[str] | None = None) -> ir.Model:
@@ -78,26 +83,36 @@ def at_opset(model: ir.Model, opset: int) -> ir.Model:
 
 
 def _read_tensors(model: ir.Model, path: Path) -> None:
+    files = functools.cache(mapped)
     for graph in graphs(model.graph):
         for value in graph.initializers.values():
-            value.const_value = value.const_value and _readable(value.const_value, path)
+            value.const_value = value.const_value and _readable(value.const_value, path, files)
         for node in graph:
             for name, attribute in list(node.attributes.items()):
                 if attribute.type == ir.AttributeType.TENSOR:
-                    node.attributes[name] = ir.AttrTensor(name, _readable(attribute.value, path))
+                    node.attributes[name] = ir.AttrTensor(name, _readable(attribute.value, path, files))
 
 
-def _readable(tensor: ir.TensorProtocol, path: Path) -> ir.TensorProtocol:
+def _readable(tensor: ir.TensorProtocol, path: Path, files: Callable[[Path], mmap.mmap]) -> ir.TensorProtocol:
     """The tensor, mapped if it is in another file. Raises if its data does not fill its shape."""
-    if isinstance(tensor, ir.ExternalTensor):
-        folder = path.absolute().parent
-        file = (folder / tensor.location).resolve()
-        if not file.is_relative_to(folder.resolve()):
-            raise InputError(f"{path} keeps weights in {str(tensor.location)!r}, outside its folder. Move them in.")
-        if not file.is_file() or file.stat().st_size < (tensor.offset or 0) + tensor.nbytes:
-            raise InputError(f"{path} keeps weights in {file}, which is missing or cut short. Copy it again.")
+    if not isinstance(tensor, ir.ExternalTensor):
+        return (
+            tensor if tensor.dtype == ir.DataType.STRING else ir.Tensor(tensor.numpy(), tensor.dtype, name=tensor.name)
+        )
+    folder = path.absolute().parent
+    file = (folder / tensor.location).resolve()
+    if not file.is_relative_to(folder.resolve()):
+        raise InputError(f"{path} keeps weights in {str(tensor.location)!r}, outside its folder. Move them in.")
+    if not file.is_file() or file.stat().st_size < (tensor.offset or 0) + tensor.nbytes:
+        raise InputError(f"{path} keeps weights in {file}, which is missing or cut short. Copy it again.")
+    if tensor.dtype.bitwidth < 8 or not tensor.size:  # packed, so numpy cannot map it
         tensor.base_dir = folder
-    return tensor if tensor.dtype == ir.DataType.STRING else ir.Tensor(tensor.numpy(), tensor.dtype, name=tensor.name)
+        array = tensor.numpy()
+    else:
+        array = np.frombuffer(files(file), tensor.dtype.numpy(), tensor.size, tensor.offset or 0)
+    found = ir.Tensor(array.reshape(tensor.shape.numpy()), tensor.dtype, name=tensor.name)
+    found.meta[LOCATION] = Path(tensor.location).as_posix()
+    return found
 
 
 def _normalize(model: ir.Model) -> None:
@@ -108,6 +123,7 @@ def _normalize(model: ir.Model) -> None:
         if value.shape is None or not isinstance(value.type, ir.TensorType):
             raise Unsupported(f"The input {value.name!r} is not a tensor of known rank. Export the model with one.")
         names = [str(size) for size in value.shape]
+        names = [name if names.count(name) == 1 else "" for name in names]  # exporters reuse a name for "any size"
         value.shape = ir.Shape(
             size if size is not None else name if name.isidentifier() and name != "None" else f"{value.name}_dim{axis}"
             for axis, (size, name) in enumerate(zip(port(value).shape, names, strict=True))

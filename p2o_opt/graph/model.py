@@ -72,7 +72,7 @@ def tidy(model: ir.Model) -> None:
     drop_dead(model.graph)
     for graph in graphs(model.graph):
         graph.initializers.clear()
-        _own_outputs(graph)
+        _own_outputs(graph, is_main=graph is model.graph)
     nodes = list(all_nodes(model))
     constants = dict.fromkeys(
         v for node in nodes for v in operands(node) if v.const_value is not None and not v.producer()
@@ -80,7 +80,7 @@ def tidy(model: ir.Model) -> None:
     inner = [value for graph in graphs(model.graph) for value in graph.inputs]
     values = dict.fromkeys([*model.graph.inputs, *model.graph.outputs, *inner, *constants])
     values.update(dict.fromkeys(value for node in nodes for value in node.outputs))
-    _name(list(values))
+    _name(list(values), {*model.graph.inputs, *model.graph.outputs})
     for value in constants:
         model.graph.initializers.add(value)
     for node in nodes:
@@ -112,14 +112,14 @@ def drop_dead(graph: ir.Graph) -> None:
                 drop_dead(inner)
 
 
-def _own_outputs(graph: ir.Graph) -> None:
+def _own_outputs(graph: ir.Graph, is_main: bool) -> None:
     """Each output must be a distinct result of one of the graph's own nodes."""
     seen: set[ir.Value] = set()
     for index, value in enumerate(graph.outputs):
         node = value.producer()
-        passes_through = value.is_graph_input() and isinstance(value.type, ir.SequenceType)
+        passes_through = value.is_graph_input() and (is_main or isinstance(value.type, ir.SequenceType))
         if (node is None or node.graph is not graph or value in seen) and not passes_through:
-            graph.outputs[index] = copy_of(value, graph)
+            graph.outputs[index] = copy_of(value, graph, value.name if is_main and value not in seen else None)
         seen.add(value)
 
 
@@ -130,15 +130,16 @@ def copy_of(value: ir.Value, graph: ir.Graph, name: str | None = None) -> ir.Val
     return copy
 
 
-def _name(values: list[ir.Value]) -> None:
+def _name(values: list[ir.Value], ports: set[ir.Value]) -> None:
     """Earlier values keep their names. Numbering follows the order of the graph, so it is the same on every run."""
     wanted, taken, counts = {value.name for value in values}, set(), Counter[str]()
     for value in values:
-        node = value.producer()
         if value.name == "" and not value.uses():
             continue  # an optional output that is left out
-        if not value.name or value.name in taken or is_placeholder(value.name):
-            stem = value.name if value.name and not is_placeholder(value.name) else node.op_type if node else "const"
+        own = value.name if value in ports or not is_placeholder(value.name) else None
+        if not own or own in taken:
+            node = value.producer()
+            stem = own or (node.op_type if node else "input" if value.const_value is None else "const")
             counts[stem] += 1
             while f"{stem}.{counts[stem]}" in wanted:
                 counts[stem] += 1

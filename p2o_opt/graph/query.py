@@ -79,7 +79,7 @@ def argument(node: ir.Node, name: str, default: Any = None) -> Any:
     if position is None or operand(node, position) is None:
         return default
     array = constant(node.inputs[position])
-    return None if array is None else array.tolist()
+    return None if array is None else (array.squeeze() if node.op_type == "Clip" else array).tolist()
 
 
 def producer(value: ir.Value | None, *op_types: str) -> ir.Node | None:

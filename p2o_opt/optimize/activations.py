@@ -7,7 +7,7 @@ from onnx_ir import DataType, Node, Value
 
 from p2o_opt.graph.builder import Builder
 from p2o_opt.graph.patterns import match
-from p2o_opt.graph.query import argument, constant, dims, operands, producer, rank, same_shape, scalar
+from p2o_opt.graph.query import argument, attributes, constant, dims, operands, producer, rank, same_shape, scalar
 from p2o_opt.optimize.affine import chain
 from p2o_opt.optimize.engine import Pass
 
@@ -110,7 +110,7 @@ def gate_with_shortcut(g: Builder, node: Node) -> Value | None:
     return g.Mul(found["x"], g.Add(found["gate"], 1))
 
 
-drop_softmax = Pass("drop_softmax", "Drop a Softmax of which only the order is used; ties from rounding may move")
+drop_softmax = Pass("drop_softmax", "Drop a Softmax of which only the place of the largest is used")
 
 
 @drop_softmax.on("ArgMax", "TopK")
@@ -119,9 +119,10 @@ def order_only(g: Builder, node: Node) -> list[Value] | None:
     values_are_read = node.op_type == "TopK" and (node.outputs[0].uses() or node.outputs[0].is_graph_output())
     if softmax is None or not ndim or values_are_read:
         return None
+    if node.op_type == "TopK" and (scalar(node.inputs[1]) != 1 or not argument(node, "largest", 1)):
+        return None  # small probabilities underflow to a tie
     axis = argument(node, "axis", -1 if node.op_type == "TopK" else 0) % ndim
     start = argument(softmax, "axis", -1 if g.opset >= 13 else 1) % ndim
     if start != axis:
         return None
-    settings = {name: attribute.value for name, attribute in node.attributes.items()}
-    return g.emit(node.op_type, softmax.inputs[0], *node.inputs[1:], outputs=len(node.outputs), **settings)
+    return g.emit(node.op_type, softmax.inputs[0], *node.inputs[1:], outputs=len(node.outputs), **attributes(node))

@@ -6,9 +6,11 @@ import numpy as np
 from onnx_ir import DataType, Node, Value
 
 from p2o_opt.graph.builder import Builder
-from p2o_opt.graph.query import argument, constant, operands, rank, sole_user
+from p2o_opt.graph.layers import Layer, layer
+from p2o_opt.graph.query import argument, constant, operands, private_producer, rank, sole_user
 
 AFFINE_OPS = ("Add", "Sub", "Mul", "Div", "BatchNormalization")
+_LARGE_SHIFT = 1000
 _ONE, _ZERO = np.ones(()), np.zeros(())
 
 
@@ -59,11 +61,23 @@ def chain(value: Value, shared: bool = False) -> Affine | None:
         if step is None:
             break
         if total is not None:
+            if (step.scale == 1).all() and np.abs(step.shift).max(initial=0) > _LARGE_SHIFT:
+                break  # it may cancel most of x, exactly, which no later shift could do
             step = Affine(step.x, total.scale * step.scale, total.scale * step.shift + total.shift, total.nodes + 1)
             if not fits(step.scale, step.shift):
                 break
         total, value = step, step.x
     return total
+
+
+def biased_linear(value: Value | None) -> Layer | None:
+    """A MatMul or Gemm with its bias, if nothing else reads them."""
+    bias = affine(private_producer(value, "Add"))
+    product = layer(private_producer(bias.x if bias else value, "MatMul", "Gemm"))
+    if product is None or bias is None:
+        return product
+    vectors = bias.along(-1, product.outputs)
+    return vectors and product.shift_outputs(vectors[1])
 
 
 def fits(*arrays: np.ndarray) -> bool:

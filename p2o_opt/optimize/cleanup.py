@@ -5,12 +5,14 @@ from onnx_ir import DataType, Node, Value
 
 from p2o_opt.graph.builder import Builder
 from p2o_opt.graph.contents import SMALL, evaluate
-from p2o_opt.graph.query import argument, constant, dims, operands, same_shape, sole_user
+from p2o_opt.graph.query import argument, attributes, constant, dims, operands, same_shape, sole_user
 from p2o_opt.optimize.engine import Pass
 
 fold_constants = Pass("fold_constants", "Compute what is known before the model runs, if the file does not grow")
 drop_noops = Pass("drop_noops", "Drop operators that return their input")
-flush_denormals = Pass("flush_denormals", "Set denormal weights to zero, since CPUs multiply them slowly")
+flush_denormals = Pass("flush_denormals", "Set denormal and vanishing weights to zero, since CPUs multiply them slowly")
+
+_NEGLIGIBLE = 1e-15  # both outright and beside the largest weight; products of such weights are often denormal
 
 
 @fold_constants.on()
@@ -86,10 +88,10 @@ def denormal_weights(g: Builder, node: Node) -> list[Value] | None:
     inputs = list(node.inputs)
     for index, array in enumerate(map(constant, inputs)):
         if array is not None and array.dtype == np.float32:
-            tiny = np.abs(array) < np.finfo(np.float32).tiny
+            sizes = np.abs(array)
+            tiny = sizes < np.clip(_NEGLIGIBLE * sizes.max(initial=0), np.finfo(np.float32).tiny, _NEGLIGIBLE)
             if array[tiny].any():
                 inputs[index] = g.const(np.where(tiny, 0, array))
     if inputs == list(node.inputs):
         return None
-    attributes = {name: attribute.value for name, attribute in node.attributes.items()}
-    return g.emit(node.op_type, *inputs, outputs=len(node.outputs), **attributes)
+    return g.emit(node.op_type, *inputs, outputs=len(node.outputs), **attributes(node))

@@ -131,7 +131,8 @@ def _replace(node: ir.Node, results: Sequence[ir.Value], g: Builder) -> bool:
             copy = ir.Node("", "Identity", [new], num_outputs=1)
             g.nodes.append(copy)
             new, new.type = copy.outputs[0], old.type
-        if old.is_graph_output() or (new.const_value is None and is_placeholder(new.name)):
+        is_port = new.is_graph_input() or new.is_graph_output()
+        if old.is_graph_output() or (new.const_value is None and is_placeholder(new.name) and not is_port):
             new.name = old.name
         if new.producer() is not None:
             refine(new, dims(old))

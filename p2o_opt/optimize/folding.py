@@ -58,8 +58,8 @@ def from_input(g: Builder, node: Node) -> Value | None:
     vectors = before and before.along(after.axis, after.inputs, after.ndim)
     if not before or not vectors or not _keeps_channels(before, after.axis, after.inputs):
         return None
-    if layer(private_producer(before.x, *LAYER_OPS)):
-        return None  # that layer's own bias
+    if layer(private_producer(before.x, *LAYER_OPS)) or _is_gelu(before.x):
+        return None  # that layer's own bias, or the half without which no runtime would know the GELU
     scale, shift = vectors
     folded = replace(after.scale_inputs(scale), x=before.x)
     if (np.abs(shift) > _MAX_OFFSET * np.abs(scale)).any():
@@ -71,6 +71,12 @@ def from_input(g: Builder, node: Node) -> Value | None:
     if (scale == 1).all() or not scale.all():
         return None
     return replace(folded, x=g.Add(before.x, g.const(before.shift / before.scale, before.x))).emit(g)
+
+
+def _is_gelu(value: Value) -> bool:
+    product = producer(value, "Mul")
+    gates = [producer(factor, "Add") for factor in product.inputs] if product else []
+    return any(producer(term, "Erf", "Tanh") for gate in gates if gate for term in gate.inputs)
 
 
 def _keeps_channels(before: Affine, axis: int, channels: int) -> bool:
@@ -87,9 +93,15 @@ def one_scale_one_shift(g: Builder, node: Node) -> Value | None:
     total = chain(node.outputs[0], shared=True)
     if total is None or total.nodes <= int((total.scale != 1).any()) + int(total.shift.any()) or total.nodes == 1:
         return None
-    if producer(total.x, *_ROUNDERS) or any(user.op_type in _ROUNDERS for user in node.outputs[0].consumers()):
+    if producer(total.x, *_ROUNDERS) or _is_rounded_soon(node.outputs[0]):
         return None
     return total.emit(g)
+
+
+def _is_rounded_soon(value: Value, depth: int = 6) -> bool:
+    users = value.consumers()
+    passing = (result for user in users if depth and user.op_type not in LAYER_OPS for result in user.outputs)
+    return any(user.op_type in _ROUNDERS for user in users) or any(_is_rounded_soon(v, depth - 1) for v in passing)
 
 
 @merge_scales.on("Mul", "Div")

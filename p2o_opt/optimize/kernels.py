@@ -1,12 +1,22 @@
-"""Float32 graphs shaped for onnxruntime's fast paths."""
+"""Graphs shaped for onnxruntime's fast paths."""
 
-from onnx_ir import Node, Value
+from onnx_ir import DataType, Node, Value
 
 from p2o_opt.graph.builder import Builder
 from p2o_opt.graph.layers import Layer, layer
-from p2o_opt.graph.pixels import shuffled, wide_shuffle
-from p2o_opt.graph.query import dims, operands, private_producer, producer, sole_user
-from p2o_opt.optimize.affine import AFFINE_OPS, affine, chain
+from p2o_opt.graph.pixels import TO_NHWC, shuffled, wide_shuffle
+from p2o_opt.graph.query import (
+    argument,
+    attributes,
+    constant,
+    dims,
+    operands,
+    private_producer,
+    producer,
+    rank,
+    sole_user,
+)
+from p2o_opt.optimize.affine import AFFINE_OPS, affine, biased_linear, chain
 from p2o_opt.optimize.engine import Pass, Stage
 
 scale_as_conv = Pass(
@@ -14,11 +24,21 @@ scale_as_conv = Pass(
     "Write a scale and shift between convolutions as a depthwise Conv, in their blocked layout",
     Stage.TUNE,
 )
+head_as_conv = Pass(
+    "head_as_conv", "Write a recognizer's wide classifier as a 1x1 Conv, in the blocked layout", Stage.TUNE
+)
 shuffle_whole_pixels = Pass("shuffle_whole_pixels", "Write DepthToSpace as copies of whole pixels", Stage.TUNE)
+avoid_slow_kernels = Pass(
+    "avoid_slow_kernels",
+    "Respell Softmax over channels, MatMul by a vector, and the sum before a LayerNormalization",
+    Stage.RESHAPE,
+)
 fused_hard_swish = Pass("fused_hard_swish", "Use onnxruntime's own FusedConv for a Conv with HardSwish", Stage.TUNE)
 
 # On x86, onnxruntime keeps tensors in blocks of channels through these, and converts them back for any other operator.
 _KEEP_BLOCKS = ("Relu", "HardSwish", "HardSigmoid", "Sigmoid", "Tanh", "Clip", "LeakyRelu")
+_WIDE_HEAD = 1024  # classes
+_FEW_CLASSES = 32
 _READ_BLOCKS = ("Conv", "GlobalAveragePool", "AveragePool", "MaxPool")
 
 
@@ -41,12 +61,59 @@ def conv_with_hard_swish(g: Builder, node: Node) -> Value | None:
     conv = private_producer(node.inputs[0], "Conv")
     if conv is None or layer(conv) is None:
         return None
-    settings = {name: attribute.value for name, attribute in conv.attributes.items()}
     fused = {"activation": "HardSwish", "activation_params": [1 / 6, 0.5]}
-    return g.custom("com.microsoft", "FusedConv", *conv.inputs, like=node.outputs[0], **settings, **fused)
+    return g.custom("com.microsoft", "FusedConv", *conv.inputs, like=node.outputs[0], **attributes(conv), **fused)
 
 
 @shuffle_whole_pixels.on("DepthToSpace")
 def channels_last(g: Builder, node: Node) -> Value | None:
     wide = wide_shuffle(node)
     return wide and shuffled(g, operands(node)[0], *wide)
+
+
+@avoid_slow_kernels.on("Softmax")
+def over_channels(g: Builder, node: Node) -> Value | None:
+    """onnxruntime transposes the tensor twice, and then works on rows of a few classes."""
+    x, shape = operands(node)[0], dims(node.inputs[0])
+    if (
+        g.opset < 13
+        or x.dtype != DataType.FLOAT
+        or shape is None
+        or len(shape) != 4
+        or argument(node, "axis") not in (1, -3)
+    ):
+        return None
+    if not isinstance(shape[1], int) or shape[1] > _FEW_CLASSES or 1 in shape[2:]:
+        return None
+    powers = g.Exp(g.Sub(x, g.ReduceMax(x, axes=[1])))
+    return g.Div(powers, g.ReduceSum(powers, axes=[1]))
+
+
+@avoid_slow_kernels.on("MatMul")
+def by_a_vector(g: Builder, node: Node) -> Value | None:
+    """With a vector, onnxruntime makes one call for each row."""
+    vector = constant(node.inputs[1])
+    if vector is None or vector.ndim != 1 or (rank(node.inputs[0]) or 0) < 2:
+        return None
+    return g.Squeeze(g.MatMul(node.inputs[0], g.const(vector[:, None])), axes=[-1])
+
+
+@avoid_slow_kernels.on("Add")
+def residual_sum(g: Builder, node: Node) -> Value | None:
+    """onnxruntime would fuse an Add and a LayerNormalization into a kernel that is slower than the two."""
+    result = node.outputs[0]
+    normed = any(user.op_type == "LayerNormalization" for user in result.consumers())
+    residual = all(constant(value) is None and rank(value) == 3 for value in node.inputs)
+    return g.Sum(*node.inputs) if normed and residual and result.dtype == DataType.FLOAT else None
+
+
+@head_as_conv.on("Softmax")
+def of_columns(g: Builder, node: Node) -> Value | None:
+    """A classifier for each column of a feature map one pixel high, as in a text recognizer."""
+    head = biased_linear(node.inputs[0])
+    turn = head and private_producer(head.x, "Transpose")
+    squeeze = turn and argument(turn, "perm") == [0, 2, 1] and private_producer(turn.inputs[0], "Squeeze")
+    if not head or not squeeze or argument(squeeze, "axes") != [2] or head.outputs < _WIDE_HEAD:
+        return None
+    scores = Layer("Conv", operands(squeeze)[0], head.weight.T[:, :, None, None], head.bias, {}).emit(g)
+    return g.Softmax(g.Squeeze(g.Transpose(scores, perm=TO_NHWC), axes=[1]), **attributes(node))

@@ -5,6 +5,7 @@ from onnx_ir import DataType, Node, Value
 
 from p2o_opt.graph.builder import Builder
 from p2o_opt.graph.contents import contents
+from p2o_opt.graph.layers import LAYER_OPS
 from p2o_opt.graph.patterns import match
 from p2o_opt.graph.query import (
     RESHAPES,
@@ -46,12 +47,12 @@ def _may_be_empty(x: Value) -> bool:
     stack = [x]
     while stack and len(seen) < 200:
         node = stack.pop().producer()
-        if node is not None and node not in seen and node.op_type not in ("Conv", "MatMul"):
+        if node is not None and node not in seen:
             if node.op_type in ("NonZero", "NonMaxSuppression", "Compress", "If", "Loop", "Unique"):
                 return True
             seen.add(node)
             stack += operands(node)
-    return False
+    return not any(node.op_type in LAYER_OPS for node in seen)  # a model with no layers may be fed an empty list
 
 
 def _reshaped(g: Builder, source: Value, result: Value) -> Value | None:

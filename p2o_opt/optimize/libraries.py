@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from p2o_opt.errors import InputError, VerificationError, nearest
 from p2o_opt.graph.model import all_nodes, through_proto
+from p2o_opt.graph.query import operands
 from p2o_opt.profiles.schema import Onnxsim
 
 
@@ -15,6 +16,8 @@ def simplify(model: ir.Model, settings: Onnxsim) -> ir.Model:
     """Constant folding and shape arithmetic. onnxsim's fusions stay off: some emit onnxruntime's own operators."""
     if any(node.op_type.startswith("Sequence") for node in all_nodes(model)):
         return model  # it cannot fold these, and says so on stderr
+    if not any(_may_fold(node) for node in all_nodes(model)):
+        return model  # importing it takes a second
     import onnxsim
 
     def run(proto: onnx.ModelProto) -> onnx.ModelProto:
@@ -26,6 +29,10 @@ def simplify(model: ir.Model, settings: Onnxsim) -> ir.Model:
             raise VerificationError(f"onnxsim failed: {' '.join(str(error).split())[:300]}") from error
 
     return through_proto(model, run)
+
+
+def _may_fold(node: ir.Node) -> bool:
+    return node.op_type in ("Shape", "Size") or all(value.const_value is not None for value in operands(node))
 
 
 def has_onnxoptimizer() -> bool:

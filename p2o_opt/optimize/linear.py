@@ -12,6 +12,7 @@ from p2o_opt.optimize.affine import chain
 from p2o_opt.optimize.engine import Pass
 
 fuse_gemm = Pass("fuse_gemm", "Write a two-dimensional MatMul with its bias, transposes or scale as one Gemm")
+merge_gemms = Pass("merge_gemms", "Merge fully connected layers in a row, where that saves arithmetic")
 
 
 @fuse_gemm.on("Add")
@@ -46,6 +47,17 @@ def with_scale(g: Builder, node: Node) -> Value | None:
         return None
     alpha = np.float32(argument(product, "alpha", 1.0) * after.scale.item())
     return g.Gemm(*product.inputs, **attributes(product) | {"alpha": alpha})
+
+
+@merge_gemms.on("Gemm")
+def in_a_row(g: Builder, node: Node) -> Value | None:
+    second = layer(node)
+    first = second and layer(private_producer(second.x, "Gemm"))
+    if not second or not first or first.inputs * second.outputs >= first.weight.size + second.weight.size:
+        return None
+    mixing = second.weight.astype(np.float64)
+    merged = replace(second, x=first.x, weight=first.weight @ mixing)
+    return (merged if first.bias is None else merged.shift_outputs(first.bias @ mixing)).emit(g)
 
 
 squeeze_excite_convs = Pass("squeeze_excite_convs", "Write a squeeze-excite's linear layers as 1x1 convolutions")

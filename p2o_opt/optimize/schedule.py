@@ -26,6 +26,8 @@ def switched(profile: Profile, enable: Sequence[str] = (), disable: Sequence[str
     for name in switches:
         if name not in SUMMARIES:
             raise InputError(f"There is no pass {name!r}. {nearest(name, SUMMARIES)} `p2o-opt passes` lists them.")
+    if "onnxoptimizer" in enable and not profile.onnxoptimizer.passes:
+        raise InputError("onnxoptimizer runs the passes that a profile lists, and this one lists none.")
     onnxsim = replace(profile.onnxsim, enabled=switches.pop("onnxsim", profile.onnxsim.enabled))
     onnxoptimizer = profile.onnxoptimizer if switches.pop("onnxoptimizer", True) else Onnxoptimizer()
     return replace(profile, passes=switches, onnxsim=onnxsim, onnxoptimizer=onnxoptimizer)

@@ -4,7 +4,7 @@ import numpy as np
 from onnx_ir import DataType, Node, Value
 
 from p2o_opt.graph.builder import Builder
-from p2o_opt.graph.layers import Layer, layer
+from p2o_opt.graph.layers import layer
 from p2o_opt.graph.query import (
     UNARY,
     argument,
@@ -18,7 +18,7 @@ from p2o_opt.graph.query import (
     rank,
     scalar,
 )
-from p2o_opt.optimize.affine import affine
+from p2o_opt.optimize.affine import affine, biased_linear
 from p2o_opt.optimize.engine import Pass
 
 fold_attention_scale = Pass("fold_attention_scale", "Fold attention's scale into the weights that make the queries")
@@ -29,19 +29,9 @@ count_with_range = Pass("count_with_range", "Write a running sum of a constant, 
 _LAYOUT = ("Reshape", "Transpose")
 
 
-def _linear(value: Value | None) -> Layer | None:
-    """A MatMul or Gemm with its bias, if nothing else reads them."""
-    bias = affine(private_producer(value, "Add"))
-    product = layer(private_producer(bias.x if bias else value, "MatMul", "Gemm"))
-    if product is None or bias is None:
-        return product
-    vectors = bias.along(-1, product.outputs)
-    return vectors and product.shift_outputs(vectors[1])
-
-
 def _scaled(g: Builder, value: Value | None, factor: float) -> Value | None:
     """value * factor, if it comes from a linear layer through nothing but reshapes and transposes."""
-    if linear := _linear(value):
+    if linear := biased_linear(value):
         return linear.scale_outputs(np.full(linear.outputs, factor)).emit(g)
     step = private_producer(value, *_LAYOUT)
     source = step and _scaled(g, step.inputs[0], factor)
@@ -101,7 +91,7 @@ def into_input_weights(g: Builder, node: Node) -> list[Value] | None:
     to_time_major = private_producer(node.inputs[0], "Transpose")
     if to_time_major and argument(to_time_major, "perm") != [1, 0, 2]:
         return None
-    linear = _linear((to_time_major or node).inputs[0])
+    linear = biased_linear((to_time_major or node).inputs[0])
     weight, bias = constant(node.inputs[1]), constant(operand(node, 3))
     if linear is None or weight is None or bias is None:
         return None

@@ -5,12 +5,16 @@ from collections.abc import Hashable
 import onnx_ir as ir
 
 from p2o_opt.graph.contents import SMALL
+from p2o_opt.graph.layers import LAYER_OPS
 from p2o_opt.graph.model import discard, drop_dead
-from p2o_opt.graph.query import RANDOM, constant, reads, subgraphs
+from p2o_opt.graph.query import RANDOM, UNARY, constant, operands, reads, subgraphs
 from p2o_opt.optimize.engine import Pass
 
 merge_duplicates = Pass("merge_duplicates", "Compute a common subexpression once")
 prune_control_flow = Pass("prune_control_flow", "Drop the results of an If or a Loop that nothing reads")
+hoist_invariants = Pass("hoist_invariants", "Compute before a Loop what is the same in each of its iterations")
+
+_TOTAL = (*LAYER_OPS, *UNARY, "Add", "Sub", "Mul", "Cast", "Shape", "Transpose", "Unsqueeze", "Softmax")
 
 
 @merge_duplicates.whole
@@ -87,3 +91,18 @@ def _narrow(node: ir.Node, kept: set[int]) -> None:
     node.graph.insert_before(node, narrow)
     node.attributes.clear()
     discard(node)
+
+
+@hoist_invariants.whole
+def out_of_loops(graph: ir.Graph) -> int:
+    """Only operators that cannot fail on any values, since the loop might not have run them at all."""
+    moved = 0
+    for loop in [node for node in graph if node.op_type == "Loop" and not node.domain]:
+        body = next(subgraphs(loop))
+        for node in list(body):
+            varies = any(value.graph is body for value in operands(node) if constant(value) is None)
+            if not (varies or node.domain or node.op_type not in _TOTAL or node.outputs[0].is_graph_output()):
+                body.remove(node)
+                graph.insert_before(loop, node)
+                moved += 1
+    return moved

@@ -7,7 +7,8 @@ from msgspec import Meta, Struct
 from p2o_opt.profiles.target import Target
 
 VERSION = 1
-MIN_OPSET, MAX_OPSET = 10, 28
+MIN_OPSET, DEFAULT_OPSET, MAX_OPSET = 10, 17, 28
+NEWEST_QDQ_OPSET = 27  # onnxruntime has no QuantizeLinear beyond it
 
 
 class Onnxsim(Struct, frozen=True):

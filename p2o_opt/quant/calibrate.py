@@ -29,6 +29,6 @@ def watch(
 def calibrate(model: ir.Model, samples: Sequence[Sample], progress: Callable[[int, int], None]) -> dict[str, Histogram]:
     floats = ir.TensorType(ir.DataType.FLOAT)
     seen = {name: Histogram() for name, value in named_values(model).items() if value.type == floats}
-    for name, tensor in watch(model, list(seen), samples, progress):
+    for name, tensor in watch(model, list(seen), samples, progress) if seen else ():
         seen[name].add(tensor)
     return seen

@@ -16,7 +16,19 @@ from p2o_opt.quant.calibrate import watch
 _LIMIT = 65504 / 4  # leaves room for inputs that are louder than the samples
 _STARTS = (*LAYER_OPS, "LSTM", "GRU")
 _FOLLOWS = (
-    *(*UNARY, *RESHAPES, "Add", "Sub", "Mul", "Clip", "PRelu", "Softmax", "BatchNormalization", "LayerNormalization"),
+    *(
+        *UNARY,
+        *RESHAPES,
+        "Add",
+        "Sum",
+        "Sub",
+        "Mul",
+        "Clip",
+        "PRelu",
+        "Softmax",
+        "BatchNormalization",
+        "LayerNormalization",
+    ),
     *("Concat", "Split", "Slice", "Gather", "Transpose", "DepthToSpace", "Resize", "Pad"),
     *("MaxPool", "AveragePool", "GlobalAveragePool"),
 )

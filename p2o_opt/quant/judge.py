@@ -45,14 +45,17 @@ class Judge:
         self.samples, self.metric, self.floor = samples, metric, floor
         self.taps = None if metric or not names else names
         session = Session(reference, taps=self.taps, literal=True)
-        self.answers = [list(session.run(sample()).values()) for sample in samples]
+        self.answers = [session.run(sample()) for sample in samples]
 
     def error(self, model: ir.Model, count: int | None = None) -> float:
-        session = Session(model, taps=self.taps)
-        pairs = ((list(session.run(s()).values()), a) for s, a in zip(self.samples[:count], self.answers, strict=False))
+        present = named_values(model)
+        taps = self.taps and ([name for name in self.taps if name in present] or None)
+        session = Session(model, taps=taps)
+        pairs = ((session.run(s()), want) for s, want in zip(self.samples[:count], self.answers, strict=False))
         if self.metric:
-            return float(np.mean([self.metric(want, got) for got, want in pairs]))
-        return float(_ratio(np.sum([list(map(_energies, *pair)) for pair in pairs], axis=0), self.floor).max(initial=0))
+            return float(np.mean([self.metric(list(want.values()), list(got.values())) for got, want in pairs]))
+        energies = [[_energies(got[name], want[name]) for name in got if name in want] for got, want in pairs]
+        return float(_ratio(np.sum(energies, axis=0).reshape(-1, 2), self.floor).max(initial=0))
 
 
 def layer_errors(reference: ir.Model, model: ir.Model, names: Sequence[str], feed: Feed) -> dict[str, float]:

@@ -8,13 +8,15 @@ import onnx_ir as ir
 
 from p2o_opt.data.samples import Feed, Sample, spread
 from p2o_opt.errors import InputError, Unsupported, VerificationError, nearest
-from p2o_opt.graph.layers import LAYER_OPS
+from p2o_opt.graph.layers import LAYER_OPS, layer
 from p2o_opt.graph.model import all_nodes, opset_of, serialized_bytes, weight_bytes
 from p2o_opt.optimize.schedule import tune
+from p2o_opt.profiles.schema import NEWEST_QDQ_OPSET
 from p2o_opt.quant.compact import pack_weights, quantize_dynamically
 from p2o_opt.quant.equalize import equalize
 from p2o_opt.quant.half import to_half
 from p2o_opt.quant.judge import Judge, layer_errors, smooth_results
+from p2o_opt.quant.prepare import prepare
 from p2o_opt.quant.request import Request
 from p2o_opt.quant.static import Candidate, StaticQuantizer
 from p2o_opt.quant.trained import rounds_activations, without_rounding
@@ -34,8 +36,13 @@ def lower_precision(
     """The model in the requested precision, the account of it, and warnings. `feeds` stand in for missing samples."""
     if request.precision == "fp32" or request.literal:
         return model, None, []
-    warnings, fastest_float = _check(model, request), without_rounding(model)
-    tune(fastest_float, request.profile)
+    float_bytes, fastest_float = serialized_bytes(model), None
+    if weight_bytes(model) < _TIMED_BELOW:
+        fastest_float = without_rounding(model)
+        tune(fastest_float, request.profile)
+    if request.precision == "int8" and not request.was_quantized and request.profile.quantize.coverage == "fast":
+        prepare(model, request.excludes)
+    warnings = _check(model, request)
     held_out = spread(request.samples[1::4], _HELD_OUT)
     calibration = [sample for sample in request.samples if sample not in held_out]
     judged = held_out or [Sample("that verification used", feed.copy) for feed in feeds]
@@ -50,21 +57,21 @@ def lower_precision(
 
     times: Sequence[float | None] = (None, None)
     errors = {}
-    if judged and weight_bytes(model) < _TIMED_BELOW:
+    if judged and fastest_float:
         main = [node.outputs[0].name or "" for node in model.graph if node.op_type in LAYER_OPS]
         errors = layer_errors(model, best.model, main, judged[0]())
         times = median_ms([Session(each, threads=1) for each in (fastest_float, best.model)], judged[0]())
-    layers = {node.outputs[0].name or "": node.op_type for node in all_nodes(model) if node.op_type in LAYER_OPS}
+    layers = {node.outputs[0].name or "": node.op_type for node in all_nodes(model) if layer(node)}
     rows = [
         Layer(k, op, request.precision if k in best.layers else "fp32", errors.get(k, 0)) for k, op in layers.items()
     ]
     account = Quantization(
         method=method,
         calibration_samples=len(calibration),
-        held_out_samples=len(judged),
+        held_out_samples=len(held_out),
         error=best.error if judged else None,
         error_budget=request.profile.quantize.error_budget,
-        float_bytes=serialized_bytes(fastest_float),
+        float_bytes=float_bytes,
         float_ms=times[0],
         quantized_ms=times[1],
         layers=sorted(rows, key=lambda row: -row.error),
@@ -101,7 +108,11 @@ def _without_calibration(
     else:
         names = quantize_dynamically(result, chosen, request.profile.quantize) if precision == "int8-dynamic" else []
         names += pack_weights(result, chosen, exactly=request.was_quantized and precision == "int8-weights")
-    error = Judge(model, smooth_results(model), judged, request.metric).error(result) if judged else 0
+    error = (
+        Judge(model, smooth_results(model, logits=precision != "fp16"), judged, request.metric).error(result)
+        if judged
+        else 0
+    )
     return Candidate(result, names, error)
 
 
@@ -111,6 +122,8 @@ def _check(model: ir.Model, request: Request) -> list[str]:
     needed = {"int8": 21 if settings.activations == "uint16" else 13, "int8-dynamic": 11}.get(precision, 0)
     if opset_of(model) < needed:
         raise Unsupported(f"{precision} needs opset {needed} with this profile. Pass --opset {needed} or higher.")
+    if precision in ("int8", "int8-dynamic") and opset_of(model) > NEWEST_QDQ_OPSET:
+        raise Unsupported(f"onnxruntime quantizes up to opset {NEWEST_QDQ_OPSET}. Pass a lower --opset.")
     names = sorted({name for node in all_nodes(model) for name in (node.op_type, node.outputs[0].name or "")})
     idle = [pattern for pattern in settings.exclude if pattern not in names and not fnmatch.filter(names, pattern)]
     return [f"No layer matches the exclusion {pattern!r}. {nearest(pattern, names)}" for pattern in idle]

@@ -58,7 +58,7 @@ def _saturation(value: ir.Value) -> Range | None:
     """The range before a HardSwish, beyond which the trained grid after it saturates anyway."""
     user = sole_user(value)
     pinned = _next_pinned(user.outputs[0]) if user and user.op_type == "HardSwish" else None
-    return pinned and (-3, max(pinned.span[1], 3))
+    return (-3, max(pinned.span[1], 3)) if pinned else None
 
 
 def _next_pinned(value: ir.Value) -> Grid | None:

@@ -11,13 +11,18 @@ from p2o_opt.data.samples import Sample
 from p2o_opt.errors import InputError, nearest
 from p2o_opt.graph.model import opset_of
 from p2o_opt.optimize.schedule import active, switched
-from p2o_opt.profiles.schema import Profile
+from p2o_opt.profiles.schema import DEFAULT_OPSET, Profile
 from p2o_opt.quant.judge import Metric
 from p2o_opt.quant.trained import is_quantized, rounds_activations, taken_apart
 
 Progress = Callable[[str, int, int], None]  # the stage, how much of it is done, and of how much
 PRECISIONS = ("fp32", "fp16", "int8", "int8-dynamic", "int8-weights")
-_REGRIDDING = ("merge_convs", "conv_at_low_resolution", "fold_rnn_projection")  # these move weights off their integers
+_REGRIDDING = (
+    "merge_convs",
+    "merge_gemms",
+    "conv_at_low_resolution",
+    "fold_rnn_projection",
+)  # these move weights off their integers
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,7 @@ class Request:
 
 def plan(
     baseline: ir.Model,
+    from_paddle: bool,
     profile: Profile,
     precision: str | None,
     samples: Sequence[Sample],
@@ -54,11 +60,14 @@ def plan(
         raise InputError(f"There is no precision {precision!r}. {nearest(precision, PRECISIONS)}")
     if precision == "int8" and not samples and own != "int8":
         raise InputError("int8 needs samples: give --calib. Without any, use --precision int8-dynamic or int8-weights.")
+    foreign = own == "int8" and not from_paddle  # its quantizer may have merged activations into the rounding
+    if foreign and (precision != own or samples):
+        raise InputError("This ONNX model is already quantized. To choose its precision, start from the float model.")
+    if profile.opset is None and (active(profile) or precision != own):  # an ONNX file may be older than the default
+        profile = replace(profile, opset=max(opset_of(baseline), DEFAULT_OPSET))
     stays_quantized = own != "fp32" and precision.startswith("int8")
     too_old = precision == "int8" and (profile.opset or opset_of(baseline)) < 13  # for a step for each channel
-    literal = stays_quantized and precision == own and not samples and (too_old or not active(profile))
-    if precision != "fp32" and not literal and profile.opset is None and opset_of(baseline) < 13:
-        profile = replace(profile, opset=17)  # an old ONNX file, and nobody has asked for its opset
+    literal = stays_quantized and precision == own and not samples and (foreign or too_old or not active(profile))
     start = baseline if literal else taken_apart(baseline, keep_rounding=precision == "int8")
     profile = switched(profile, disable=_REGRIDDING if stays_quantized else ())
     return Request(precision, start, profile, own != "fp32", literal, samples, thresholds, metric, progress or _silent)

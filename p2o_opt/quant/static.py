@@ -72,7 +72,7 @@ class StaticQuantizer:
     def within(self, budget: float, judge: Judge) -> Candidate:
         """As many layers in integers as the budget allows.
 
-        If it allows none, a trained model keeps its own rounding alone. Any other gets them all, for the caller to warn.
+        If it allows none, a trained model keeps its own rounding alone. Any other gets them all, with a warning.
         """
         whole = self._candidate(list(self.work), judge)
         if whole.error <= budget or self.settings.coverage == "all" or len(whole.layers) < 2:

@@ -3,8 +3,8 @@
 import numpy as np
 import onnx_ir as ir
 
-from p2o_opt.graph.builder import const
-from p2o_opt.graph.model import all_nodes, tidy
+from p2o_opt.graph.builder import Builder, const
+from p2o_opt.graph.model import all_nodes, opset_of, tidy
 from p2o_opt.graph.query import argument, constant, operand, operands, private_producer, producer, scalar
 from p2o_opt.quant.grid import Grid
 from p2o_opt.quant.placement import PINNED, clamp
@@ -37,11 +37,17 @@ def taken_apart(model: ir.Model, keep_rounding: bool) -> ir.Model:
 
 
 def without_rounding(model: ir.Model) -> ir.Model:
-    """A copy that leaves activations unrounded. Two such models can be compared exactly."""
+    """A copy in which activations saturate but are not rounded. Two such models can be compared exactly."""
     model = model.clone()
     for node in list(all_nodes(model)):
         if quantize := _pair(node):
-            _bypass(node, operands(quantize)[0])
+            x, step, zero = operands(quantize)[0], scalar(operand(node, 1)), constant(operand(node, 2))
+            if step is not None and zero is not None and zero.dtype.kind in "iu" and not producer(x, "Clip"):
+                g, (low, high) = Builder(opset_of(model)), Grid(step, zero.item(), zero.dtype.name).span
+                x = g.Clip(x, min=low, max=high)
+                assert node.graph is not None
+                node.graph.insert_before(node, g.nodes)
+            _bypass(node, x)
     tidy(model)
     return model
 

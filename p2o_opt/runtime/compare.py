@@ -10,11 +10,12 @@ from msgspec import Struct
 from p2o_opt.data.samples import Feed
 from p2o_opt.errors import VerificationError
 from p2o_opt.graph.model import all_nodes, named_values
-from p2o_opt.graph.query import RANDOM, reads
+from p2o_opt.graph.query import RANDOM, argument, reads
 from p2o_opt.runtime.session import Session
 
 TOLERANCE = 1e-3  # of a tensor's largest magnitude; reordered float32 arithmetic stays well below it
 _FLOOR = 1e-6  # a difference that counts as none, however small the tensor
+_TABLE_COLUMNS = 8  # up to this, columns may be of different kinds, such as scores beside coordinates
 # Operators whose result can jump when a float input moves by one rounding.
 _DECISIONS = {
     *("ArgMax", "ArgMin", "TopK", "NonMaxSuppression", "NonZero", "Unique", "Hardmax", "Sign", "Mod"),
@@ -29,16 +30,14 @@ class Difference(Struct, frozen=True):
 
     tensor: str
     absolute: float = 0.0
-    relative: float = 0.0  # to the reference's largest magnitude
+    relative: float = 0.0  # to the reference's largest magnitude or, in a table, to each value
     mismatch: str = ""
 
     def within(self, tolerance: float) -> bool:
         return not self.mismatch and (self.relative <= tolerance or self.absolute <= _FLOOR)
 
     def __str__(self) -> str:
-        return f"{self.tensor!r} " + (
-            self.mismatch or f"differs by {self.absolute:.3g} ({self.relative:.2%} of its peak)"
-        )
+        return f"{self.tensor!r} " + (self.mismatch or f"differs by {self.absolute:.3g} ({self.relative:.2%})")
 
 
 class Agreement(Struct, frozen=True):
@@ -48,6 +47,11 @@ class Agreement(Struct, frozen=True):
 
 
 def difference(name: str, got: Any, want: Any) -> Difference:
+    if isinstance(got, list) and isinstance(want, list):  # a sequence
+        if len(got) != len(want):
+            return Difference(name, mismatch=f"has {len(got)} items, not {len(want)}")
+        gaps = [difference(name, *pair) for pair in zip(got, want, strict=True)]
+        return max(gaps, key=lambda gap: (gap.mismatch, gap.relative), default=Difference(name))
     got, want = np.asarray(got), np.asarray(want)
     if (got.dtype, got.shape) != (want.dtype, want.shape):
         return Difference(name, mismatch=f"is {got.dtype}{list(got.shape)}, not {want.dtype}{list(want.shape)}")
@@ -57,8 +61,11 @@ def difference(name: str, got: Any, want: Any) -> Difference:
     finite = np.isfinite(want)
     if not np.array_equal(got[~finite], want[~finite], equal_nan=True) or not np.isfinite(got[finite]).all():
         return Difference(name, mismatch="has NaN or infinity in other places")
-    gap = float(np.abs(got[finite].astype(np.float64) - want[finite]).max(initial=0))
-    return Difference(name, gap, gap / max(float(np.abs(want[finite]).max(initial=0)), 1e-30))
+    gaps, sizes = np.abs(got[finite].astype(np.float64) - want[finite]), np.abs(want[finite], dtype=np.float64)
+    scale = peak = max(sizes.max(initial=0), 1e-30)
+    if want.ndim > 1 and want.shape[-1] <= _TABLE_COLUMNS:
+        scale = np.maximum(sizes, max(min(peak, 1), peak / 100))
+    return Difference(name, float(gaps.max(initial=0)), float((gaps / scale).max(initial=0)))
 
 
 def first_departure(
@@ -108,32 +115,46 @@ class Reference:
                 raise VerificationError(f"it has {len(outputs)} outputs, not {len(answer)}")
             for (name, want), got in zip(answer.items(), outputs.values(), strict=True):
                 gap = difference(name, got, want)
-                if name in random:
+                comparable = _kind(got) == _kind(want)
+                if name in random and comparable:
                     notes[name] = f"The output {name!r} is random, so its values were not compared."
                 elif gap.within(self.tolerance):
                     largest = max(largest, gap.absolute)
-                elif self._is_unstable(gap, feed, want) and not self._departure(candidate, feed, before_decisions=True):
+                elif comparable and self._is_tie(candidate, gap, feed, want):
                     notes[name] = (
-                        f"The output {name!r} moves with the least noise on these inputs (a tie, as in NMS), "
-                        "so only the tensors before the tie were compared. Give --data to compare on real inputs."
+                        f"The output {name!r} moves with the least noise on these inputs (a tie, as in NMS), so only "
+                        "the tensors before the tie, where both models name them, were compared. Give real --data."
                     )
                 else:
                     first = self._departure(candidate, feed, before_decisions=False)
                     where = f"; the first tensor to depart is {first.tensor!r}" if first else ""
                     raise VerificationError(f"the output {gap}{where}")
+        for name in self._answers[0] if self._answers else ():
+            if all(_is_all_nan(answer[name]) for answer in self._answers):
+                notes[name] = f"NOT VERIFIED: the output {name!r} is NaN on all these inputs. Give real --data."
         return Agreement(len(self.feeds), largest, list(notes.values()))
 
     def _departure(self, candidate: ir.Model, feed: Feed, before_decisions: bool) -> Difference | None:
         skip = _downstream(self.model, _RANDOM | _DECISIONS if before_decisions else _RANDOM)
         return first_departure(self.model, candidate, feed, self.tolerance, skip)
 
-    def _is_unstable(self, gap: Difference, feed: Feed, want: np.ndarray) -> bool:
-        """Whether the reference itself moves this far when its inputs are nudged."""
+    def _is_tie(self, candidate: ir.Model, gap: Difference, feed: Feed, want: np.ndarray) -> bool:
+        """Whether the reference itself moves this far when its inputs are nudged, and all agrees before that."""
         if gap.tensor not in after_decisions(self.model):
             return False
         session = Session(self.model)
         moves = (difference(gap.tensor, session.run(nudged)[gap.tensor], want) for nudged in _nudges(feed))
-        return any(not move.within(self.tolerance) for move in moves)
+        unstable = any(not move.within(self.tolerance) for move in moves)
+        return unstable and not self._departure(candidate, feed, before_decisions=True)
+
+
+def _kind(output: Any) -> object:
+    return (output.dtype, output.ndim) if isinstance(output, np.ndarray) else type(output)
+
+
+def _is_all_nan(output: Any) -> bool:
+    floats = isinstance(output, np.ndarray) and output.dtype.kind == "f" and output.size > 0
+    return floats and bool(np.isnan(output).all())
 
 
 def _nudges(feed: Feed) -> Iterator[Feed]:
@@ -159,6 +180,11 @@ def _downstream(model: ir.Model, op_types: set[str]) -> set[str]:
         floats = any(v.dtype is not None and v.dtype.is_floating_point() for v in reads(node))
         truncates = node.op_type == "Cast" and "Round" in op_types and not _is_float(node.outputs[0])
         starts = (node.op_type in op_types or truncates) and (floats or node.op_type in _RANDOM)
+        starts |= (
+            node.op_type == "Dropout"
+            and "Bernoulli" in op_types
+            and argument(node, "training_mode", False) is not False
+        )
         if starts or any(value.name in found for value in reads(node)):
             found.update(value.name or "" for value in node.outputs)
     return found

@@ -14,6 +14,7 @@ import onnxruntime as ort
 
 from p2o_opt.data.samples import Feed
 from p2o_opt.errors import VerificationError
+from p2o_opt.files import unload_mapped
 from p2o_opt.graph.model import named_values, save
 
 _LARGE = 200_000_000  # bytes of weights, from which a model is not worth copying in memory
@@ -44,6 +45,7 @@ class Session:
         path = model if isinstance(model, Path) else _written(model, taps, Path(self._folder.name))
         if any(file.stat().st_size > _LARGE for file in path.parent.iterdir() if file.name.startswith(path.name)):
             options.add_session_config_entry("session.disable_prepacking", "1")
+            unload_mapped()
         try:
             self._session = ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
         except Exception as error:  # onnxruntime's errors share no base class

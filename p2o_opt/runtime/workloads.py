@@ -9,11 +9,11 @@ import onnxruntime as ort
 
 from p2o_opt.data.config import Preprocessing
 from p2o_opt.data.generate import made_up, runnable
+from p2o_opt.data.metadata import stored_config
 from p2o_opt.data.samples import Feed, find_samples, spread
-from p2o_opt.deploy.metadata import stored_config
 from p2o_opt.errors import InputError, VerificationError, nearest
 from p2o_opt.files import unreadable
-from p2o_opt.graph.load import load_onnx
+from p2o_opt.graph.load import LOCATION, load_onnx
 from p2o_opt.graph.model import all_nodes
 from p2o_opt.graph.signature import Port, Shapes, port, set_input_shapes
 from p2o_opt.runtime.jobs import Workload
@@ -80,7 +80,7 @@ def _read(path: Path) -> _Model:
     model = load_onnx(path)
     tensors = [value.const_value for value in model.graph.initializers.values()]
     tensors += [a.value for node in all_nodes(model) for a in node.attributes.values() if a.type == a.type.TENSOR]
-    weights = {Path(tensor.location).as_posix() for tensor in tensors if isinstance(tensor, ir.ExternalTensor)}
+    weights = {tensor.meta[LOCATION] for tensor in tensors if tensor is not None and LOCATION in tensor.meta}
     if any(".." in Path(name).parts or Path(name).is_absolute() for name in weights):
         raise InputError(f"{path} names its weights by a path that leaves its folder. Save it again.")
     config = stored_config(model)

@@ -15,6 +15,7 @@ from p2o_opt.errors import Unsupported
 from p2o_opt.graph.builder import Builder
 from p2o_opt.graph.model import new_model
 from p2o_opt.graph.query import argument, attributes, constant, dims, operand, operands
+from p2o_opt.optimize.affine import affine
 from p2o_opt.runtime.session import Session
 
 Way = Callable[[Builder, Node], Value]
@@ -140,12 +141,9 @@ def _prelu(g: Builder, node: Node) -> Value:
 
 @_way("BatchNormalization")
 def _batch_norm(g: Builder, node: Node) -> Value:
-    x, stored = _input(node), [array for array in map(constant, node.inputs[1:]) if array is not None]
-    if len(stored) < 4 or argument(node, "training_mode", 0):
+    if (line := affine(node)) is None:
         raise Unsupported("its statistics are not fixed")
-    scale, bias, mean, variance = (array.reshape(-1, *[1] * (g.rank(x) - 2)).astype(np.float64) for array in stored)
-    scale = scale / np.sqrt(variance + argument(node, "epsilon", 1e-5))
-    return g.Add(g.Mul(x, scale), bias - mean * scale)
+    return line.emit(g)
 
 
 @_way("InstanceNormalization")

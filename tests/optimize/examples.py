@@ -107,7 +107,9 @@ def scale_before_padded_conv(g, x, miss):
 
 @example("merge_scales", "Mul Add")
 def scales_in_a_row(g, x, miss):
-    return g.Floor(g.Div(g.Mul(x, 3), 3)) if miss else g.Add(g.Mul(g.Add(g.Mul(x, 2), 1), g.weight(8, 1, 1)), 4)
+    return (
+        g.Floor(g.Flatten(g.Div(g.Mul(x, 3), 3))) if miss else g.Add(g.Mul(g.Add(g.Mul(x, 2), 1), g.weight(8, 1, 1)), 4)
+    )
 
 
 @example("merge_scales", "Mul Clip")
@@ -159,8 +161,8 @@ def softmax_argmax(g, x, miss):
 
 @example("drop_softmax", "TopK", ROWS)
 def softmax_topk(g, x, miss):
-    values, indices = g.TopK(g.Softmax(x), [3], outputs=2)
-    return also(miss, indices, values)
+    _, indices = g.TopK(g.Softmax(x), [3 if miss else 1], outputs=2)
+    return indices
 
 
 @example("merge_convs", "Conv")
@@ -299,8 +301,9 @@ def casts_in_a_row(g, x, miss):
     return g.cast(g.cast(x if miss else g.Greater(x, 0), "int32"), "float32")
 
 
-@example("fold_shapes", "Reshape")
+@example("fold_shapes", "Conv Reshape")
 def computed_reshape(g, x, miss):
+    x = g.conv(x)
     return g.Reshape(x, g.vector(g.shape(x, [3, 2]), -1) if miss else g.vector(g.shape(x, 0), 8, -1))
 
 
@@ -359,3 +362,51 @@ def wide_depth_to_space(g, x, miss):
 def conv_hard_swish(g, x, miss):
     conv = g.conv(x, kernel=3)
     return also(miss, g.HardSwish(conv), conv)
+
+
+@example("avoid_slow_kernels", "ReduceMax Sub Exp ReduceSum Div")
+def channel_softmax(g, x, miss):
+    return g.Softmax(x, axis=3 if miss else 1)
+
+
+@example("avoid_slow_kernels", "MatMul Squeeze", TOKENS)
+def vector_product(g, x, miss):
+    return g.MatMul(x, g.weight(8, 2) if miss else g.weight(8))
+
+
+@example("avoid_slow_kernels", "Tanh Sum LayerNormalization", TOKENS)
+def residual_before_norm(g, x, miss):
+    return g.LayerNormalization(g.Add(x, g.weight(8) if miss else g.Tanh(x)), g.weight(8))
+
+
+@example("fold_before_layer", "Sigmoid Add Mul MatMul", TOKENS)
+def half_before_linear(g, x, miss):
+    """The near miss is a GELU, which runtimes know by its half."""
+    return g.MatMul(g.Mul(g.Mul(x, g.Add(g.Erf(x) if miss else g.Sigmoid(x), 1)), 0.5), g.weight(8, 4))
+
+
+@example("merge_gemms", "Gemm", ROWS)
+def gemms_in_a_row(g, x, miss):
+    width = 2 if miss else 16
+    return g.Gemm(g.Gemm(x, g.weight(8, width), g.weight(width)), g.weight(width, 8), g.weight(8))
+
+
+@example("hoist_invariants", "MatMul Tanh Loop Add Less Add", ROWS)
+def loop_invariant(g, x, miss):
+    body, start = Net(), g.const(0.0)
+    count, total = parameter(start.type, ()), parameter(x.type, [None, 8])
+    step, more = body.Tanh(body.MatMul(total if miss else x, g.weight(8, 8))), body.Add(count, 1)
+    return loop(
+        g, g.const(True), [start, x], [count, total], (body, [body.Less(more, 3), more, body.Add(total, step)])
+    )[1]
+
+
+@example("merge_scales", "Mul Add")
+def shift_before_scale(g, x, miss):
+    """The near miss subtracts a large offset, which is exact only if it comes first."""
+    return g.Add(g.Mul(g.Sub(x, 1e6 if miss else 2), 0.7), 0.7)
+
+
+@example("head_as_conv", "Conv Transpose Squeeze Softmax", ("N", 8, 1, "W"))
+def recognizer_head(g, x, miss):
+    return g.Softmax(g.linear(g.Transpose(g.Squeeze(x, axes=[2]), perm=[0, 2, 1]), 10 if miss else 1100))

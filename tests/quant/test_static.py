@@ -129,3 +129,16 @@ def test_the_chosen_range_has_about_the_least_error(seed):
 
     searched = min(error((values.min() * a, values.max() * b)) for a in np.linspace(0.5, 1, 8) for b in (0.6, 0.8, 1))
     assert error(histogram.best_span(255)) <= 1.03 * searched
+
+
+def test_a_recognizers_pool_and_head_run_in_integers(tmp_path):
+    def recognizer(g, x):
+        columns = g.AveragePool(g.Relu(g.conv(x, 64)), kernel_shape=[3, 2], strides=[3, 2])
+        return g.Softmax(g.linear(g.Transpose(g.Squeeze(columns, axes=[2]), perm=[0, 2, 1]), 1100))
+
+    assert quantized(recognizer, tmp_path, shape=("N", 8, 3, "W"))[1] < 0.1
+    assert [kind for kind in as_run(tmp_path / "out.onnx") if kind.startswith(("QL", "QG"))] == [
+        "QLinearConv",
+        "QLinearConv",
+        "QGemm",
+    ]

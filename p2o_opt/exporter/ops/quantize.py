@@ -11,6 +11,7 @@ from p2o_opt.errors import Unsupported
 from p2o_opt.exporter.context import Context
 from p2o_opt.exporter.registry import legacy, lowers
 from p2o_opt.graph.query import constant
+from p2o_opt.profiles.schema import NEWEST_QDQ_OPSET
 
 legacy("fake_quantize_range_abs_max fake_quantize_moving_average_abs_max", "X InScale", "Out OutScale")
 legacy("fake_quantize_dequantize_moving_average_abs_max", "X InScale", "Out OutScale")
@@ -60,6 +61,8 @@ def _stored(g: Context, whole: np.ndarray, step: Value, axis: int) -> Value:
 
 
 def _zero(g: Context, step: Value) -> Value:
+    if g.opset > NEWEST_QDQ_OPSET:
+        raise Unsupported(f"onnxruntime quantizes only up to --opset {NEWEST_QDQ_OPSET}")
     return g.const(np.zeros([g.size(step, 0) or 1] if g.rank(step) else [], np.int8))
 
 

@@ -1,0 +1,46 @@
+"""Exact rewrites of a float graph, into forms that have faster integer kernels."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import onnx_ir as ir
+
+from p2o_opt.graph.builder import Builder
+from p2o_opt.graph.layers import Layer
+from p2o_opt.graph.query import argument, operands, producer, sole_user
+from p2o_opt.optimize.affine import biased_linear
+from p2o_opt.optimize.engine import Pass, rewrite
+from p2o_opt.quant.placement import gains_nothing
+
+
+def prepare(model: ir.Model, excluded: Callable[[ir.Node], bool]) -> None:
+    rules = Pass("prepare", "")
+
+    @rules.on("AveragePool")
+    def pool_as_conv(g: Builder, node: ir.Node) -> ir.Value | None:
+        """A small window that is never padded is a depthwise convolution."""
+        x, kernel = operands(node)[0], argument(node, "kernel_shape")
+        channels, plain = g.size(x, 1), set(node.attributes) <= {"kernel_shape", "strides", "pads", "count_include_pad"}
+        if not (channels and plain) or any(argument(node, "pads", ())) or math.prod(kernel) > 25 or excluded(node):
+            return None
+        if x.dtype != ir.DataType.FLOAT:
+            return None
+        weight = np.full((channels, 1, *kernel), 1 / math.prod(kernel))
+        return Layer("Conv", x, weight, None, {"group": channels, "strides": argument(node, "strides")}).emit(g)
+
+    @rules.on("Add")
+    def head_as_gemm(g: Builder, node: ir.Node) -> ir.Value | None:
+        """The integer Gemm adds its own bias. Elsewhere than before a Softmax, the bias fuses with what follows."""
+        head, user = biased_linear(node.outputs[0]), sole_user(node.outputs[0])
+        product = next(filter(None, (producer(value, "MatMul") for value in node.inputs)), None)
+        if not (head and product and user) or user.op_type != "Softmax" or head.ndim != 3:
+            return None
+        if gains_nothing(head) or excluded(product):
+            return None
+        rows = replace(head, op_type="Gemm", x=g.Reshape(head.x, [-1, head.inputs])).emit(g)
+        rows.name = f"{product.outputs[0].name}.rows"
+        return g.Reshape(rows, g.vector(g.shape(head.x, [0, 1]), head.outputs))
+
+    rewrite(model, [rules])
