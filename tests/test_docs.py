@@ -1,0 +1,41 @@
+"""The manual's commands and snippets work as written, and the packages import one way."""
+
+import ast
+import re
+import shlex
+
+import pytest
+from click.testing import CliRunner
+
+from p2o_opt.cli import main
+from p2o_opt.profiles import load_profile
+from tests.support import ROOT
+
+PAGES = ["docs/commands.md", "docs/migrating.md", "docs/profiles.md", "docs/quantization.md", "examples/digits/README.md"]
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_a_page_runs(page, tmp_path, monkeypatch):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    monkeypatch.chdir(tmp_path)
+    blocks = re.findall(r"```(\w+)\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
+    assert blocks
+    for language, text in blocks:
+        if language == "python":
+            exec(text, {})
+        elif language == "toml":
+            (tmp_path / "own.toml").write_text(text)
+            assert load_profile("own.toml").opset
+        for line in text.splitlines() if language == "sh" else ():
+            result = CliRunner().invoke(main, shlex.split(line)[1:])
+            assert result.exit_code == 0, result.output
+
+
+def test_imports_point_one_way():
+    order = re.findall(r"(?m)^\| `(\w+)/` \|", (ROOT / "docs/architecture.md").read_text(encoding="utf-8"))
+    for index, package in enumerate(order):
+        for path in (ROOT / "p2o_opt" / package).rglob("*.py"):
+            nodes = ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+            modules = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
+            used = {module.split(".")[1] for module in modules if module.startswith("p2o_opt.")}
+            assert used <= {*order[: index + 1], "errors", "files", "report"}, path
