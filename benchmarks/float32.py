@@ -7,6 +7,7 @@ Needs `pip install openvino onnxslim`, and paddle2onnx in an environment of its 
 
 import argparse
 import contextlib
+import io
 import statistics
 import subprocess
 import tempfile
@@ -22,17 +23,17 @@ from p2o_opt.exporter.locate import locate
 COLUMNS = ("p2o-opt", "paddle2onnx + onnxslim", "OpenVINO")
 
 
-def by_paddle2onnx(commands, model, folder):
+def by_paddle2onnx(commands, model, feed, folder):
     with locate(model) as files:
         flags = ["--model_dir", model, "--model_filename", files.program.name, "--params_filename", files.weights.name]
+    flags += ["--opset_version", "16"]
     for command in commands:
-        subprocess.run(
-            [command, *flags, "--save_file", folder / "p.onnx", "--opset_version", "16"], capture_output=True
-        )
-        if (folder / "p.onnx").exists():
-            break
-    onnxslim.slim(str(folder / "p.onnx"), str(folder / "slim.onnx"))
-    return in_onnxruntime(folder / "slim.onnx")
+        with contextlib.suppress(Exception), contextlib.redirect_stdout(io.StringIO()):
+            subprocess.run([command, *flags, "--save_file", folder / "p.onnx"], capture_output=True, check=True)
+            onnxslim.slim(str(folder / "p.onnx"), str(folder / "slim.onnx"))
+            (runner := in_onnxruntime(folder / "slim.onnx"))(feed)
+            return runner
+    return None
 
 
 def measure(model, size, commands, folder):
@@ -40,7 +41,7 @@ def measure(model, size, commands, folder):
     p2o_opt.export(model, folder / "ours.onnx", profile="cpu")
     feed = made_up(report.inputs, 1, size)
     runners = {"baseline": in_onnxruntime(folder / "baseline.onnx"), COLUMNS[0]: in_onnxruntime(folder / "ours.onnx")}
-    peers = (lambda: by_paddle2onnx(commands, model, folder), lambda: in_openvino(folder / "baseline.onnx", feed))
+    peers = (lambda: by_paddle2onnx(commands, model, feed, folder), lambda: in_openvino(folder / "baseline.onnx", feed))
     for name, load in zip(COLUMNS[1:], peers, strict=True):
         with contextlib.suppress(Exception):  # whatever a peer raises, it is out of the race
             (runner := load())(feed)

@@ -30,7 +30,7 @@ def in_openvino(model, feed=None):
     return lambda feed: list(compiled(feed).values())
 
 
-def race(runners, feed, seconds=8):
+def race(runners, feed, seconds=6):
     """The first runner's median milliseconds, and each one's median speed-up over it within a round."""
     rounds, deadline = [], time.perf_counter() + seconds
     while len(rounds) < 9 or time.perf_counter() < deadline:
