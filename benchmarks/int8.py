@@ -4,11 +4,12 @@
 
 DIR holds the models `det` and `rec`, and images under `pages` and `lines`, each split into `calib` and `test`. MODEL
 tells upright lines from turned ones. The text model comes from huggingface.co.
-Needs `pip install openvino nncf huggingface_hub tokenizers`.
+Needs `pip install openvino nncf huggingface_hub "tokenizers<1"`.
 """
 
 import argparse
 import contextlib
+import functools
 import io
 import itertools
 import logging
@@ -47,9 +48,8 @@ def pictures(folder, steps, size, turn=False):
 def passages():
     """128 tokens each, from Python's own manual."""
     tokenizer = Tokenizer.from_file(hf_hub_download(TEXT_MODEL, "tokenizer.json"))
-    tokenizer.enable_truncation(128)
     texts = [" ".join(text.split()) for _, text in sorted(topics.items()) if len(text) > 1500]
-    ids = [np.array([tokenizer.encode(text).ids]) for text in texts]
+    ids = [np.array([tokenizer.encode(text).ids[:128]]) for text in texts]
     feeds = [{"input_ids": i, "attention_mask": np.ones_like(i), "token_type_ids": np.zeros_like(i)} for i in ids]
     return feeds[::2], feeds[1::2]
 
@@ -98,7 +98,13 @@ def contenders(model, calib, folder):
         quantization.quantize_static(folder / "prepared.onnx", files[name], Reader(calib), **options)
     found = {name: (in_onnxruntime(path), path) for name, path in ({"float": baseline} | files).items()}
     kind = nncf.ModelType.TRANSFORMER if "input_ids" in calib[0] else None
-    theirs = nncf.quantize(openvino.Core().read_model(baseline), nncf.Dataset(calib), model_type=kind)
+    quantize = functools.partial(
+        nncf.quantize, openvino.Core().read_model(folder / "prepared.onnx"), nncf.Dataset(calib), model_type=kind
+    )
+    try:
+        theirs = quantize()
+    except ValueError:  # its bias correction fails on some of Paddle's graphs
+        theirs = quantize(advanced_parameters=nncf.AdvancedQuantizationParameters(disable_bias_correction=True))
     openvino.save_model(theirs, folder / "nncf.xml")
     return found | {"OpenVINO with NNCF": (in_openvino(theirs, calib[0]), folder / "nncf.bin")}
 

@@ -11,7 +11,13 @@ from p2o_opt.cli import main
 from p2o_opt.profiles import load_profile
 from tests.support import ROOT
 
-PAGES = ["docs/commands.md", "docs/migrating.md", "docs/profiles.md", "docs/quantization.md", "examples/digits/README.md"]
+PAGES = [
+    "docs/commands.md",
+    "docs/migrating.md",
+    "docs/profiles.md",
+    "docs/quantization.md",
+    "examples/digits/README.md",
+]
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -1,5 +1,6 @@
 """A model in onnxruntime's CPU provider, with failures turned into ours."""
 
+import gc
 import os
 import re
 import tempfile
@@ -46,6 +47,7 @@ class Session:
         if any(file.stat().st_size > _LARGE for file in path.parent.iterdir() if file.name.startswith(path.name)):
             options.add_session_config_entry("session.disable_prepacking", "1")
             unload_mapped()
+            gc.collect()  # graphs have cycles, so discarded ones keep their weights until now
         try:
             self._session = ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
         except Exception as error:  # onnxruntime's errors share no base class
