@@ -127,7 +127,7 @@ def main():
         with tempfile.TemporaryDirectory() as folder:
             with contextlib.redirect_stdout(io.StringIO()):
                 found = contenders(model, calib, Path(folder))
-            _, ratios = race({name: runner for name, (runner, _) in found.items()}, test[0], seconds=15)
+            _, ratios = race({name: runner for name, (runner, _) in found.items()}, test[0], seconds=10)
             reference, float_file = found.pop("float")
             want = np.concatenate([reference(feed)[0] for feed in test])
             for name, (runner, path) in found.items():

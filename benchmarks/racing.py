@@ -37,9 +37,9 @@ def race(runners, feed, seconds=6):
         names = list(runners)
         names, times = names[len(rounds) % len(names) :] + names[: len(rounds) % len(names)], {}
         for name in names:  # each goes first in turn
-            start = time.perf_counter()
+            start = time.process_time()  # which, unlike the clock, stops while another process has the core
             runners[name](feed)
-            times[name] = time.perf_counter() - start
+            times[name] = time.process_time() - start
         rounds.append(times)
     first, rounds = next(iter(runners)), rounds[2:]
     ratios = {name: statistics.median(times[first] / times[name] for times in rounds) for name in runners}
