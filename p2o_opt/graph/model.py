@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from p2o_opt.graph.builder import detach
 from p2o_opt.graph.infer import TEMPORARY
-from p2o_opt.graph.query import operands, subgraphs
+from p2o_opt.graph.query import is_read, operands, subgraphs
 
 EXTERNAL_ABOVE = 1_900_000_000  # bytes of weights; one protobuf file holds at most 2 GiB
 _WEIGHT_ABOVE = 1024  # elements
@@ -54,7 +54,7 @@ def weight_bytes(model: ir.Model) -> int:
 
 
 def is_dead(node: ir.Node) -> bool:
-    return not any(value.uses() or value.is_graph_output() for value in node.outputs)
+    return not any(is_read(value) for value in node.outputs)
 
 
 def discard(node: ir.Node) -> None:

@@ -88,6 +88,11 @@ def producer(value: ir.Value | None, *op_types: str) -> ir.Node | None:
     return node if node is not None and node.domain == "" and node.op_type in op_types else None
 
 
+def is_read(value: ir.Value) -> bool:
+    """Whether a node or a graph's output needs the value."""
+    return bool(value.uses()) or value.is_graph_output()
+
+
 def sole_user(value: ir.Value) -> ir.Node | None:
     """The one node that reads the value, if nothing else does: no other node, subgraph or graph output."""
     uses = value.uses()

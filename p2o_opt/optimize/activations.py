@@ -7,7 +7,18 @@ from onnx_ir import DataType, Node, Value
 
 from p2o_opt.graph.builder import Builder
 from p2o_opt.graph.patterns import match
-from p2o_opt.graph.query import argument, attributes, constant, dims, operands, producer, rank, same_shape, scalar
+from p2o_opt.graph.query import (
+    argument,
+    attributes,
+    constant,
+    dims,
+    is_read,
+    operands,
+    producer,
+    rank,
+    same_shape,
+    scalar,
+)
 from p2o_opt.optimize.affine import chain
 from p2o_opt.optimize.engine import Pass
 
@@ -116,7 +127,7 @@ drop_softmax = Pass("drop_softmax", "Drop a Softmax of which only the place of t
 @drop_softmax.on("ArgMax", "TopK")
 def order_only(g: Builder, node: Node) -> list[Value] | None:
     softmax, ndim = producer(node.inputs[0], "Softmax"), rank(node.inputs[0])
-    values_are_read = node.op_type == "TopK" and (node.outputs[0].uses() or node.outputs[0].is_graph_output())
+    values_are_read = node.op_type == "TopK" and is_read(node.outputs[0])
     if softmax is None or not ndim or values_are_read:
         return None
     if node.op_type == "TopK" and (scalar(node.inputs[1]) != 1 or not argument(node, "largest", 1)):

@@ -5,7 +5,7 @@ from onnx_ir import DataType, Node, Value
 
 from p2o_opt.graph.builder import Builder
 from p2o_opt.graph.contents import SMALL, evaluate
-from p2o_opt.graph.query import argument, attributes, constant, dims, operands, same_shape, sole_user
+from p2o_opt.graph.query import argument, attributes, constant, dims, is_read, operands, same_shape, sole_user
 from p2o_opt.optimize.engine import Pass
 
 fold_constants = Pass("fold_constants", "Compute what is known before the model runs, if the file does not grow")
@@ -28,7 +28,7 @@ def known_result(g: Builder, node: Node) -> Value | None:
 
 @drop_noops.on("Identity", "Dropout")
 def identity(g: Builder, node: Node) -> Value | None:
-    mask_is_read = any(value.uses() or value.is_graph_output() for value in node.outputs[1:])
+    mask_is_read = any(is_read(value) for value in node.outputs[1:])
     training = node.op_type == "Dropout" and argument(node, "training_mode", False) is not False
     return None if mask_is_read or training else node.inputs[0]
 

@@ -18,7 +18,7 @@ from p2o_opt.graph.builder import Builder, detach
 from p2o_opt.graph.contents import evaluate
 from p2o_opt.graph.infer import infer, refine
 from p2o_opt.graph.model import discard, is_dead, is_placeholder, opset_of, tidy
-from p2o_opt.graph.query import dims, operands, subgraphs
+from p2o_opt.graph.query import dims, is_read, operands, subgraphs
 
 Rule = Callable[[Builder, ir.Node], ir.Value | Sequence[ir.Value] | None]
 R = TypeVar("R", bound=Rule)
@@ -122,7 +122,7 @@ class _Walk:
 def _replace(node: ir.Node, results: Sequence[ir.Value], g: Builder) -> bool:
     graph = node.graph
     assert graph is not None
-    pairs = [(old, new) for old, new in zip(node.outputs, results, strict=False) if old.uses() or old.is_graph_output()]
+    pairs = [(old, new) for old, new in zip(node.outputs, results, strict=False) if is_read(old)]
     fresh = {value for made in g.nodes for value in made.outputs}
     if node.op_type == "Identity" and node.outputs[0].is_graph_output() and not _can_be_output(results[0], graph):
         return False

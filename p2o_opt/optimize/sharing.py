@@ -7,7 +7,7 @@ import onnx_ir as ir
 from p2o_opt.graph.contents import SMALL
 from p2o_opt.graph.layers import LAYER_OPS
 from p2o_opt.graph.model import discard, drop_dead
-from p2o_opt.graph.query import RANDOM, UNARY, constant, operands, reads, subgraphs
+from p2o_opt.graph.query import RANDOM, UNARY, constant, is_read, operands, reads, subgraphs
 from p2o_opt.optimize.engine import Pass
 
 merge_duplicates = Pass("merge_duplicates", "Compute a common subexpression once")
@@ -48,7 +48,7 @@ def unread_results(graph: ir.Graph) -> int:
     dropped = 0
     for node in graph:
         if node.domain == "" and node.op_type in ("If", "Loop"):
-            kept = {i for i, value in enumerate(node.outputs) if value.uses() or value.is_graph_output()}
+            kept = {i for i, value in enumerate(node.outputs) if is_read(value)}
             if kept and node.op_type == "Loop":
                 kept = _with_what_they_need(node, kept)
             if kept and len(kept) < len(node.outputs):

@@ -43,11 +43,9 @@ def role(node: ir.Node) -> Role | None:
         return Role.RELABELS if scalar and rank(line.x) == rank(node.outputs[0]) else None
     if node.op_type in _MOVE or (node.op_type == "Resize" and argument(node, "mode", "nearest") == "nearest"):
         return Role.MOVES
-    plain = (
-        set(argument(node, "dilations", [1])) == {1} and not argument(node, "ceil_mode")
-        if node.op_type in _COMPUTE
-        else False
-    )
+    if node.op_type not in _COMPUTE:
+        return None
+    plain = set(argument(node, "dilations", [1])) == {1} and not argument(node, "ceil_mode")
     return Role.COMPUTES if plain and all(constant(value) is None for value in node.inputs) else None
 
 

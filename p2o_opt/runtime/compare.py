@@ -1,6 +1,6 @@
 """Whether two models compute the same, and if not, where they part."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,6 @@ _DECISIONS = {
     *("Floor", "Ceil", "Round", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "If", "Loop", "Scan"),
     *("QuantizeLinear", "DynamicQuantizeLinear"),
 }
-_RANDOM = set(RANDOM)
 
 
 class Difference(Struct, frozen=True):
@@ -107,7 +106,7 @@ class Reference:
 
     def check(self, candidate: ir.Model, session: Session) -> Agreement:
         """Raises VerificationError, naming the first tensor that departs, unless the candidate agrees on each feed."""
-        random = _downstream(self.model, _RANDOM)
+        random = _after_chance(self.model)
         largest, notes = 0.0, {}
         for feed, answer in zip(self.feeds, self._answers, strict=True):
             outputs = session.run(feed)
@@ -135,7 +134,10 @@ class Reference:
         return Agreement(len(self.feeds), largest, list(notes.values()))
 
     def _departure(self, candidate: ir.Model, feed: Feed, before_decisions: bool) -> Difference | None:
-        skip = _downstream(self.model, _RANDOM | _DECISIONS if before_decisions else _RANDOM)
+        if before_decisions:
+            skip = _downstream(self.model, lambda node: _is_random(node) or _decides(node))
+        else:
+            skip = _after_chance(self.model)
         return first_departure(self.model, candidate, feed, self.tolerance, skip)
 
     def _is_tie(self, candidate: ir.Model, gap: Difference, feed: Feed, want: np.ndarray) -> bool:
@@ -167,27 +169,31 @@ def _nudges(feed: Feed) -> Iterator[Feed]:
 
 def after_decisions(model: ir.Model) -> set[str]:
     """The tensors that can jump when an input moves by one rounding."""
-    return _downstream(model, _DECISIONS)
+    return _downstream(model, _decides)
 
 
-def _downstream(model: ir.Model, op_types: set[str]) -> set[str]:
-    """The tensors that depend on one of these operators, where it is random or reads floats."""
+def _after_chance(model: ir.Model) -> set[str]:
+    """The tensors that depend on a random operator; all of them, if one is in a subgraph."""
+    if any(node.op_type in RANDOM and node.graph is not model.graph for node in all_nodes(model)):
+        return set(named_values(model))
+    return _downstream(model, _is_random)
+
+
+def _downstream(model: ir.Model, starts: Callable[[ir.Node], bool]) -> set[str]:
     found: set[str] = set()
-    for node in all_nodes(model) if op_types == _RANDOM else ():
-        if node.op_type in _RANDOM and node.graph is not model.graph:
-            return set(named_values(model))
     for node in model.graph:
-        floats = any(v.dtype is not None and v.dtype.is_floating_point() for v in reads(node))
-        truncates = node.op_type == "Cast" and "Round" in op_types and not _is_float(node.outputs[0])
-        starts = (node.op_type in op_types or truncates) and (floats or node.op_type in _RANDOM)
-        starts |= (
-            node.op_type == "Dropout"
-            and "Bernoulli" in op_types
-            and argument(node, "training_mode", False) is not False
-        )
-        if starts or any(value.name in found for value in reads(node)):
+        if starts(node) or any(value.name in found for value in reads(node)):
             found.update(value.name or "" for value in node.outputs)
     return found
+
+
+def _is_random(node: ir.Node) -> bool:
+    return node.op_type in RANDOM or (node.op_type == "Dropout" and argument(node, "training_mode", False) is not False)
+
+
+def _decides(node: ir.Node) -> bool:
+    truncates = node.op_type == "Cast" and not _is_float(node.outputs[0])
+    return (node.op_type in _DECISIONS or truncates) and any(map(_is_float, reads(node)))
 
 
 def _is_float(value: ir.Value) -> bool:

@@ -7,7 +7,7 @@ from onnx_ir import Node, Value
 
 from p2o_opt.errors import Unsupported
 from p2o_opt.graph.builder import DECOMPOSITIONS, Builder, detach
-from p2o_opt.graph.query import attributes, place
+from p2o_opt.graph.query import attributes, is_read, place
 from p2o_opt.optimize.engine import Pass
 from p2o_opt.profiles.target import Target
 from p2o_opt.targets.limits import form_fault
@@ -20,7 +20,7 @@ def lower_operators(target: Target, approximations: list[str]) -> Pass:
 
     @lowering.on()
     def lacking(g: Builder, node: Node) -> Value | None:
-        if not form_fault(node, target, g.opset) or any(v.uses() or v.is_graph_output() for v in node.outputs[1:]):
+        if not form_fault(node, target, g.opset) or any(is_read(v) for v in node.outputs[1:]):
             return None
         within = _Within(target, g)
         result = within.rewritten(node)
