@@ -20,13 +20,16 @@ from p2o_opt.exporter.framework import TensorDesc
 COMMAND = Path(sys.executable).with_name("p2o-opt")
 
 
-def write_model(folder, layers, channels):
-    """A Paddle program of 1x1 convolutions, each with a scale, a shift and a Relu: four nodes to a layer."""
+def write_model(folder, layers, channels, words=0):
+    """A Paddle program of 1x1 convolutions, each with a scale, a shift and a Relu: four nodes to a layer.
+
+    With `words`, its input is indices into an embedding table.
+    """
     folder.mkdir()
     ops, shapes = [], {}
 
-    def result(shape):
-        return {"%": len(ops) + 1, "TT": {"#": "0.t_dtensor", "D": [{"#": "0.t_f32"}, shape, "NCHW", [], 0]}}
+    def result(shape, dtype="f32"):
+        return {"%": len(ops) + 1, "TT": {"#": "0.t_dtensor", "D": [{"#": f"0.t_{dtype}"}, shape, "NCHW", [], 0]}}
 
     def add(kind, *inputs, **attrs):
         settings = [{"N": name, "AT": {"#": "0.a", "D": value}} for name, value in attrs.items()]
@@ -40,6 +43,9 @@ def write_model(folder, layers, channels):
         return len(ops)
 
     x = add("data", name="x")
+    if words:
+        ops[0]["O"] = [result([-1, 16, 16], "i64") | {"%": x}]
+        x = add("transpose", add("embedding", x, parameter(words, channels), padding_idx=-1), perm=[0, 3, 1, 2])
     for _ in range(layers):
         x = add("conv2d", x, parameter(channels, channels, 1, 1), strides=[1, 1], paddings=[0, 0], dilations=[1, 1])
         x = add("relu", add("add", add("multiply", x, parameter(channels, 1, 1)), parameter(channels, 1, 1)))
@@ -51,8 +57,8 @@ def write_model(folder, layers, channels):
         for shape in shapes.values():
             desc = TensorDesc(data_type=5, dims=shape).SerializeToString()
             spread = channels**-0.5 if len(shape) == 4 else 0.8
-            values = random.standard_normal(shape, np.float32) * np.float32(spread)
-            file.write(struct.pack("<IQIi", 0, 0, 0, len(desc)) + desc + values.tobytes())
+            file.write(struct.pack("<IQIi", 0, 0, 0, len(desc)) + desc)
+            file.write(random.standard_normal(shape, np.float32) * np.float32(spread))
     return folder
 
 

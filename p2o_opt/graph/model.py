@@ -1,7 +1,7 @@
 """Whole models: making them well formed after an edit, and saving them."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import onnx
@@ -65,6 +65,20 @@ def discard(node: ir.Node) -> None:
     detach(node)
     if node.graph is not None:
         node.graph.remove(node)
+
+
+def rebuilt(node: ir.Node, inputs: Sequence[ir.Value | None], results: Sequence[ir.Value | None]) -> ir.Node:
+    """An If or a Loop again, after its subgraphs' ports changed. `results` has its old ones, or None for a new one."""
+    assert node.graph is not None
+    fresh = ir.Node("", node.op_type, inputs, list(node.attributes.values()), num_outputs=len(results))
+    for old, new in zip(results, fresh.outputs, strict=True):
+        if old is not None:
+            new.name, new.type, new.shape = old.name, old.type, old.shape
+            old.replace_all_uses_with(new, replace_graph_outputs=True)
+    node.graph.insert_before(node, fresh)
+    node.attributes.clear()
+    discard(node)
+    return fresh
 
 
 def tidy(model: ir.Model) -> None:

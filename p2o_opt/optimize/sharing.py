@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from p2o_opt.graph.contents import SMALL
 from p2o_opt.graph.layers import LAYER_OPS
-from p2o_opt.graph.model import discard, drop_dead
+from p2o_opt.graph.model import discard, drop_dead, rebuilt
 from p2o_opt.graph.query import RANDOM, UNARY, constant, is_read, operands, reads, subgraphs
 from p2o_opt.optimize.engine import Pass
 
@@ -83,14 +83,7 @@ def _narrow(node: ir.Node, kept: set[int]) -> None:
                 inputs.pop(index + 2)
     for graph in subgraphs(node):
         drop_dead(graph)
-    narrow = ir.Node("", node.op_type, inputs, list(node.attributes.values()), num_outputs=len(kept))
-    for old, new in zip((node.outputs[index] for index in sorted(kept)), narrow.outputs, strict=True):
-        new.name, new.type, new.shape = old.name, old.type, old.shape
-        old.replace_all_uses_with(new, replace_graph_outputs=True)
-    assert node.graph is not None
-    node.graph.insert_before(node, narrow)
-    node.attributes.clear()
-    discard(node)
+    rebuilt(node, inputs, [node.outputs[index] for index in sorted(kept)])
 
 
 @hoist_invariants.whole

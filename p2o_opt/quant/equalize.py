@@ -29,6 +29,7 @@ def equalize(model: ir.Model, samples: Sequence[Sample], progress: Callable[[int
     peaks: dict[str, np.ndarray] = {}
     for name, x in watch(model, list(pairs), samples, progress) if pairs else ():
         peaks[name] = np.maximum(peaks.get(name, 0), np.abs(x).max((0, *range(2, x.ndim)), initial=0))
+    model.graph.initializers.clear()  # so that a replaced weight is freed at once
     for name, (first, second) in pairs.items():
         before, after = layer(first), layer(second)
         assert first and before and after

@@ -25,22 +25,16 @@ _BOUNDED = {"HardSigmoid": 0, "Sigmoid": 0, "Softmax": 0, "Tanh": -1}  # from th
 _HEADROOM = 2  # 16 bits can spare one for values that calibration did not see
 
 
-def write_everywhere(editor: Editor, layers: set[str], ranges: Ranges, trained: bool) -> None:
+def write_everywhere(editor: Editor, layers: set[str], trained: bool) -> None:
     """A layer that is not named, and a node with a tensor of unknown range, stay in float."""
-    values = [*editor.graph.inputs, *(value for node in editor.graph for value in node.outputs)]
-    grids = {value.name: _grid(value, ranges) for value in values if value.dtype == ir.DataType.FLOAT}
-    converted: dict[ir.Value, Integers] = {}
 
     def integers(x: ir.Value) -> Integers:
-        if (array := constant(x)) is not None:
-            return _stored(editor, array, ranges.dtype)
-        if x not in editor.integers and x not in converted:
-            converted[x] = editor.quantize(x, grids[x.name])  # type: ignore[arg-type]
-        return editor.integers.get(x) or converted[x]
+        array = constant(x)
+        return editor.as_integers(x) if array is None else _stored(editor, array, editor.settings.activations)
 
     def has_range(x: ir.Value) -> bool:
         array = constant(x)
-        return bool(grids.get(x.name) if array is None else array.size and np.isfinite(array).all())
+        return bool(x.name in editor.grids if array is None else array.size and np.isfinite(array).all())
 
     for node in list(editor.graph):
         found, name = layer(node), node.outputs[0].name or ""
@@ -58,7 +52,7 @@ def write_everywhere(editor: Editor, layers: set[str], ranges: Ranges, trained: 
             results = editor.g.emit(node.op_type, *reals, outputs=len(node.outputs), **attributes(node))
         moves = node.op_type in _MOVES or (node.op_type == "Resize" and argument(node, "mode") in (None, "nearest"))
         kept = inputs[data[0]].grid if moves and inputs and PINNED not in node.outputs[0].meta else None
-        targets = [kept or grids[old.name] if old in floats else None for old in node.outputs]
+        targets = [kept or editor.grids[old.name] if old in floats else None for old in node.outputs]
         editor.replace(node, [editor.quantize(y, to) if to else y for y, to in zip(results, targets, strict=True)])
 
 
@@ -69,7 +63,7 @@ def _stays_float(node: ir.Node) -> bool:
     return all(fixed) or (node.op_type == "MatMul" and fixed[0])
 
 
-def _grid(value: ir.Value, ranges: Ranges) -> Grid | None:
+def grid_for_compilers(ranges: Ranges, value: ir.Value) -> Grid | None:
     maker, limits = value.producer(), np.iinfo(ranges.dtype)
     if PINNED in value.meta:
         return value.meta[PINNED]

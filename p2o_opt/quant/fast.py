@@ -1,6 +1,5 @@
 """QDQ for onnxruntime's CPU kernels: each role of placement.py in the form that runs fastest."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -13,15 +12,12 @@ from p2o_opt.optimize.affine import affine
 from p2o_opt.quant.grid import Grid
 from p2o_opt.quant.placement import PINNED, Role, clamp, data_inputs, place
 from p2o_opt.quant.qdq import Editor, Integers
-from p2o_opt.quant.ranges import Ranges
 from p2o_opt.quant.weights import already_rounded, rows_of
 
 
-def write_fast(editor: Editor, layers: set[str], ranges: Ranges, trained: bool) -> None:
-    values = [*editor.graph.inputs, *(value for node in editor.graph for value in node.outputs)]
-    grids = {v.name: grid for v in values if v.dtype == ir.DataType.FLOAT and (grid := ranges.grid(v))}
-    writer = _Writer(editor, grids, trained)
-    for node, kind in place(editor.graph, layers, lambda value: value.name in grids).items():
+def write_fast(editor: Editor, layers: set[str], trained: bool) -> None:
+    writer = _Writer(editor, trained)
+    for node, kind in place(editor.graph, layers, lambda value: value.name in editor.grids).items():
         editor.replace(node, writer.results(node, kind))
     for node in editor.graph:
         if node.op_type == "Shape" and (x := editor.integers.get(operands(node)[0])):
@@ -29,24 +25,18 @@ def write_fast(editor: Editor, layers: set[str], ranges: Ranges, trained: bool) 
 
 
 class _Writer:
-    def __init__(self, editor: Editor, grids: Mapping[str | None, Grid], trained: bool) -> None:
-        self.editor, self.g, self.grids, self.trained = editor, editor.g, grids, trained
-        self.converted: dict[ir.Value, Integers] = {}
-
-    def integers(self, x: ir.Value) -> Integers:
-        if x not in self.editor.integers and x not in self.converted:
-            self.converted[x] = self.editor.quantize(x, self.grids[x.name])
-        return self.editor.integers.get(x) or self.converted[x]
+    def __init__(self, editor: Editor, trained: bool) -> None:
+        self.editor, self.g, self.trained = editor, editor.g, trained
 
     def results(self, node: ir.Node, kind: Role) -> list[ir.Value | Integers]:
         editor, result = self.editor, node.outputs[0]
         if kind is Role.PINNED:
             return [self.pinned(operands(node)[0], result.meta[PINNED])]
-        inputs = [self.integers(value) for value in data_inputs(node, kind)]
+        inputs = [editor.as_integers(value) for value in data_inputs(node, kind)]
         x = inputs[0]
         if found := layer(node):
             y = editor.layer(result.name or "", found, x, already_rounded(rows_of(found)) if self.trained else None)
-            return [y if kind is Role.PRODUCT else editor.quantize(y, self.grids[result.name])]
+            return [y if kind is Role.PRODUCT else editor.quantize(y, editor.grids[result.name])]
         if kind is Role.CLAMPS:
             return [self.clamped(x, *map(x.grid.nearest, clamp(node)))]
         if kind is Role.RELABELS:
@@ -60,7 +50,7 @@ class _Writer:
             y = self.g.Mul(*(editor.real(self.widened(a, b)) for a, b in (inputs, inputs[::-1])))
         else:
             y = self.g.emit(node.op_type, *reals, **attributes(node))
-        return [editor.quantize(y, self.grids[result.name])]
+        return [editor.quantize(y, editor.grids[result.name])]
 
     def pinned(self, x: ir.Value, grid: Grid) -> Integers:
         have = self.editor.integers.get(x)

@@ -9,26 +9,15 @@ from p2o_opt.data.samples import Sample
 from p2o_opt.graph.builder import Builder
 from p2o_opt.graph.infer import schema
 from p2o_opt.graph.layers import LAYER_OPS
-from p2o_opt.graph.model import copy_of, graphs, opset_of, tidy
+from p2o_opt.graph.model import copy_of, graphs, opset_of, rebuilt, tidy
 from p2o_opt.graph.query import RESHAPES, UNARY, constant, subgraphs
 from p2o_opt.quant.calibrate import watch
 
 _LIMIT = 65504 / 4  # leaves room for inputs that are louder than the samples
 _STARTS = (*LAYER_OPS, "LSTM", "GRU")
 _FOLLOWS = (
-    *(
-        *UNARY,
-        *RESHAPES,
-        "Add",
-        "Sum",
-        "Sub",
-        "Mul",
-        "Clip",
-        "PRelu",
-        "Softmax",
-        "BatchNormalization",
-        "LayerNormalization",
-    ),
+    *(*UNARY, *RESHAPES, "Add", "Sum", "Sub", "Mul", "Clip", "PRelu"),
+    *("Softmax", "BatchNormalization", "LayerNormalization"),
     *("Concat", "Split", "Slice", "Gather", "Transpose", "DepthToSpace", "Resize", "Pad"),
     *("MaxPool", "AveragePool", "GlobalAveragePool"),
 )
@@ -75,7 +64,7 @@ def _data_positions(node: ir.Node, opset: int) -> list[int]:
 
 def _peak(value: ir.Value, peaks: dict[str, float]) -> float:
     array = constant(value)
-    return peaks.get(value.name or "", 0) if array is None else float(np.abs(array).max(initial=0))
+    return peaks.get(value.name or "", 0) if array is None else float(max(array.max(initial=0), -array.min(initial=0)))
 
 
 def _convert(node: ir.Node, data: list[int], halves: dict[ir.Value, ir.Value], opset: int) -> list[ir.Value]:
@@ -140,16 +129,8 @@ def _report_peaks(graph: ir.Graph, opset: int) -> tuple[list[str], ir.Value]:
 
 
 def _with_extra_result(node: ir.Node, size: int, carried: int) -> ir.Value:
-    assert node.graph is not None
-    is_loop, old = node.op_type == "Loop", list(node.outputs)
-    inputs = [*node.inputs, *([Builder.const(np.zeros(size, np.float32))] if is_loop else [])]
-    wider = ir.Node("", node.op_type, inputs, list(node.attributes.values()), num_outputs=len(old) + 1)
-    results = list(wider.outputs)
-    extra = results.pop(carried if is_loop else -1)
+    is_loop = node.op_type == "Loop"
+    start, place = ([Builder.const(np.zeros(size, np.float32))], carried) if is_loop else ([], len(node.outputs))
+    extra = rebuilt(node, [*node.inputs, *start], [*node.outputs[:place], None, *node.outputs[place:]]).outputs[place]
     extra.type, extra.shape = _FLOAT32, ir.Shape([size])
-    for before, after in zip(old, results, strict=True):
-        after.name, after.type, after.shape = before.name, before.type, before.shape
-        before.replace_all_uses_with(after, replace_graph_outputs=True)
-    node.graph.insert_before(node, wider)
-    node.attributes.clear()
     return extra

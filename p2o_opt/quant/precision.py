@@ -60,7 +60,7 @@ def lower_precision(
     if judged and fastest_float:
         main = [node.outputs[0].name or "" for node in model.graph if node.op_type in LAYER_OPS]
         errors = layer_errors(model, best.model, main, judged[0]())
-        times = median_ms([Session(each, threads=1) for each in (fastest_float, best.model)], judged[0]())
+        times = median_ms([Session(each, timed=True, threads=1) for each in (fastest_float, best.model)], judged[0]())
     layers = {node.outputs[0].name or "": node.op_type for node in all_nodes(model) if layer(node)}
     rows = [
         Layer(k, op, request.precision if k in best.layers else "fp32", errors.get(k, 0)) for k, op in layers.items()

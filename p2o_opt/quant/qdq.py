@@ -1,6 +1,6 @@
 """Replacing float nodes by the same nodes between DequantizeLinear and QuantizeLinear."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -56,13 +56,20 @@ class QuantizedLayer:
 class Editor:
     """Edits a model in place, from its first node to its last. Each result keeps its name, on a float tensor."""
 
-    def __init__(self, model: ir.Model, settings: Quantize) -> None:
-        self.graph, self.settings = model.graph, settings
+    def __init__(self, model: ir.Model, settings: Quantize, grids: Mapping[str | None, Grid]) -> None:
+        self.graph, self.settings, self.grids = model.graph, settings, grids
         self.g = Builder(opset_of(model))
         self.integers: dict[ir.Value, Integers] = {}  # behind each float tensor that has some
         self.layers: dict[str, QuantizedLayer] = {}
+        self._converted: dict[ir.Value, Integers] = {}
         self._reals: dict[tuple[ir.Value, Grid], ir.Value] = {}
         self._constants: dict[Grid, tuple[ir.Value, ir.Value]] = {}
+
+    def as_integers(self, x: ir.Value) -> Integers:
+        """Those behind x or, if it was computed in float, x rounded to its grid once for all its readers."""
+        if x not in self.integers and x not in self._converted:
+            self._converted[x] = self.quantize(x, self.grids[x.name])
+        return self.integers.get(x) or self._converted[x]
 
     def quantize(self, x: ir.Value, grid: Grid) -> Integers:
         return Integers(self.g.QuantizeLinear(x, *self._parameters(grid)), grid.unbounded())

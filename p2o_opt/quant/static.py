@@ -10,12 +10,12 @@ import onnx_ir as ir
 from p2o_opt.data.samples import Sample, spread
 from p2o_opt.graph.builder import Builder
 from p2o_opt.graph.layers import layer
-from p2o_opt.graph.model import opset_of, tidy
+from p2o_opt.graph.model import named_values, opset_of, tidy
 from p2o_opt.graph.query import operands, producer
 from p2o_opt.profiles.schema import Quantize
 from p2o_opt.quant.calibrate import calibrate
 from p2o_opt.quant.compact import pack_weights
-from p2o_opt.quant.everywhere import write_everywhere
+from p2o_opt.quant.everywhere import grid_for_compilers, write_everywhere
 from p2o_opt.quant.fast import write_fast
 from p2o_opt.quant.judge import Judge
 from p2o_opt.quant.placement import gains_nothing, on_one_pixel
@@ -29,6 +29,7 @@ _REFIT_SAMPLES = 48
 _REFIT_BYTES = 120_000_000  # of the largest tensor, over all the samples that refitting holds
 _MOST_TRIALS = 48  # layers, or runs of layers, whose sensitivity is measured
 _TRIAL_SAMPLES = 3
+_COVERAGES = {"fast": (Ranges.grid, write_fast), "all": (grid_for_compilers, write_everywhere)}
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,11 @@ class StaticQuantizer:
         self.model, self.settings, self.excluded, self.progress = model, settings, excluded, progress
         self.trained = rounds_activations(model)
         seen = calibrate(model, samples, functools.partial(progress, "Calibrating")) if samples else {}
-        self.ranges = Ranges(settings.activations, seen, thresholds)
+        self.pinned, ranges = model.clone(), Ranges(settings.activations, seen, thresholds)
+        pin_grids(self.pinned, settings.activations)
+        grid_of, self.write = _COVERAGES[settings.coverage]
+        floats = (value for value in named_values(self.pinned).values() if value.dtype == ir.DataType.FLOAT)
+        self.grids = {value.name: grid for value in floats if (grid := grid_of(ranges, value))}
         largest = 4 * max((histogram.elements for histogram in seen.values()), default=1)
         self.refit_samples = (
             [] if self.trained else spread(samples, max(2, min(_REFIT_SAMPLES, _REFIT_BYTES // largest)))
@@ -105,12 +110,9 @@ class StaticQuantizer:
         return Candidate(model, layers, judge.error(model))
 
     def _build(self, names: list[str], finish: bool) -> tuple[ir.Model, list[str]]:
-        model = self.model.clone()
-        pin_grids(model, self.settings.activations)
-        editor = Editor(model, self.settings)
-        (write_everywhere if self.settings.coverage == "all" else write_fast)(
-            editor, set(names), self.ranges, self.trained
-        )
+        model = self.pinned.clone()
+        editor = Editor(model, self.settings, self.grids)
+        self.write(editor, set(names), self.trained)
         _shield_float_layers(model)
         tidy(model)
         if finish and self.refit_samples:

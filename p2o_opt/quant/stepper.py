@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 
 from p2o_opt.data.samples import Feed
@@ -49,16 +48,9 @@ class Stepper:
         constants = [value for value in read if value.const_value is not None]
         for value in constants:
             value.name = value.name or f"val_{id(value)}"  # a placeholder, which `tidy` replaces
-            value.const_value.name = value.name  # type: ignore[union-attr]
-        graph = onnx.helper.make_graph(
-            [ir.serde.serialize_node(node) for node in nodes],
-            "piece",
-            [ir.serde.serialize_value(value) for value in inputs],
-            [onnx.helper.make_empty_tensor_value_info(value.name or "") for value in outputs],
-            [ir.serde.serialize_tensor(value.const_value) for value in constants if value.const_value is not None],
-        )
-        opsets = [onnx.helper.make_opsetid(domain, version) for domain, version in self.model.opset_imports.items()]
-        session = Session(onnx.helper.make_model(graph, opset_imports=opsets, ir_version=self.model.ir_version))
+        piece = ir.GraphView(inputs, outputs, nodes=nodes, initializers=constants, name="piece").clone()
+        piece.opset_imports.update(self.model.opset_imports)
+        session = Session(ir.Model(piece, ir_version=self.model.ir_version))
         spent = [value for value in inputs if not self.readers[value]]
         results: dict[ir.Value, list[np.ndarray]] = {value: [] for value in outputs}
         for index in range(self.count):

@@ -48,7 +48,8 @@ def finest_steps(rows: np.ndarray, in_pairs: bool = False, per_channel: bool = T
 
 
 def rounded(rows: np.ndarray, steps: np.ndarray) -> Rounded:
-    return Rounded(np.rint(rows / steps[:, None]).clip(-127, 127), steps)
+    whole = rows / steps[:, None]
+    return Rounded(np.rint(whole, out=whole).clip(-127, 127, out=whole), steps)
 
 
 def already_rounded(rows: np.ndarray) -> Rounded | None:

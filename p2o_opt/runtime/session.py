@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 import onnxruntime as ort
 
@@ -19,37 +18,44 @@ from p2o_opt.files import unload_mapped
 from p2o_opt.graph.model import named_values, save
 
 _LARGE = 200_000_000  # bytes of weights, from which a model is not worth copying in memory
+_COPYING = ("ConvAddFusion", "ConvBNFusion", "ConvMulFusion", "MatMul_BatchNormalization_Fusion", "NchwcTransformer")
 
 
 class Session:
     """`taps` are tensors of the main graph to return in place of its outputs.
 
-    `literal` runs the graph as written, with none of onnxruntime's own rewrites.
+    `literal` runs the graph as written, with none of onnxruntime's own rewrites. A `timed` session runs as a user's
+    would. Any other spares memory, so a large model goes without the rewrites that copy its weights.
     """
 
     def __init__(
         self,
-        model: ir.Model | onnx.ModelProto | Path,
+        model: ir.Model | Path,
         *,
         taps: Sequence[str] | None = None,
         literal: bool = False,
+        timed: bool = False,
         threads: int = 0,
     ) -> None:
         options = ort.SessionOptions()
         options.log_severity_level = 4
         options.intra_op_num_threads = threads or min(os.cpu_count() or 1, 8)
-        options.enable_cpu_mem_arena = options.enable_mem_pattern = threads > 0  # speed matters only when timing
+        options.enable_cpu_mem_arena = options.enable_mem_pattern = timed
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         if literal:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         self._folder = tempfile.TemporaryDirectory(prefix="p2o-opt-", ignore_cleanup_errors=True)
         path = model if isinstance(model, Path) else _written(model, taps, Path(self._folder.name))
-        if any(file.stat().st_size > _LARGE for file in path.parent.iterdir() if file.name.startswith(path.name)):
+        files = [file for file in path.parent.iterdir() if file.name.startswith(path.name)]
+        lean = not timed and any(file.stat().st_size > _LARGE for file in files)
+        if lean:
             options.add_session_config_entry("session.disable_prepacking", "1")
             unload_mapped()
             gc.collect()  # graphs have cycles, so discarded ones keep their weights until now
         try:
-            self._session = ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+            self._session = ort.InferenceSession(
+                path, options, providers=["CPUExecutionProvider"], disabled_optimizers=_COPYING if lean else None
+            )
         except Exception as error:  # onnxruntime's errors share no base class
             raise VerificationError(f"onnxruntime cannot load it: {reason(error)}") from error
         self.names = [output.name for output in self._session.get_outputs()]
@@ -74,10 +80,7 @@ class Session:
                 timer.cancel()
 
 
-def _written(model: ir.Model | onnx.ModelProto, taps: Sequence[str] | None, folder: Path) -> Path:
-    if isinstance(model, onnx.ModelProto):
-        (folder / "model.onnx").write_bytes(model.SerializeToString())
-        return folder / "model.onnx"
+def _written(model: ir.Model, taps: Sequence[str] | None, folder: Path) -> Path:
     outputs = list(model.graph.outputs)
     try:
         if taps is not None:
