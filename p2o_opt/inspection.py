@@ -14,6 +14,7 @@ from p2o_opt.exporter.legacy import UNTRANSLATED
 from p2o_opt.exporter.locate import locate
 from p2o_opt.exporter.program import Program, Var, variables
 from p2o_opt.exporter.read import read_program
+from p2o_opt.exporter.stored import with_real_weights
 from p2o_opt.files import StrPath, os_errors
 from p2o_opt.graph.load import at_opset
 from p2o_opt.graph.model import census, named_values
@@ -71,11 +72,10 @@ def inspect(
         settings = None if profile is None else switched(load_profile(profile))
         program, source, refusal = None, None, None
         if files.is_onnx:
-            if cut_nms:
-                raise InputError("--cut-nms needs the Paddle model. Leave it out.")
-            source = load_source(files, shapes=input_shapes)
+            source = load_source(files, shapes=input_shapes, cut_nms=cut_nms)
         else:
-            program = before_nms(read_program(files))[0] if cut_nms else read_program(files).pruned()
+            program = with_real_weights(read_program(files))
+            program = before_nms(program)[0] if cut_nms else program.pruned()
             try:
                 baseline, notes = convert(program, settings.opset if settings else None, input_shapes)
                 source = Source(program.format, baseline, read_config(files.program.parent), notes.inexact)

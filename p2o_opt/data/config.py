@@ -1,5 +1,6 @@
 """The YAML file beside a model: preprocessing, labels and dictionary, in the dialects of Paddle's toolkits."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -13,7 +14,7 @@ from p2o_opt.errors import InputError
 from p2o_opt.files import StrPath, read_text
 
 NAMES = ("inference.yml", "inference.yaml", "infer_cfg.yml", "deploy.yaml")
-_MAX_NESTING = 100
+_MAX_NESTING, _MAX_ITEMS, _MAX_STEPS = 100, 1_000_000, 1000
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _HALF = (0.5, 0.5, 0.5)
 _LOADER: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)  # all scalars stay text: a dictionary has `1` and `~`
@@ -46,6 +47,8 @@ class Preprocessing(Struct, frozen=True):
             self.mean and self.std and all(self.std)
         ):
             raise ValueError("mean and std must be finite, and std not zero")
+        if self.multiple < 1 or not self.fill or max(map(abs, (*(self.size or ()), self.short_side or 0))) >= 2**31:
+            raise ValueError("a size is out of range")
 
 
 class Config(Struct, frozen=True):
@@ -100,10 +103,10 @@ def overridden(
 
 def _parse(text: str) -> Any:
     depth = 0
-    for event in yaml.parse(text, _LOADER):  # the loader recurses, and the parser does not
+    for count, event in enumerate(yaml.parse(text, _LOADER)):  # the loader recurses, and the parser does not
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-        if depth > _MAX_NESTING:
-            raise ValueError(f"it nests over {_MAX_NESTING} deep")
+        if depth > _MAX_NESTING or count > _MAX_ITEMS:
+            raise ValueError(f"it nests over {_MAX_NESTING} deep or has over {_MAX_ITEMS:,} items, which is the limit")
     return yaml.load(text, _LOADER)
 
 
@@ -111,7 +114,9 @@ def _config(table: dict[str, Any]) -> Config:
     post = _settings(table.get("PostProcess"))
     holders = [table, post, *(value for value in post.values() if isinstance(value, dict))]
     labels: Any = next((holder["label_list"] for holder in holders if isinstance(holder.get("label_list"), list)), [])
-    steps = list(_steps(table))
+    steps = list(itertools.islice(_steps(table), _MAX_STEPS + 1))  # aliases can repeat a step any number of times
+    if len(steps) > _MAX_STEPS:
+        raise ValueError(f"it has over {_MAX_STEPS} steps, which is the limit")
     preprocessing = Preprocessing() if steps else None
     for name, settings in steps:
         preprocessing = _apply(preprocessing or Preprocessing(), name, settings, segmentation="Deploy" in table)
@@ -143,7 +148,13 @@ def _true(text: str) -> bool:
 
 def _pair(value: Any) -> tuple[int, int]:
     first, second = (value, value) if isinstance(value, str) else value[-2:]
-    return int(first), int(second)
+    return _size(first), _size(second)
+
+
+def _size(text: str) -> int:
+    if abs(size := int(text)) >= 2**31:
+        raise ValueError("a size is too large")
+    return size
 
 
 def _number(text: str) -> float:
@@ -175,7 +186,7 @@ def _apply(now: Preprocessing, name: str, step: dict[str, Any], segmentation: bo
         case "PaddingTableImage":
             return replace(now, pad=True)
         case "ResizeImage" if step.get("resize_short", "null") not in ("null", ""):
-            return replace(now, resize="crop", short_side=int(step["resize_short"]))
+            return replace(now, resize="crop", short_side=_size(step["resize_short"]))
         case "ResizeImage":
             return replace(now, resize="stretch", size=_pair(step["size"])[::-1])
         case "CropImage":
@@ -186,6 +197,6 @@ def _apply(now: Preprocessing, name: str, step: dict[str, Any], segmentation: bo
             keep = _true(step.get("keep_ratio", "false"))
             return replace(now, resize="fit" if keep else "stretch", size=size[::-1] if segmentation else size)
         case "PadStride":
-            return replace(now, multiple=max(int(step.get("stride", 1)), 1))
+            return replace(now, multiple=max(_size(step.get("stride", "1")), 1))
     idle = name in _IDLE or name.endswith("Encode")
     return now if idle else replace(now, unknown_steps=(*now.unknown_steps, name))

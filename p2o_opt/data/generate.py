@@ -26,13 +26,15 @@ def made_up(
     """
     random = np.random.default_rng(seed)
     shapes = {port.name: _shape(port, batch, sizes) for port in ports}
+    if min((size for shape in shapes.values() for size in shape), default=0) < 0:
+        raise VerificationError(f"inputs of shapes {list(shapes.values())} cannot be made up")
     if sum(map(math.prod, shapes.values())) > _MAX_ELEMENTS:
         raise VerificationError(f"inputs of shapes {list(shapes.values())} are too large to make up")
     image, feed = image_port(ports), {}
     for port in ports:
         shape, kind = shapes[port.name], np.dtype(port.dtype).kind
         told = None
-        if image is not None and shape[-1:] == [2]:
+        if image is not None and shape[-1:] == [2] and all(shapes[image.name]):
             height, width = shapes[image.name][1:3] if channels_last(image) else shapes[image.name][2:]
             told = geometry(port.name, (height, width), (height, width))
         if told is not None:

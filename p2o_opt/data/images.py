@@ -13,7 +13,7 @@ from p2o_opt.graph.signature import Port
 
 SUFFIXES = (".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 _FORMATS = ("BMP", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
-_MAX_SIDE = 16384
+_MAX_SIDE, _MAX_PIXELS = 16384, 1 << 26  # after the resize; the pixels are those of a whole batch
 
 
 def image_port(ports: Sequence[Port]) -> Port | None:
@@ -38,9 +38,11 @@ def image_feed(path: Path, ports: Sequence[Port], steps: Preprocessing) -> dict[
         raise InputError(f"{path} is an image, but no input of the model takes one. Give .npz samples.")
     last = channels_last(target)
     depth, *fixed = (target.shape[axis] for axis in ((3, 1, 2) if last else (1, 2, 3)))
+    if depth not in (None, 1, 3):
+        raise InputError(f"{path} is an image, but the input {target} has {depth} channels. Give .npz samples.")
     image = _open(path).convert("L" if depth == 1 else "RGB")
     original = image.height, image.width
-    image, canvas = _resized(image, steps, fixed)
+    image, canvas = _resized(image, steps, fixed, target.shape[0] or 1)
     pixels: np.ndarray = np.atleast_3d(np.asarray(image, np.float32))[..., :: -1 if steps.channels == "BGR" else 1]
     if target.dtype != "uint8":
         mean, std = (np.resize(np.array(values, np.float32), pixels.shape[2]) for values in (steps.mean, steps.std))
@@ -51,7 +53,7 @@ def image_feed(path: Path, ports: Sequence[Port], steps: Preprocessing) -> dict[
     for port in ports:
         if port is not target:
             value = geometry(port.name, original, (image.height, image.width))
-            if value is None:
+            if value is None or len(port.shape) != 2:
                 raise InputError(f"The input {port.name!r} cannot be made from an image. Give .npz samples.")
             feed[port.name] = np.array([value])
     return {port.name: feed[port.name].astype(port.dtype).repeat(port.shape[0] or 1, axis=0) for port in ports}
@@ -64,17 +66,22 @@ def _open(path: Path) -> Image.Image:
             image = ImageOps.exif_transpose(file)
             if image.mode.startswith("I"):
                 image = Image.fromarray((np.asarray(image) // 257).clip(0, 255).astype(np.uint8))
+            if not image.has_transparency_data:
+                return image.convert("RGB")
             return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except MemoryError:
+        raise
+    except Exception as error:  # on a corrupt file, Pillow's decoders raise almost any kind
         raise InputError(f"{path} is not a readable image ({error}). Replace or remove it.") from error
 
 
-def _resized(image: Image.Image, steps: Preprocessing, fixed: list[int | None]) -> tuple[Image.Image, list[int]]:
+def _resized(
+    image: Image.Image, steps: Preprocessing, fixed: list[int | None], batch: int
+) -> tuple[Image.Image, list[int]]:
     """The resized image, and the height and width to pad it to. The model's own fixed sizes win."""
     own = image.height, image.width
     box = [size or wanted for size, wanted in zip(fixed, steps.size or own, strict=True)]
-    if not 0 < min(box) <= max(box) <= _MAX_SIDE:
-        raise InputError(f"An image would be resized to {box}; each side must be from 1 to {_MAX_SIDE}.")
+    _check_size(box, 0)
     size = box
     if steps.resize == "fit":
         ratio = min(box[0] / own[0], box[1] / own[1], np.inf if steps.pad or steps.multiple == 1 else 1)
@@ -87,4 +94,13 @@ def _resized(image: Image.Image, steps: Preprocessing, fixed: list[int | None]) 
         image = image.crop((left, top, own[1] - left, own[0] - top))
     padded = [max(side, wanted) if steps.pad else side for side, wanted in zip(size, box, strict=True)]
     canvas = [exact or side + -side % steps.multiple for exact, side in zip(fixed, padded, strict=True)]
+    _check_size(canvas, batch)
     return image.resize((size[1], size[0]), Image.Resampling.BILINEAR), canvas
+
+
+def _check_size(size: list[int], copies: int) -> None:
+    if not 0 < min(size) <= max(size) <= _MAX_SIDE or copies * size[0] * size[1] > _MAX_PIXELS:
+        raise InputError(
+            f"An image would be resized to {size}, but each side must be from 1 to {_MAX_SIDE}, with at most "
+            f"{_MAX_PIXELS:,} pixels in a batch. Check the model's YAML, or give a smaller --input-shape."
+        )

@@ -35,7 +35,7 @@ def stored_config(model: ir.Model) -> Config | None:
             msgspec.json.decode(entries.get("p2o_opt.labels", "[]"), type=tuple[str, ...]),
             tuple(entries["character"].split("\n")) if "character" in entries else (),
         )
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, RecursionError, TypeError, UnicodeError) as error:
         raise InputError(f"The model's p2o_opt metadata is corrupt: {error}. Export it again.") from error
 
 

@@ -1,8 +1,6 @@
 """Samples from the user's files, read one at a time so that memory does not grow with their number."""
 
 import functools
-import zipfile
-import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,12 +9,14 @@ from tokenize import TokenError
 import numpy as np
 
 from p2o_opt.data import images
+from p2o_opt.data.archives import Damaged, opened_zip
 from p2o_opt.data.config import Preprocessing
 from p2o_opt.errors import InputError
 from p2o_opt.graph.signature import Port
 
 Feed = dict[str, np.ndarray]
 MAX_NPZ_BYTES = 1 << 30  # unpacked
+MAX_ROWS = 1_000_000  # samples in one file
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,21 +80,39 @@ def _rows(path: Path, ports: Sequence[Port], alone: bool) -> Iterator[Sample]:
     def row(start: int) -> Feed:
         return _checked({k: a[start] if extra else a[start : start + step] for k, a in arrays.items()}, ports, path)
 
-    for start in range(0, lengths.pop() - step + 1, step):
+    starts = range(0, lengths.pop() - step + 1, step)
+    if starts[MAX_ROWS:]:
+        raise InputError(f"{path} stacks over {MAX_ROWS:,} samples, which is the limit. A few hundred are enough.")
+    for start in starts:
         yield Sample(f"{path}, row {start}", functools.partial(row, start))
 
 
 def _arrays(path: Path, ports: Sequence[Port]) -> Feed:
     try:
-        loaded = np.load(path, mmap_mode="r", allow_pickle=False)
-        if isinstance(loaded, np.ndarray):
-            return {ports[0].name: loaded} if _keys(["arr_0"], ports, path) else {}
-        with loaded:
-            if sum(member.file_size for member in loaded.zip.infolist()) > MAX_NPZ_BYTES:
-                raise InputError(f"{path} unpacks to over 1 GiB, which is the limit. Use one file a sample, or .npy.")
-            return {name: np.asarray(loaded[key]) for name, key in _keys(loaded.files, ports, path).items()}
-    except (ValueError, EOFError, MemoryError, SyntaxError, TokenError, zipfile.BadZipFile, zlib.error) as error:
+        if not _is_zip(path):
+            array = np.lib.format.open_memmap(path, mode="r")
+            return dict.fromkeys(_keys(["arr_0"], ports, path), array)
+        with opened_zip(path, MAX_NPZ_BYTES) as zipped:
+            members = {name.removesuffix(".npy"): name for name in zipped.namelist()}
+            keys = _keys(list(members), ports, path)
+            return {name: np.lib.format.read_array(zipped.open(members[key])) for name, key in keys.items()}
+    except (
+        Damaged,
+        MemoryError,
+        OverflowError,
+        RecursionError,
+        SyntaxError,
+        TokenError,
+        TypeError,
+        ValueError,
+    ) as error:
         raise InputError(f"{path} is not a readable file of numeric arrays. Save it again with numpy.savez.") from error
+
+
+def _is_zip(path: Path) -> bool:
+    """As numpy tells, so that the name may be either."""
+    with path.open("rb") as file:
+        return file.read(2) == b"PK"
 
 
 def _keys(held: Sequence[str], ports: Sequence[Port], path: Path) -> dict[str, str]:
@@ -104,7 +122,7 @@ def _keys(held: Sequence[str], ports: Sequence[Port], path: Path) -> dict[str, s
     if len(keys) < len(ports):
         wanted = [port.name for port in ports]
         raise InputError(
-            f"{path} holds {list(held)}, but the model takes {wanted}. Key each array by its input's name."
+            f"{path} holds {list(held[:12])}, but the model takes {wanted}. Key each array by its input's name."
         )
     return keys
 
@@ -123,6 +141,8 @@ def _checked(arrays: Feed, ports: Sequence[Port], path: Path) -> Feed:
             raise InputError(f"{path} holds {array.dtype} for the input {port}. Save it preprocessed, as {port.dtype}.")
         with np.errstate(over="ignore"):
             feed[port.name] = np.asarray(array, port.dtype, order="C")
+        if array.dtype.kind != "f" and not np.array_equal(feed[port.name], array):
+            raise InputError(f"{path} holds values that do not fit the input {port}. Save it as {port.dtype}.")
         if array.size == 0 or not np.isfinite(feed[port.name]).all():
             problem = "NaN or infinity" if array.size else "no values"
             raise InputError(f"{path} holds {problem} for the input {port.name!r}. Replace or remove it.")

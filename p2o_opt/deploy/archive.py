@@ -8,11 +8,11 @@ import shutil
 import stat
 import tarfile
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import IO, Any
 
+from p2o_opt.data.archives import Damaged, opened_tar, opened_zip
 from p2o_opt.errors import VerificationError
 
 SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz")
@@ -75,7 +75,7 @@ def members(path: Path) -> Iterator[Members]:
     listed: list[tuple[str, Any]]
     try:
         if suffix_of(path) == ".zip":
-            with zipfile.ZipFile(path) as zipped:
+            with opened_zip(path) as zipped:
                 listed = [
                     (m.filename, None if stat.S_ISLNK(m.external_attr >> 16) else functools.partial(zipped.open, m))
                     for m in zipped.infolist()
@@ -83,13 +83,12 @@ def members(path: Path) -> Iterator[Members]:
                 ]
                 yield _confined(listed, path)
         else:
-            with tarfile.open(path) as tarred:
+            with opened_tar(path) as tarred:
                 files = [m for m in tarred if not m.isdir()]
                 listed = [(m.name, functools.partial(tarred.extractfile, m) if m.isreg() else None) for m in files]
                 yield _confined(listed, path)
-    except (zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError, RuntimeError) as error:
-        reason = str(error).partition("\n")[0].rstrip(":")
-        raise VerificationError(f"{path} is not a whole archive: {reason}. Copy it again.") from error
+    except Damaged as error:
+        raise VerificationError(f"{path} is not a whole archive: {error}. Copy it again.") from error
 
 
 def _walk(folder: Path) -> Iterator[tuple[str, Any]]:

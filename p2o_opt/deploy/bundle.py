@@ -13,7 +13,7 @@ import msgspec
 from p2o_opt.deploy import manifest
 from p2o_opt.deploy.archive import Members, Opener, files_under, members, pack, suffix_of
 from p2o_opt.deploy.manifest import File, Manifest
-from p2o_opt.errors import InputError, VerificationError
+from p2o_opt.errors import Error, InputError, VerificationError
 from p2o_opt.files import MAX_TEXT_BYTES, os_errors, staged
 
 SUMS, RUNNER = "SHA256SUMS", "run.py"
@@ -31,10 +31,10 @@ def seal(folder: Path) -> None:
 
 
 def is_bundle(path: Path) -> bool:
-    """True of a damaged bundle too, while its manifest or its list of sums is left."""
+    """True of a damaged bundle too, while its manifest or its list of sums is left. A damaged archive raises."""
     if not (any((path / name).is_file() for name in (manifest.NAME, SUMS)) if path.is_dir() else suffix_of(path)):
         return False
-    with contextlib.suppress(OSError, VerificationError), _contents(path) as files:
+    with contextlib.suppress(OSError), _contents(path) as files:
         marked = f'"{manifest.FORMAT}"'.encode() in _read(files, manifest.NAME)
         return marked or {manifest.NAME, RUNNER} <= _sums(files).keys()
     return False
@@ -77,7 +77,11 @@ def check_destination(output: Path, inputs: Iterable[Path] = ()) -> None:
         raise InputError(f"The output {output} is a folder with an archive's name. Choose another with -o.")
     if not output.exists() or (output.is_dir() and not any(output.iterdir())):
         return
-    if not is_bundle(output):
+    try:
+        replaceable = is_bundle(output)
+    except Error:
+        replaceable = False
+    if not replaceable:
         raise InputError(f"{output} exists and is not a bundle, so it is left alone. Choose another output with -o.")
     with _contents(output) as files:
         added = [n for n in files.keys() - {SUMS, *_sums(files)} if _LITTER.isdisjoint(PurePosixPath(n).parts)]

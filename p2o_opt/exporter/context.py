@@ -13,9 +13,11 @@ from p2o_opt.exporter.program import Block, Op, Operand, Result, Var
 from p2o_opt.exporter.registry import LOWERINGS
 from p2o_opt.graph.builder import Builder
 from p2o_opt.graph.infer import refine
+from p2o_opt.graph.limits import check_size
 from p2o_opt.graph.query import constant, dims, same_shape
 
 Ints = ir.Value | list[ir.Value]  # Paddle's IntArray: one vector, or a list of scalars
+_MAX_STORED = 1 << 20  # positions
 
 
 @dataclass
@@ -79,7 +81,7 @@ class Context(Builder):
     def positions(self, x: ir.Value, axis: int) -> ir.Value:
         """0, 1, 2 and so on, along one axis of `x`."""
         size = self.size(x, axis)
-        if size is not None:
+        if size is not None and size <= _MAX_STORED:
             return self.const(np.arange(size))
         result = self.Range(0, self.Squeeze(self.shape(x, axis), axes=[0]), 1)
         refine(result, [(dims(x) or ())[axis]])
@@ -126,6 +128,8 @@ class Context(Builder):
                 raise OperatorError(op, f"{error}. Pass --opset {error.opset} or higher.", error.opset) from error
             except Unsupported as error:
                 raise OperatorError(op, f"{error}. {_NEXT_STEP}") from error
+            except MemoryError as error:
+                raise OperatorError(op, f"it asks for more memory than there is. {_NEXT_STEP}") from error
             except (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError) as error:
                 reason = f"its operands or attributes are not as Paddle defines them ({error!r}). {_NEXT_STEP}"
                 raise OperatorError(op, reason) from error
@@ -135,7 +139,10 @@ class Context(Builder):
         operands = [self.read(operand) for operand in op.inputs[: lowering.operands]]
         operands += [None] * ((lowering.operands or 0) - len(operands))
         attrs = {name: value for name, value in op.attrs.items() if name in lowering.attributes}
+        first = len(self.nodes)
         results = lowering.function(self, *operands, **attrs)
+        for node in self.nodes[first:]:
+            check_size(node.outputs[0])
         for result, value in zip(op.outputs, results if isinstance(results, tuple) else (results,), strict=False):
             self.write(result, value)
 

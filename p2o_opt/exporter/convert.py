@@ -15,6 +15,7 @@ from p2o_opt.exporter.ranking import spell_out_ranked_sigmoids
 from p2o_opt.exporter.registry import LOWERINGS
 from p2o_opt.graph.builder import const, data_type
 from p2o_opt.graph.infer import fresh_dim
+from p2o_opt.graph.limits import check_size
 from p2o_opt.graph.model import copy_of, new_model
 from p2o_opt.graph.signature import Shapes, set_input_shapes
 from p2o_opt.profiles.schema import DEFAULT_OPSET
@@ -55,6 +56,11 @@ def _places(places: Sequence[str]) -> str:
 def _convert(program: Program, opset: int, shapes: Shapes) -> tuple[ir.Model, Notes]:
     inputs = [_input(var) for var in program.main.inputs]
     set_input_shapes(inputs, shapes)
+    for feed in inputs:
+        try:
+            check_size(feed)
+        except Unsupported as error:
+            raise Unsupported(f"Too large: {error}. Give a smaller --input-shape; -1 frees a size.") from error
     if opset < 11:  # onnxruntime would take a Slice-10 of a named dimension to keep its size
         for feed in inputs:
             feed.shape = ir.Shape([size if isinstance(size, int) else fresh_dim() for size in feed.shape or ()])
@@ -62,7 +68,7 @@ def _convert(program: Program, opset: int, shapes: Shapes) -> tuple[ir.Model, No
     for name, weight in scope.items():
         weight.name = name
     scope |= {var.name: value for var, value in zip(program.main.inputs, inputs, strict=True)}
-    g = Context(opset, ChainMap(scope), Notes())
+    g = Context(opset, ChainMap(scope), Notes(inexact=list(program.doubts)))
     g.lower(program.main)
     graph = ir.Graph(inputs, [], nodes=g.nodes, name="main")
     for name, var in zip(program.output_names, program.main.outputs, strict=True):

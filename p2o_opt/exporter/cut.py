@@ -32,7 +32,7 @@ def before_nms(program: Program) -> tuple[Program, dict[str, str]]:
             f"--cut-nms needs one NMS outside any branch or loop, but the model has: "
             f"{', '.join(f'{op.type} ({op.place})' for op in found)}. Cut it with --outputs."
         )
-    boxes, scores = nms.inputs[:2]
+    boxes, scores, *_ = [*nms.inputs, None, None]
     if not (isinstance(boxes, Var) and isinstance(scores, Var) and len(scores.shape or ()) == 3):
         raise Unsupported(f"{nms.type} ({nms.place}) takes the boxes of a second stage. Cut the model with --outputs.")
 
@@ -51,7 +51,10 @@ def before_nms(program: Program) -> tuple[Program, dict[str, str]]:
         own_names
     )
     method = _method(nms)
-    parameters = {name: type(usual)(nms.attrs.get(name, usual)) for name, usual in _PARAMETERS[method].items()}
+    try:
+        parameters = {name: type(usual)(nms.attrs.get(name, usual)) for name, usual in _PARAMETERS[method].items()}
+    except (OverflowError, TypeError, ValueError) as error:
+        raise InputError(f"{nms.type} ({nms.place}) has a corrupt attribute. Export the model again.") from error
     return replace(cut, output_names=list(names)), {KEY: msgspec.json.encode({"method": method, **parameters}).decode()}
 
 

@@ -11,6 +11,7 @@ from p2o_opt.exporter.framework import ATTRIBUTE_FIELDS, DTYPES, ProgramDesc
 from p2o_opt.exporter.program import MAX_NESTING, Block, Op, Program, Var, declared_shape, variables
 from p2o_opt.exporter.registry import TRANSLATIONS
 
+MAX_ENTRIES = 2_000_000  # an empty one takes two bytes of the file, and hundreds of memory
 _TENSOR, _TENSOR_ARRAY = 7, 13
 _DTYPE_ATTRIBUTES = ("dtype", "in_dtype", "out_dtype")
 UNTRANSLATED = "legacy:"  # the prefix of an operator that has no place in the vocabulary
@@ -19,6 +20,8 @@ UNTRANSLATED = "legacy:"  # the prefix of an operator that has no place in the v
 def read(data: bytes) -> Program:
     """Raises DecodeError, ValueError, LookupError or TypeError if the data is no such program."""
     blocks = ProgramDesc.FromString(data).blocks
+    if sum(len(block.ops) + len(block.vars) for block in blocks) > MAX_ENTRIES:
+        raise InputError(f"The program has over {MAX_ENTRIES:,} operators and variables, which is the limit.")
     main = _block(blocks, 0, ChainMap(), set())
     ends = {kind: [op for op in main.ops if op.type == UNTRANSLATED + kind] for kind in ("feed", "fetch")}
     feeds, fetches = (sorted(ends[kind], key=lambda op: op.attrs["col"]) for kind in ends)
@@ -30,8 +33,6 @@ def read(data: bytes) -> Program:
 
 
 def _variable(desc: Any) -> Var:
-    if not isinstance(desc.name, str):
-        raise ValueError("a name is not UTF-8")
     if desc.type.type not in (_TENSOR, _TENSOR_ARRAY):
         return Var(desc.name)
     tensor = (desc.type.dense if desc.type.type == _TENSOR else desc.type.array).tensor
@@ -39,8 +40,8 @@ def _variable(desc: Any) -> Var:
 
 
 def _block(blocks: Any, index: int, outer: ChainMap[str, Var], visited: set[int]) -> Block:
-    if index in visited:
-        raise ValueError(f"block {index} is entered twice")
+    if index in visited or index < 0:
+        raise ValueError(f"block {index} is entered twice, or is none")
     if len(outer.maps) > MAX_NESTING + 1:
         raise InputError(f"The program nests blocks more than {MAX_NESTING} deep, which is the limit.")
     visited.add(index)

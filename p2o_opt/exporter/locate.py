@@ -7,11 +7,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from p2o_opt.data.archives import MAX_DEPTH, Damaged, opened_tar
 from p2o_opt.errors import InputError
 from p2o_opt.files import checkpoint, unreadable
 
-MAX_MEMBERS = 100_000  # files in an archive
-MAX_EXPANSION = 200  # how many times its own size an archive may unpack to, beyond a first 100 MB
 _ARCHIVES = (".tar", ".tar.gz", ".tgz")
 _CHECKPOINTS = (".pdparams", ".pdopt", ".pdema")
 _FLUID_WEIGHTS = ("__params__", "params")
@@ -67,12 +66,12 @@ def _program(model: Path) -> Path:
     )
 
 
-def _program_in(folder: Path, shown: Path) -> Path:
+def _program_in(folder: Path, shown: Path, depth: int = 0) -> Path:
     entries = sorted(path for path in folder.iterdir() if not path.name.startswith(".") and path.name != "__MACOSX")
     files = [path for path in entries if path.is_file()]
     programs = {path.stem: path for path in files if path.suffix == ".pdmodel" or path.name in ("__model__", "model")}
     programs |= {path.stem: path for path in files if path.suffix == ".json" and _is_program(path)}
-    found = list(programs.values()) or [path for path in files if path.suffix == ".onnx"]
+    found = list(programs.values()) or [path for path in files if path.suffix.lower() == ".onnx"]
     if len(found) > 1:
         raise InputError(f"{shown} holds several models: {', '.join(path.name for path in found)}. Name one of them.")
     if found:
@@ -80,8 +79,9 @@ def _program_in(folder: Path, shown: Path) -> Path:
     for path in files:
         if path.suffix in _CHECKPOINTS:
             raise checkpoint(shown / path.name)
-    if len(folders := [path for path in entries if path.is_dir() and not path.is_symlink()]) == 1:
-        return _program_in(folders[0], shown)
+    folders = [path for path in entries if path.is_dir() and not path.is_symlink()]
+    if len(folders) == 1 and depth < MAX_DEPTH:
+        return _program_in(folders[0], shown, depth + 1)
     raise InputError(
         f"{shown} holds no Paddle program (.json, .pdmodel or __model__). Give an inference model's folder."
     )
@@ -103,19 +103,14 @@ def _with_weights(program: Path, weights: Path | None) -> ModelFiles:
 
 
 def _unpack(archive: Path, folder: Path) -> None:
-    room = 100_000_000 + MAX_EXPANSION * archive.stat().st_size
     try:
-        with tarfile.open(archive) as tar:
-            for count, member in enumerate(tar):
-                room -= member.size
-                if count >= MAX_MEMBERS or room < 0:
+        with opened_tar(archive) as tar:
+            for member in filter(tarfile.TarInfo.isfile, tar):
+                try:
+                    tar.extract(member, folder, set_attrs=False, filter="data")
+                except (tarfile.FilterError, FileExistsError, IsADirectoryError, NotADirectoryError) as error:
                     raise InputError(
-                        f"{archive} has over {MAX_MEMBERS} files or unpacks to over {MAX_EXPANSION} times its size, "
-                        "which is the limit. If you trust it, unpack it and give the folder."
-                    )
-                if member.isfile():
-                    tar.extract(member, folder, filter="data")
-    except tarfile.FilterError as error:
-        raise InputError(f"{archive} is refused: {error}. If you trust it, unpack it and give the folder.") from error
-    except (tarfile.TarError, EOFError, RecursionError) as error:
-        raise unreadable(archive, "tar archive", "it is cut short or corrupt") from error
+                        f"{archive} is refused: {error}. If you trust it, unpack it and give the folder."
+                    ) from error
+    except Damaged as error:
+        raise unreadable(archive, "tar archive", f"it is cut short or corrupt ({error})") from error

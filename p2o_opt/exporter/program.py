@@ -13,6 +13,7 @@ import numpy as np
 from p2o_opt.errors import InputError, nearest
 
 MAX_NESTING = 32  # blocks within blocks
+MAX_RANK = 32
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,10 @@ class Var:
     dtype: str | None = None
     shape: tuple[int | None, ...] | None = None
     is_array: bool = False  # a list of tensors that can grow
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str):
+            raise ValueError("a name is not UTF-8 text")
 
 
 Result = Var | list[Var] | None
@@ -75,6 +80,7 @@ class Program:
     output_names: list[str]
     parameters: list[Var]
     weights: dict[str, np.ndarray] = field(default_factory=dict)
+    doubts: list[str] = field(default_factory=list)  # why it may not mean what it was read to mean
 
     def pruned(self, outputs: Sequence[str] | None = None) -> "Program":
         """The program without the operators that its outputs, or the named tensors, do not need."""
@@ -105,4 +111,6 @@ def variables(operands: Sequence[Operand]) -> Iterator[Var]:
 
 
 def declared_shape(sizes: Sequence[int]) -> tuple[int | None, ...]:
+    if len(sizes) > MAX_RANK or max(sizes, default=0) >= 2**63:
+        raise ValueError("not a tensor's shape")
     return tuple(int(size) if size >= 0 else None for size in sizes)

@@ -20,6 +20,7 @@ def read_program(files: ModelFiles) -> Program:
         )
     try:
         program = (pir if path.suffix.lower() == ".json" else legacy).read(path.read_bytes())
+        _check_ends(program)
     except (DecodeError, ValueError, LookupError, TypeError, AttributeError, StopIteration, RecursionError) as error:
         raise unreadable(path, "Paddle program", "it is cut short or corrupt") from error
     if not program.main.outputs:
@@ -29,3 +30,10 @@ def read_program(files: ModelFiles) -> Program:
     else:
         program.weights = weights.read_separate(path.parent, program.parameters)
     return program
+
+
+def _check_ends(program: Program) -> None:
+    inputs = [var.name for var in program.main.inputs]
+    named = all(name and isinstance(name, str) for name in [*inputs, *program.output_names])
+    if not named or len(set(inputs)) < len(inputs):
+        raise ValueError("an input or an output has no name of its own")

@@ -1,5 +1,6 @@
 """Quantization that a program keeps beside its operators: in attributes, and in the types of its weights."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -29,12 +30,13 @@ def thresholds(program: Program) -> dict[str, float]:
     found: dict[str, float] = {}
     for op in program.main.ops:
         source, result = next(variables(op.inputs), Var("")), next(variables(op.outputs), Var(""))
-        if op.attrs.get("out_threshold", 0) > 0:
-            found[result.name] = op.attrs["out_threshold"]
+        if isinstance(seen := op.attrs.get("out_threshold"), int | float) and 0 < seen < math.inf:
+            found[result.name] = seen
         if "dequantize_max_abs" in op.type and source.name in found:  # a frozen layer's own result is in steps
             found[result.name] = found.pop(source.name)
         if op.type == "moving_average_abs_max_scale":
             for var in variables(op.outputs[1:2]):
-                if var.name in program.weights:
-                    found[source.name] = float(program.weights[var.name].max())
+                scale = program.weights.get(var.name)
+                if scale is not None and scale.size and scale.dtype.kind == "f" and np.isfinite(scale).all():
+                    found[source.name] = float(scale.max())
     return found

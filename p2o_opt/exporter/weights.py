@@ -35,7 +35,7 @@ def read_separate(folder: Path, parameters: list[Var]) -> dict[str, np.ndarray]:
     for var in parameters:
         path = folder / var.name
         if Path(var.name).is_absolute() or ".." in Path(var.name).parts:
-            raise InputError(f"The parameter {var.name!r} names a file outside {folder}. Export the model again.")
+            raise InputError(f"The parameter {var.name!r} names a file outside its folder. Export the model again.")
         if not path.is_file() or (tensor := next(_tensors(path), None)) is None:
             raise InputError(
                 f"{folder} has no weights: neither a .pdiparams file nor a file for the parameter {var.name!r}. "

@@ -1,6 +1,7 @@
 """An ONNX file from any framework, as a graph whose every known size can be trusted."""
 
 import functools
+import logging
 import mmap
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -13,38 +14,66 @@ from google.protobuf.message import DecodeError
 from p2o_opt.errors import InputError, Unsupported, nearest
 from p2o_opt.files import mapped, unreadable
 from p2o_opt.graph.infer import infer
-from p2o_opt.graph.model import graphs, named_values, opset_of, through_proto, tidy
-from p2o_opt.graph.query import subgraphs
+from p2o_opt.graph.limits import check_functions, check_size
+from p2o_opt.graph.model import all_nodes, graphs, named_values, opset_of, through_proto, tidy
+from p2o_opt.graph.query import operands, subgraphs
 from p2o_opt.graph.signature import Shapes, port, set_input_shapes
 
 LOCATION = "location"  # in the meta of a tensor that was read from another file: that file, relative to the model
+_MAX_BYTES = 2**31  # protobuf's limit
+_NUMBERS = ("float_data", "int32_data", "int64_data", "uint64_data", "double_data", "string_data")
+# onnx-ir and ONNX's inference take a well-formed model for granted, and fail on another in any of these ways.
+_MALFORMED = (ArithmeticError, AssertionError, AttributeError, LookupError, RuntimeError, StopIteration, TypeError)
+
+logging.getLogger("onnx_ir").addHandler(logging.NullHandler())  # or it prints what it finds amiss, in the model's words
 
 
 def load_onnx(path: Path, shapes: Shapes | None = None, outputs: Sequence[str] | None = None) -> ir.Model:
     try:
-        proto = onnx.ModelProto.FromString(path.read_bytes())
-        if not proto.graph.output:
-            raise DecodeError("it has no outputs")
-        model = ir.from_proto(proto)
+        model = _parsed(path)
         _read_tensors(model, path)
         model.graph.sort()
-        if model.functions:
-            from onnx_ir.passes.common import InlinePass
-
-            InlinePass()(model)
-        model.opset_imports.setdefault("", 17)
         _normalize(model)
         set_input_shapes(model.graph.inputs, shapes or {})
         infer_graph(model.graph, opset_of(model))
-    except (DecodeError, ValueError, RuntimeError, TypeError, onnx.checker.ValidationError) as error:
-        raise unreadable(path, "ONNX model", " ".join(str(error).split())[:200]) from error
+        if outputs:
+            select_outputs(model, outputs)
+        tidy(model)
+        for value in [*model.graph.inputs, *(value for node in all_nodes(model) for value in node.outputs)]:
+            check_size(value)
+    except (*_MALFORMED, DecodeError, ValueError, onnx.checker.ValidationError) as error:
+        detail = "it nests too deep, or has a cycle" if isinstance(error, RecursionError) else str(error)
+        raise unreadable(path, "ONNX model", " ".join(detail.split())[:200].rstrip(".") or repr(error)) from error
     except onnx.shape_inference.InferenceError as error:
         raise InputError(
             f"The shapes in {path} do not fit together: {error}. Check --input-shape if you gave one."
         ) from error
-    if outputs:
-        select_outputs(model, outputs)
-    tidy(model)
+    except Unsupported as error:
+        raise Unsupported(f"{path} is refused: {error}. Export it again, or check --input-shape.") from error
+    return model
+
+
+def _parsed(path: Path) -> ir.Model:
+    """The model without functions, and with every value defined."""
+    if path.stat().st_size > _MAX_BYTES:
+        raise DecodeError("it is over 2 GiB, which no ONNX file can be")
+    proto = onnx.ModelProto.FromString(path.read_bytes())
+    if not proto.graph.output:
+        raise DecodeError("it has no outputs")
+    if proto.graph.sparse_initializer:
+        raise Unsupported("it has sparse weights")
+    model = ir.from_proto(proto)
+    if model.functions:
+        from onnx_ir.passes.common import InlinePass
+
+        check_functions(model)
+        InlinePass()(model)
+        model.functions.clear()  # those that nothing calls
+    model.opset_imports.setdefault("", 17)
+    for graph in graphs(model.graph):
+        for value in [*graph.outputs, *(value for node in graph for value in operands(node))]:
+            if value.producer() is None and value.const_value is None and not value.is_graph_input():
+                raise DecodeError(f"nothing computes {value.name!r}")
     return model
 
 
@@ -91,10 +120,16 @@ def _read_tensors(model: ir.Model, path: Path) -> None:
             for name, attribute in list(node.attributes.items()):
                 if attribute.type == ir.AttributeType.TENSOR:
                     node.attributes[name] = ir.AttrTensor(name, _readable(attribute.value, path, files))
+                elif attribute.type == ir.AttributeType.TENSORS:
+                    node.attributes[name] = ir.AttrTensors(name, [_readable(t, path, files) for t in attribute.value])
 
 
 def _readable(tensor: ir.TensorProtocol, path: Path, files: Callable[[Path], mmap.mmap]) -> ir.TensorProtocol:
     """The tensor, mapped if it is in another file. Raises if its data does not fill its shape."""
+    if min(tensor.shape.numpy(), default=0) < 0:
+        raise ValueError(f"the tensor {tensor.name!r} has a negative size")
+    if isinstance(tensor, ir.serde.TensorProtoTensor) and tensor.size and _is_hollow(tensor.raw):
+        raise ValueError(f"the tensor {tensor.name!r} has no values")
     if not isinstance(tensor, ir.ExternalTensor):
         return (
             tensor if tensor.dtype == ir.DataType.STRING else ir.Tensor(tensor.numpy(), tensor.dtype, name=tensor.name)
@@ -103,6 +138,8 @@ def _readable(tensor: ir.TensorProtocol, path: Path, files: Callable[[Path], mma
     file = (folder / tensor.location).resolve()
     if not file.is_relative_to(folder.resolve()):
         raise InputError(f"{path} keeps weights in {str(tensor.location)!r}, outside its folder. Move them in.")
+    if tensor.length not in (None, tensor.nbytes):
+        raise ValueError(f"the tensor {tensor.name!r} has {tensor.length} bytes, where its shape needs {tensor.nbytes}")
     if not file.is_file() or file.stat().st_size < (tensor.offset or 0) + tensor.nbytes:
         raise InputError(f"{path} keeps weights in {file}, which is missing or cut short. Copy it again.")
     if tensor.dtype.bitwidth < 8 or not tensor.size:  # packed, so numpy cannot map it
@@ -115,13 +152,18 @@ def _readable(tensor: ir.TensorProtocol, path: Path, files: Callable[[Path], mma
     return found
 
 
+def _is_hollow(proto: onnx.TensorProto) -> bool:
+    """onnx-ir would take it for zeros."""
+    return not (proto.HasField("raw_data") or any(len(getattr(proto, field)) for field in _NUMBERS))
+
+
 def _normalize(model: ir.Model) -> None:
     """Constants take one form, and declared sizes, which may be stale, give way to inferred ones."""
     for value in [value for value in model.graph.inputs if value.const_value is not None]:
         model.graph.inputs.remove(value)
     for value in model.graph.inputs:
         if value.shape is None or not isinstance(value.type, ir.TensorType):
-            raise Unsupported(f"The input {value.name!r} is not a tensor of known rank. Export the model with one.")
+            raise Unsupported(f"its input {value.name!r} is not a tensor of known rank")
         names = [str(size) for size in value.shape]
         names = [name if names.count(name) == 1 else "" for name in names]  # exporters reuse a name for "any size"
         value.shape = ir.Shape(
