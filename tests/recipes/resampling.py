@@ -62,6 +62,25 @@ def interpolate_first_version(x):
     ]
 
 
+@case(x=[floats(1, 1, 2, width) for width in (10, 90)], y=floats(1, 1, 2, 90), scale=np.float32([0.7]))
+def interpolate_rounding(x, y, scale):
+    """Paddle 2 multiplies a size by its scale in float32, and Paddle 3.3 in float64."""
+    some, factors = [_METHODS[0], _METHODS[3]], [[1, 0.7], [1, 1.3], [1, 1.7], scale]
+    return [z for image in (x, y) for factor in factors for z in _resized(image, some, scale_factor=factor)]
+
+
+@case(x=[floats(1, 6, 8, 2), floats(1, 4, 5, 2)], y=floats(1, 6, 8, 2))
+def cubic_with_channels_last(x, y):
+    targets = [{"size": [3, 5]}, {"size": [7, 9]}, {"scale_factor": 0.5}, {"scale_factor": 2}]
+    return [z for image in (x, y) for target in targets for z in _resized(image, _METHODS[1:3], "NHWC", **target)]
+
+
+@case(x=[floats(1, 2, 11, 7), floats(2, 2, 4, 9)], only="pir")
+def antialiased(x):
+    targets = [{"size": [3, 1]}, {"size": [5, 10]}, {"scale_factor": [0.3, 1.5]}, {"scale_factor": 1.05}]
+    return [y for target in targets for y in _resized(x, [*_METHODS[1:4], _METHODS[5]], antialias=True, **target)]
+
+
 @case(x=[floats(2, 2, 4, 5), floats(1, 2, 3, 6)], grid=[floats(2, 3, 4, 2, low=-3, high=3), floats(1, 2, 5, 2)])
 def grid_sample(x, grid):
     return [
@@ -75,6 +94,11 @@ def grid_sample(x, grid):
 @case(x=floats(1, 1, 5, 5), grid=np.float32([[[[-0.75, -0.25], [0.25, 0.75], [-0.25, 0.25], [1.25, -1.25]]]]))
 def grid_sample_ties(x, grid):
     return F.grid_sample(x, grid, "nearest")
+
+
+@case(x=floats(1, 1, 4, 4), grid=np.float32([[[[-1.5, 1.5], [2, -2], [2.5, -2.5], [1.5, 0]]]]))
+def grid_sample_reflected_ties(x, grid):
+    return F.grid_sample(x, grid, "nearest", "reflection", False)
 
 
 @case(x=floats(2, 2, 3, 4, 2), grid=floats(2, 2, 1, 3, 3))

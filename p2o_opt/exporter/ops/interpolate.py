@@ -21,7 +21,7 @@ for _kind in _MODES:
         to=f"{_kind}_interp",
         rename={"data_layout": "data_format"},
         interp_method=_kind,
-        centres_single=False,
+        is_legacy=True,
     )
 
 _LONGEST = 1 << 14  # pixels along a dynamic axis for which a scale's rounding is checked
@@ -36,16 +36,26 @@ class Resizing:
     centres_single: bool  # whether a result of one pixel samples the middle; otherwise its spacing is 0
 
 
-def _agrees(how: Resizing, size: int | None, out: int | None, factor: float | None) -> bool:
+def _same_size(size: int | None, out: int | None, factor: np.floating) -> bool:
+    """Whether Resize, whose scale is a float32, gives as many pixels as Paddle does."""
+    sizes, rounded = np.arange(_LONGEST) if size is None else np.array([size]), np.float32(factor)
+    counts = (sizes.astype(np.float32) * rounded).astype(int), (sizes.astype(factor.dtype) * factor).astype(int)
+    return np.array_equal(*counts) and (size is None or int(size * float(rounded)) == out)
+
+
+def _agrees(how: Resizing, size: int | None, out: int | None, factor: np.floating | None) -> bool:
     """Whether Resize reads the pixels that Paddle reads along one axis. The two round differently."""
-    if size is not None and factor is not None and int(size * factor) != out:
+    if factor is not None and not _same_size(size, out, factor):
         return False
-    if how.mode != "nearest":
-        may_be_single = out == 1 or (out is None and (factor or 0) < 2)
-        return how.mode == "linear" or how.mapping != "half_pixel" or not may_be_single
+    if how.mode == "cubic":  # onnxruntime moves a Transpose past it, and then has no kernel to shrink with
+        growth = factor or (out / size if size and out else 0)
+        may_be_single = out == 1 or (out is None and growth < 2)
+        return bool(growth >= 1 and not (how.mapping == "half_pixel" and may_be_single))
+    if how.mode == "linear":
+        return True
     index = np.arange(out or _LONGEST, dtype=np.float32)
     if factor is not None:
-        return np.array_equal(np.floor(index * np.float32(1 / factor)), np.floor(index / np.float32(factor)))
+        return np.array_equal(np.floor(index * np.float32(1 / float(factor))), np.floor(index / np.float32(factor)))
     if size is None or out is None or how.mapping == "align_corners":
         return False
     spacing, factor32 = np.float32(size) / np.float32(out), np.float32(out) / np.float32(size)
@@ -57,37 +67,39 @@ def _resize(g: Context, x: Value, how: Resizing) -> Value | None:
     sizes, known = extent(g, x), constant(how.factors)
     if x.dtype not in (DataType.FLOAT, DataType.FLOAT16) or (how.factors is not None and known is None):
         return None
-    factors: list[Any] = [None] * len(sizes) if known is None else known.tolist()
+    factors: list[Any] = [None] * len(sizes) if known is None else list(known)
     outs: list[Any] = g.ints(how.sizes) or [None] * len(sizes)
     if not all(_agrees(how, *axis) for axis in zip(sizes, outs, factors, strict=True)):
         return None
+    scales = None if known is None else g.const([1, 1, *factors], "float32")
     if g.opset < 11:
         enlarges = known is not None and how.mapping == "asymmetric" and min(factors) >= 1
-        return g.Resize(x, [1, 1, *factors], mode=how.mode) if enlarges else None
+        return g.Resize(x, scales, mode=how.mode) if enlarges else None
     mapping = how.mapping
     if mapping == "half_pixel" and not how.centres_single:
         never_single = all((out or factor or 0) >= 2 for out, factor in zip(outs, factors, strict=True))
         mapping = mapping if never_single else "pytorch_half_pixel"
     absent = g.const([], "float32") if g.opset < 13 else None
-    target = (absent, g.vector(g.shape(x, [0, 1]), how.sizes)) if known is None else ([1, 1, *factors],)
+    target = (absent, g.vector(g.shape(x, [0, 1]), how.sizes)) if scales is None else (scales,)
     rounding = "floor" if how.mode == "nearest" else None
     return g.Resize(x, absent, *target, mode=how.mode, coordinate_transformation_mode=mapping, nearest_mode=rounding)
 
 
-def _places(g: Context, x: Value, how: Resizing, axis: int) -> Value:
-    """Where the result's pixels lie in the input along one axis, in Paddle's own float32 arithmetic."""
-    count = g.Gather(how.sizes, [axis], axis=0)
-    size, out = g.cast(g.shape(x, axis + 2), "float32"), g.cast(count, "float32")
+def _spacing(g: Context, x: Value, how: Resizing, axis: int) -> Value:
+    """How far apart the result's pixels lie in the input along one axis, in Paddle's own float32 arithmetic."""
+    size, out = g.cast(g.shape(x, axis + 2), "float32"), g.cast(g.Gather(how.sizes, [axis], axis=0), "float32")
     if how.mapping == "align_corners":
         spacing = g.Div(g.Sub(size, 1), g.Max(g.Sub(out, 1), 1))
     elif how.factors is None:
         spacing = g.Div(size, out)
     else:  # Paddle copies an input that keeps all its sizes
         resized = g.cast(g.ReduceSum(g.Abs(g.Sub(how.sizes, g.shape(x, range(2, g.rank(x)))))), "bool")
-        spacing = g.Where(resized, g.Div(1, g.Gather(how.factors, [axis], axis=0)), 1)
-    if not how.centres_single:
-        spacing = g.Mul(spacing, g.cast(g.Greater(out, 1), spacing))
-    index = positions(g, count, "float32")
+        spacing = g.Where(resized, g.cast(g.Div(1, g.Gather(how.factors, [axis], axis=0)), size), 1)
+    return spacing if how.centres_single else g.Mul(spacing, g.cast(g.Greater(out, 1), spacing))
+
+
+def _places(g: Context, x: Value, how: Resizing, axis: int) -> Value:
+    index, spacing = positions(g, g.Gather(how.sizes, [axis], axis=0), "float32"), _spacing(g, x, how, axis)
     if how.mapping == "half_pixel":
         return g.Sub(g.Mul(g.Add(index, 0.5), spacing), 0.5)
     return g.Mul(index, spacing)
@@ -122,7 +134,24 @@ def _gather(g: Context, x: Value, how: Resizing) -> Value:
     return g.cast(y, x)
 
 
-@lowers(*(f"{kind}_interp" for kind in _MODES))
+def _smoothed(g: Context, x: Value, how: Resizing) -> Value:
+    """Antialiased: each axis is multiplied by a matrix whose rows hold the kernel, widened as far as it shrinks."""
+    y = x
+    for axis in (1, 0):
+        spacing = _spacing(g, x, how, axis)
+        centres = g.Mul(g.Add(positions(g, g.Gather(how.sizes, [axis], axis=0), "float32"), 0.5), spacing)
+        offsets = g.Sub(g.Add(positions(g, g.shape(x, axis + 2), "float32"), 0.5), g.Unsqueeze(centres, axes=[1]))
+        t = g.Div(g.Abs(offsets), g.Max(spacing, 1))
+        weights = g.Relu(g.Sub(1, t))
+        if how.mode == "cubic":  # Keys' kernel with a = -0.5
+            near, rest = g.Add(g.Mul(g.Mul(g.Sub(g.Mul(t, 1.5), 2.5), t), t), 1), g.Relu(g.Sub(2, t))
+            weights = g.Where(g.Less(t, 1), near, g.Mul(g.Mul(rest, rest), g.Mul(g.Sub(1, t), 0.5)))
+        weights = g.cast(g.Div(weights, g.ReduceSum(weights, axes=[1])), x)
+        y = g.MatMul(y, g.Transpose(weights)) if axis else g.MatMul(weights, y)
+    return y
+
+
+@lowers(*(f"{kind}_interp" for kind in _MODES), "interp_antialias")
 def interpolate(
     g: Context,
     x: Value,
@@ -138,24 +167,27 @@ def interpolate(
     scale: Sequence[float] | float = (),
     align_corners: bool = True,
     align_mode: int = 1,
-    centres_single: bool | None = None,
+    is_legacy: bool = False,
 ) -> Value:
     """The first version of the operator has one number for `scale`, which only sets the sizes."""
     x, mode = from_layout(g, x, data_format), _MODES[interp_method]
     axes, given = g.rank(x) - 2, np.ravel(scale)
     if factors is None and given.size and given.min() > 0:
-        factors = g.const(given if given.size == 1 else given[:axes], "float32")
+        wide = (given != given.astype(np.float32)).any()  # Paddle 3.3 stores doubles, and computes with them
+        factors = g.const(given[:axes], "float64" if wide else "float32")
+    elif factors is not None:
+        factors = g.cast(factors, "float32" if is_legacy else "float64")
     if size_list or out_size or factors is None:
         sizes, factors = g.vector(size_list or out_size or [out_d, out_h, out_w][-axes:]), None
     else:
-        factors = g.Expand(g.cast(factors, "float32"), [axes])
-        sizes = g.cast(g.Mul(g.cast(g.shape(x, range(2, 2 + axes)), "float32"), factors), "int64")
+        factors = g.Expand(factors, [axes])
+        sizes = g.cast(g.Mul(g.cast(g.shape(x, range(2, 2 + axes)), factors), factors), "int64")
         whole = (known := constant(factors)) is not None and not (known % 1).any()
         if (align_corners and mode == "nearest") or (not whole and (align_corners or isinstance(scale, float))):
             factors = None
     shifted = mode == "cubic" or (mode == "linear" and align_mode == 0)
     mapping = "align_corners" if align_corners else "half_pixel" if shifted else "asymmetric"
-    if centres_single is None:  # Paddle 3 does in these two methods, and Paddle 2 in none
-        centres_single = interp_method in ("linear", "trilinear")
-    how = Resizing(mode, mapping, sizes, factors, centres_single)
+    if g.op.type == "interp_antialias":
+        return to_layout(g, _smoothed(g, x, Resizing(mode, mapping, sizes, factors, not align_corners)), data_format)
+    how = Resizing(mode, mapping, sizes, factors, not is_legacy and interp_method in ("linear", "trilinear"))
     return to_layout(g, _resize(g, x, how) or _gather(g, x, how), data_format)

@@ -26,12 +26,16 @@ def grid_sample(
     align_corners: bool = True,
     halves_away: bool = False,
 ) -> Value:
-    """Halfway between two pixels, Paddle 2 rounds away from zero and Paddle 3 to the even one."""
+    """Halfway between two pixels, Paddle 2 rounds away from zero and Paddle 3 to the even one.
+
+    Both reflect a place before they round it, and onnxruntime after.
+    """
     if mode == "bilinear" and g.opset >= 20:
         mode = "linear"
     elif mode == "nearest" and halves_away:
         mode = decompose_sampling.NEAREST_AWAY
-    if mode == decompose_sampling.NEAREST_AWAY or (g.opset < 20 and (g.rank(x) != 4 or x.dtype == DataType.DOUBLE)):
+    other_ties = mode == decompose_sampling.NEAREST_AWAY or (mode, padding_mode) == ("nearest", "reflection")
+    if other_ties or (g.opset < 20 and (g.rank(x) != 4 or x.dtype == DataType.DOUBLE)):
         return decompose_sampling.grid_sample(
             g, x, grid, mode=mode, padding_mode=padding_mode, align_corners=align_corners
         )
