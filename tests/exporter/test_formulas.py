@@ -75,6 +75,45 @@ def test_box_clip_is_exact_for_one_image_and_says_so_for_more():
     assert "one image" in lowered("box_clip", arrays, dynamic=True)[1].inexact[0]
 
 
+@pytest.mark.parametrize("kind", ["conv2d", "conv2d_transpose"])
+def test_a_convolution_that_paddle_fused_is_refused(kind):
+    arrays, attrs = [normal(1, 2, 3, 3), normal(2, 2, 1, 1)], {"strides": [1, 1], "paddings": [0, 0]}
+    lowered(kind, arrays, fuse_activation="", fuse_relu=False, **attrs)
+    with pytest.raises(Unsupported, match="fuse_activation"):
+        lowered(kind, arrays, fuse_activation="relu", **attrs)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_the_first_unpool_works_out_its_size(dynamic):
+    x, places = normal(1, 1, 2, 2), [0, 3, 7, 14]
+    attrs = {"ksize": [3, 3], "strides": [2, 2], "paddings": [1, 0]}
+    (got,) = run("unpool", [x, np.int32(places).reshape(x.shape)], dynamic=dynamic, **attrs)
+    np.testing.assert_array_equal(got, np.bincount(places, x.ravel()).reshape(1, 1, 3, 5))
+
+
+@pytest.mark.parametrize("mode", ["constant", "reflect", "edge"])
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+def test_pad2d_takes_top_bottom_left_right(mode, layout):
+    x, plane = normal(2, 4, 5, 4), [(1, 2), (3, 0)]
+    (got,) = run("pad2d", [x, np.int32(plane).ravel()], mode=mode, pad_value=1.5, data_format=layout)
+    widths = [(0, 0), (0, 0), *plane] if layout == "NCHW" else [(0, 0), *plane, (0, 0)]
+    np.testing.assert_array_equal(
+        got, np.pad(x, widths, mode, **{"constant_values": 1.5} if mode == "constant" else {})
+    )
+
+
+@pytest.mark.parametrize(("layers", "is_test", "warned"), [(2, False, True), (2, True, False), (1, False, False)])
+def test_dropout_between_recurrent_layers_is_reported(layers, is_test, warned):
+    x, state, matrix = (
+        Var("x", "float32", (3, 1, 2)),
+        Var("state", "float32", (layers, 1, 2)),
+        Var("w", "float32", (2, 2)),
+    )
+    attrs = {"mode": "RNN_TANH", "hidden_size": 2, "num_layers": layers, "dropout_prob": 0.5, "is_test": is_test}
+    block = Block([x, state, matrix], [Op("rnn", [x, [state], [matrix] * 2 * layers], [Var("y")], attrs)], [Var("y")])
+    assert bool(convert(Program("pir", block, ["y"], []))[1].inexact) == warned
+
+
 def test_polygons_are_refused():
     with pytest.raises(Unsupported, match="polygons"):
         lowered("multiclass_nms3", [normal(1, 5, 8), normal(1, 2, 5)], score_threshold=0, nms_top_k=5, keep_top_k=5)

@@ -142,6 +142,15 @@ def norms_newer(x):
     ]
 
 
+@case(x=floats(2, 4, 3), only="pir")
+def batch_norm_shared(x):
+    """As Paddle translates a layer that is used twice: the second use reads the moments that the first returns."""
+    scale, moments = weight(floats(4, seed=1)), (weight(floats(4)), weight(floats(4, low=0.5)))
+    for _ in range(2):
+        x, *moments = paddle._C_ops.batch_norm(x, *moments, scale, scale, True, 0.9, 1e-5, "NCHW", True, False)[:3]
+    return x
+
+
 @case(x=floats(2, 4, 3, 4), only="legacy")
 def old_attributes(x):
     scale, bias = weight(floats(4, seed=1)), weight(floats(4, seed=2))
@@ -149,6 +158,7 @@ def old_attributes(x):
     return [
         raw("affine_channel", {"X": x, "Scale": scale, "Bias": bias}, data_layout="NCHW"),
         raw("affine_channel", {"X": x, "Scale": scale, "Bias": bias}, data_layout="NHWC"),
+        raw("affine_channel", {"X": x, "Scale": scale, "Bias": bias}),
         raw("lrn", {"X": x}, both, n=3, alpha=0.3, k=1.5, beta=0.6)[0],
         raw("lrn", {"X": x}, both, n=5, alpha=0.3, data_format="NHWC")[0],
         raw("pool2d", {"X": x}, pooling_type="max", ksize=[2, 2], global_pooling=True, paddings=[1, 1]),

@@ -5,6 +5,7 @@ from onnx_ir import DataType, Value
 
 from p2o_opt.errors import Unsupported
 from p2o_opt.exporter.context import Context
+from p2o_opt.exporter.ops.sampling import leave_out_dropout
 from p2o_opt.exporter.ops.spatial import length, positions
 from p2o_opt.exporter.registry import legacy, lowers
 
@@ -49,8 +50,7 @@ def flash_attn(
     dropout: float = 0.0,
     is_test: bool = False,
 ) -> Value:
-    if dropout and not is_test:
-        g.inexact("it was saved in training mode, and its dropout is left out")
+    leave_out_dropout(g, dropout, is_test)
     ahead = g.Sub(length(g, key, 1), length(g, query, 1)) if causal else None
     return _attend(g, query, key, value, mask, 0, ahead)
 
@@ -70,6 +70,5 @@ def memory_efficient_attention(
 ) -> Value:
     if any(packing[:4]):
         raise Unsupported("it takes sequences that are packed into one")
-    if dropout_p and not is_test:
-        g.inexact("it was saved in training mode, and its dropout is left out")
+    leave_out_dropout(g, dropout_p, is_test)
     return _attend(g, query, key, value, bias, scale, g.const(0) if causal else None)

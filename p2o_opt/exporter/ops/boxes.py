@@ -15,6 +15,11 @@ legacy("box_clip", "Input ImInfo", "Output")
 legacy("iou_similarity", "X Y")
 
 
+def assume_one_image(g: Context, batch: int | None) -> None:
+    if batch != 1:
+        g.inexact("a sequence offset tells Paddle which image a box is from, so the model is right for one image only")
+
+
 def halves(g: Context, boxes: Value) -> list[Value]:
     return [g.Slice(boxes, [start], [start + 2], [g.rank(boxes) - 1]) for start in (0, 2)]
 
@@ -77,8 +82,7 @@ def box_coder(
 @lowers("box_clip")
 def box_clip(g: Context, boxes: Value, info: Value) -> Value:
     """`info` holds each image's height, width and scale."""
-    if g.size(info, 0) != 1:
-        g.inexact("a sequence offset tells Paddle which image a box is from, so the model is right for one image only")
+    assume_one_image(g, g.size(info, 0))
     info = g.Gather(info, 0, axis=0)
     limits = g.Floor(g.Add(g.Div(g.Gather(info, [1, 0, 1, 0], axis=0), g.Gather(info, 2, axis=0)), 0.5))
     return g.Reshape(g.Relu(g.Min(g.Reshape(boxes, [-1, 4]), g.Sub(limits, 1))), g.shape(boxes))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from onnx_ir import Value
 
+from p2o_opt.errors import Unsupported
 from p2o_opt.exporter.context import Context, Ints
 from p2o_opt.exporter.ops.spatial import (
     explicit_pads,
@@ -22,6 +23,14 @@ legacy("conv2d depthwise_conv2d conv3d", "Input Filter Bias", "Output")
 legacy("conv2d_transpose depthwise_conv2d_transpose", "Input Filter @output_size Bias", "Output")
 legacy("conv3d_transpose", "Input Filter", "Output")
 
+_FUSIONS = ("fuse_activation", "fuse_relu", "fuse_brelu", "fuse_residual_connection", "fuse_relu_before_depthwise_conv")
+
+
+def _require_unfused(g: Context) -> None:
+    """A program that was saved after Paddle's own optimizer ran has lost the operators that these attributes name."""
+    if fused := [name for name in _FUSIONS if g.op.attrs.get(name)]:
+        raise Unsupported(f"Paddle's optimizer merged more into it ({fused[0]}), so convert the model from before that")
+
 
 @lowers("conv2d", "depthwise_conv2d", "conv3d", "depthwise_conv3d", "depthwise_conv2d_bias", "depthwise_conv3d_bias")
 @in_float32
@@ -38,6 +47,7 @@ def conv(
     groups: int = 1,
     data_format: str = "NCHW",
 ) -> Value:
+    _require_unfused(g)
     x, axes = from_layout(g, x, data_format), len(strides)
     pads: list[int] | None = explicit_pads(paddings, padding_algorithm, axes)
     if padding_algorithm == "SAME":  # under which Paddle ignores the dilations
@@ -77,6 +87,7 @@ def conv_transpose(
     groups: int = 1,
     data_format: str = "NCHW",
 ) -> Value:
+    _require_unfused(g)
     x, axes, kernel = from_layout(g, x, data_format), len(strides), filter_size(g, weight)
     sizes, pads = extent(g, x), explicit_pads(paddings, padding_algorithm, axes)
     dilations = dilations if dilations and padding_algorithm != "SAME" else [1] * axes

@@ -59,13 +59,15 @@ def batch_norm(
     is_test: bool = True,
     use_global_stats: bool = False,
     trainable_statistics: bool = False,
-) -> Value:
-    x, channels = from_layout(g, x, data_format), g.shape(mean)
+) -> tuple[Value, ...]:
+    """The stored moments are results too, which the next use of a shared layer reads in a translated program."""
+    x, channels, unchanged = from_layout(g, x, data_format), g.shape(mean), [mean, variance]
     if not use_global_stats and (trainable_statistics or not is_test):
         mean, variance = (g.Reshape(moment, [-1]) for moment in _moments(g, x, [0, *range(2, g.rank(x))]))
+        unchanged = []
     scale, bias = _or_filled(g, scale, 1, x, channels), _or_filled(g, bias, 0, x, channels)
     y = g.BatchNormalization(x, scale, bias, g.cast(mean, x), g.cast(variance, x), epsilon=epsilon)
-    return to_layout(g, y, data_format)
+    return to_layout(g, y, data_format), *unchanged
 
 
 @lowers("layer_norm")
@@ -133,8 +135,8 @@ def rms_norm(
 
 
 @lowers("affine_channel")
-def affine_channel(g: Context, x: Value, scale: Value, bias: Value, *, data_layout: str = "NCHW") -> Value:
-    return _per_channel(g, x, scale, bias, data_layout)
+def affine_channel(g: Context, x: Value, scale: Value, bias: Value, *, data_layout: str = "AnyLayout") -> Value:
+    return _per_channel(g, x, scale, bias, "NCHW" if data_layout == "NCHW" else "NHWC")
 
 
 @lowers("lrn")

@@ -247,8 +247,21 @@ def lp_pool(
 
 
 @lowers("unpool", "unpool3d")
-def unpool(g: Context, x: Value, indices: Value, size: Ints | None, *, output_size: Sequence[int] = ()) -> Value:
+def unpool(
+    g: Context,
+    x: Value,
+    indices: Value,
+    size: Ints | None,
+    *,
+    ksize: Sequence[int],
+    strides: Sequence[int] = (1, 1),
+    paddings: Sequence[int] = (0, 0),
+    output_size: Sequence[int] = (),
+) -> Value:
     plane = g.vector(list(output_size) if size is None else size)
+    if g.ints(plane) == []:  # the first version has no size: the result is the smallest that pools to the input
+        spread = g.Mul(g.Sub(g.shape(x, [2, 3]), 1), list(strides))
+        plane = g.Add(spread, np.subtract(ksize, np.multiply(paddings, 2)))
     zeros = g.Expand(g.const(0, x), g.vector(g.shape(x, [0, 1]), g.ReduceProd(plane)))
     scatter = "Scatter" if g.opset < 11 else "ScatterElements"
     y = g.emit(scatter, zeros, g.Reshape(indices, [0, 0, -1]), g.Reshape(x, [0, 0, -1]), axis=2)

@@ -6,6 +6,7 @@ import numpy as np
 from onnx_ir import Value
 
 from p2o_opt.exporter.context import Context
+from p2o_opt.exporter.ops.sampling import leave_out_dropout
 from p2o_opt.exporter.ops.spatial import in_float32, length, positions
 from p2o_opt.exporter.ops.turns import loop
 from p2o_opt.exporter.registry import legacy, lowers
@@ -29,8 +30,11 @@ def rnn(
     mode: str,
     num_layers: int = 1,
     is_bidirec: bool = False,
+    dropout_prob: float = 0.0,
+    is_test: bool = False,
 ) -> tuple[Value, None, list[Value]]:
     """`weights` holds two matrices for each layer and direction, and after them all, two biases for each."""
+    leave_out_dropout(g, dropout_prob if num_layers > 1 else 0, is_test)
     directions = 1 + is_bidirec
     rows = (np.array(_GATES.get(mode, [0]))[:, None] * hidden_size + np.arange(hidden_size)).ravel()
     cells: dict[str, dict[str, Any]] = {

@@ -4,7 +4,7 @@ import numpy as np
 from onnx_ir import DataType, Value
 
 from p2o_opt.exporter.context import Context
-from p2o_opt.exporter.ops.boxes import coordinates, halves
+from p2o_opt.exporter.ops.boxes import assume_one_image, coordinates, halves
 from p2o_opt.exporter.ops.spatial import length, positions
 from p2o_opt.exporter.ops.suppression import row_counts
 from p2o_opt.exporter.registry import legacy, lowers
@@ -18,10 +18,7 @@ def images_of(g: Context, boxes: Value, counts: Value | None, batch: int | None 
     """The image that each box is from, given how many each image has, and the number of images."""
     every = positions(g, length(g, boxes, 0))
     if counts is None:
-        if batch != 1:
-            g.inexact(
-                "a sequence offset tells Paddle which image a box is from, so the model is right for one image only"
-            )
+        assume_one_image(g, batch)
         return g.Mul(every, 0), g.const(1)
     ends = g.CumSum(g.Reshape(g.cast(counts, "int64"), [-1]), g.const(0))
     return g.cast(row_counts(g, g.Less(ends, g.Unsqueeze(g.Add(every, 1), axes=[1]))), "int64"), length(g, ends, 0)

@@ -43,6 +43,12 @@ def _between(g: Context, shape: Value, low: Value, high: Value, dtype: Any) -> V
     return g.Add(g.Mul(g.cast(_unit(g, shape), dtype), g.Sub(high, low)), low)
 
 
+def leave_out_dropout(g: Context, rate: float, is_test: bool) -> None:
+    """For the layers that have one inside."""
+    if rate and not is_test:
+        g.inexact("it was saved in training mode, and its dropout is left out")
+
+
 @lowers("dropout")
 def dropout(
     g: Context,
