@@ -51,7 +51,8 @@ def write_model(folder, layers, channels, words=0):
         x = add("relu", add("add", add("multiply", x, parameter(channels, 1, 1)), parameter(channels, 1, 1)))
     add("fetch", x, name="y", col=0)
     block = {"#": "block_0", "args": [], "ops": ops}
-    (folder / "model.json").write_text(json.dumps({"base_code": {}, "program": {"regions": [{"blocks": [block]}]}}))
+    program = {"base_code": {"magic": "pir", "version": 1}, "program": {"regions": [{"blocks": [block]}]}}
+    (folder / "model.json").write_text(json.dumps(program))
     random = np.random.default_rng(0)
     with (folder / "model.pdiparams").open("wb") as file:
         for shape in shapes.values():

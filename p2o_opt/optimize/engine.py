@@ -23,6 +23,7 @@ from p2o_opt.graph.query import dims, is_read, operands, subgraphs
 Rule = Callable[[Builder, ir.Node], ir.Value | Sequence[ir.Value] | None]
 R = TypeVar("R", bound=Rule)
 _MAX_SWEEPS = 12
+_MAX_GENERATIONS = 32  # of replacements of one node, so that even rules that feed each other come to an end
 
 
 class Stage(enum.IntEnum):
@@ -76,6 +77,7 @@ class _Walk:
         self.opset, self.passes, self.counts = opset, passes, Counter[str]()
         self.rules: dict[str, list[tuple[str, Rule]]] = defaultdict(list)
         self.inferred: dict[ir.Node, object] = {}
+        self.generation = Counter[ir.Node]()
         for each in passes:
             for op_types, rule in each.rules:
                 for op_type in op_types:
@@ -87,7 +89,7 @@ class _Walk:
                 self.sweep(inner)
             if is_dead(node):
                 _prune(node)
-            elif self.infer(node) and node.domain == "":
+            elif self.infer(node) and node.domain == "" and self.generation[node] < _MAX_GENERATIONS:
                 self.apply(node)
         for each in self.passes:
             if changes := sum(edit(graph) for edit in each.edits):
@@ -114,6 +116,7 @@ class _Walk:
                 results = None
             if results is not None and _replace(node, [results] if isinstance(results, ir.Value) else results, g):
                 self.counts[name] += 1
+                self.generation.update(dict.fromkeys(g.nodes, self.generation[node] + 1))
                 return
             for unused in g.nodes:
                 detach(unused)

@@ -34,10 +34,11 @@ def pack_weights(model: ir.Model, chosen: Callable[[ir.Node], bool], exactly: bo
 
     @rules.on("Gather")
     def of_embedding(g: Builder, node: ir.Node) -> ir.Value | None:
+        """A table of one column would only grow, since each row gets a step."""
         table, ids = constant(node.inputs[0]), operands(node)[1]
         if table is None or table.dtype != np.float32 or table.ndim != 2 or argument(node, "axis", 0):
             return None
-        if table.size < 16 * _WORTH_PACKING or not chosen(node):
+        if table.size < 16 * _WORTH_PACKING or table.shape[1] < 2 or not chosen(node):
             return None
         weights = already_rounded(table) if exactly else rounded(table, finest_steps(table))
         if weights is None:

@@ -7,7 +7,7 @@ import p2o_opt
 from p2o_opt.errors import VerificationError
 from p2o_opt.graph.model import census, weight_bytes
 from p2o_opt.optimize.catalog import PASSES
-from p2o_opt.optimize.engine import Pass
+from p2o_opt.optimize.engine import Pass, rewrite
 from p2o_opt.optimize.schedule import optimize, switched
 from p2o_opt.profiles import BUILT_IN, load_profile
 from p2o_opt.targets.legalize import legalize
@@ -73,6 +73,14 @@ def test_a_faulty_pass_is_named_with_the_first_tensor_to_depart(tmp_path, monkey
     with pytest.raises(VerificationError, match=r"first tensor to depart is 't1'.*--disable merge_casts"):
         p2o_opt.export(source, tmp_path / "out.onnx")
     assert not (tmp_path / "out.onnx").exists()
+
+
+def test_a_rule_that_matches_its_own_result_comes_to_an_end():
+    endless = Pass("endless", "")
+    endless.on("Relu")(lambda g, node: g.Relu(node.inputs[0]))
+    model = build(lambda g, x: g.Relu(x))
+    assert rewrite(model, [endless])["endless"] < 100
+    assert operators(model) == "Relu"
 
 
 def test_the_cpu_profile_writes_only_standard_operators(tmp_path):

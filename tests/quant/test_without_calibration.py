@@ -45,6 +45,14 @@ def test_dynamic_int8_runs_products_and_embeddings_in_integers(tmp_path):
     assert_close(model, tmp_path / "out.onnx", 0.03)
 
 
+@pytest.mark.parametrize(("width", "types"), [(4, ["FLOAT", "INT8"]), (1, ["FLOAT"])])
+def test_a_large_vocabulary_is_packed_once(width, types, tmp_path):
+    model = build(lambda g, x: g.Gather(g.weight(40_000, width), g.cast(g.Abs(x), "int64")), ("N", "T"))
+    exported(model, tmp_path, "int8-weights")
+    assert weight_types(tmp_path / "out.onnx") == types
+    assert_close(model, tmp_path / "out.onnx", 0.01)
+
+
 def test_what_would_overflow_stays_float32(tmp_path):
     model = build(lambda g, x: g.conv(g.Tanh(g.Conv(g.Relu(g.conv(x)), g.weight(8, 8, 1, 1, spread=12000)))))
     report = exported(model, tmp_path, "fp16")
