@@ -1,6 +1,7 @@
 """Outputs that appear whole or not at all, and messages for files that are not what their names say."""
 
 import contextlib
+import errno
 import mmap
 import os
 import tempfile
@@ -17,10 +18,12 @@ _MAPPED: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
 
 @contextlib.contextmanager
 def os_errors() -> Iterator[None]:
-    """Turn the system's refusals (no such file, no permission, a full disk) into ours."""
+    """Turn the system's refusals (no such file, no permission, a full disk, no memory) into ours."""
     try:
         yield
-    except OSError as error:
+    except (OSError, MemoryError) as error:
+        if isinstance(error, MemoryError) or error.errno == errno.ENOMEM:
+            raise InputError("Out of memory. Allow three times the model's size, or give smaller inputs.") from error
         where = f": {error.filename}" if error.filename else ""
         raise InputError(
             f"{error.strerror or error}{where}. Check the path, its permissions and the free space."
@@ -74,7 +77,7 @@ def unreadable(path: Path, expected: str, detail: str) -> InputError:
     if head.startswith(b"version https://git-lfs"):
         return InputError(f"{path} is a Git LFS pointer, not the file itself. Run `git lfs pull`.")
     if head.startswith((b"<!doctype html", b"<html", b"<?xml")):
-        return InputError(f"{path} is a web page, not a {expected}. Download the raw file again.")
+        return InputError(f"{path} is a web page, not the {expected} itself. Download the raw file again.")
     if head[0] == 0x80:  # the start of a pickle
         return checkpoint(path)
     return InputError(f"{path} is not a readable {expected}: {detail}. Download or export it again.")

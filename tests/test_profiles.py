@@ -32,6 +32,7 @@ def test_a_file_extends_a_profile(text, tmp_path):
         ("[quantize]\nweight_bits = 4", "quantize.weight_bits"),
         ("version = 2", "upgrade"),
         ("opset = ", "not valid TOML"),
+        pytest.param("a" + ".a" * 100_000 + " = 1", "20,000 dots", id="endless key"),
     ],
 )
 def test_mistakes_are_explained(text, message, tmp_path):

@@ -40,8 +40,6 @@ class Program(click.Group):
                 raise
             if isinstance(error, Error):
                 raise click.ClickException(printable(str(error))) from error
-            if isinstance(error, MemoryError):
-                raise click.ClickException("Out of memory. Use smaller inputs, or a larger machine.") from error
             message = f"Unexpected failure ({printable(repr(error))[:300]}). Run again with --debug, and report it."
             raise click.ClickException(message) from error
 

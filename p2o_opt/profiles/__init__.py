@@ -14,6 +14,7 @@ from p2o_opt.files import StrPath, read_text
 from p2o_opt.profiles.schema import MAX_OPSET, MIN_OPSET, VERSION, Profile
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
+_MOST_DOTS = 20_000  # tomllib's time grows with the square of the parts of one key
 
 
 def load_profile(name: StrPath) -> Profile:
@@ -50,8 +51,11 @@ def _table(path: Path, children: list[Path]) -> dict[str, Any]:
     """The file's settings, over those of the profile that it extends."""
     if path in children:
         raise InputError(f"The profile {path} extends itself. Let it extend a built-in profile.")
+    text = read_text(path)
+    if text.count(".") > _MOST_DOTS:
+        raise InputError(f"{path} has more than {_MOST_DOTS:,} dots. Shorten it: `exclude` takes wildcards.")
     try:
-        table = tomllib.loads(read_text(path))
+        table = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from error
     if table.pop("version", VERSION) != VERSION:
