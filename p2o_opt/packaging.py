@@ -36,6 +36,7 @@ _INTERFACE = (
     "input_shapes",
     "outputs",
     "weights",
+    "dictionary",
     "mean",
     "std",
     "channels",

@@ -79,3 +79,9 @@ def test_json_is_one_object():
     result = CliRunner().invoke(main, ["inspect", str(DIGITS / "model"), "--profile", "cpu", "--json"])
     found = json.loads(result.stdout)
     assert (found["version"], found["format"], found["target"]["runs"]) == (1, "pir", True)
+
+
+@pytest.mark.parametrize("name", ["weight_only_int8_channel", "weight_only_int16_tensor"])
+def test_weights_stored_as_integers_convert_as_in_an_export(name):
+    found = p2o_opt.inspect(CASES / "quant" / name)
+    assert (found.refusal, found.quantized) == (None, True)

@@ -141,7 +141,7 @@ def _checked(arrays: Feed, ports: Sequence[Port], path: Path) -> Feed:
             raise InputError(f"{path} holds {array.dtype} for the input {port}. Save it preprocessed, as {port.dtype}.")
         with np.errstate(over="ignore"):
             feed[port.name] = np.asarray(array, port.dtype, order="C")
-        if array.dtype.kind != "f" and not np.array_equal(feed[port.name], array):
+        if array.dtype.kind != "f" and port.dtype != "bool" and not np.array_equal(feed[port.name], array):
             raise InputError(f"{path} holds values that do not fit the input {port}. Save it as {port.dtype}.")
         if array.size == 0 or not np.isfinite(feed[port.name]).all():
             problem = "NaN or infinity" if array.size else "no values"

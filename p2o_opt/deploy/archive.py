@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import gzip
+import io
 import os
 import shutil
 import stat
@@ -18,7 +19,7 @@ from p2o_opt.errors import VerificationError
 SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz")
 _EPOCH = 315532800  # 1980, where zip's time starts
 
-Opener = Callable[[], IO[bytes]]
+Opener = Callable[[], io.BufferedIOBase]
 Members = dict[str, Opener | None]  # None for a link or a device
 
 

@@ -138,11 +138,8 @@ def _read(files: Members, name: str) -> bytes:
 
 
 def _digest(opener: Opener) -> str:
-    digest = hashlib.sha256()
     with opener() as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _sums(files: Members) -> dict[str, str]:

@@ -53,7 +53,7 @@ def check(model: dict[str, Any], files: dict[str, Any], provider: str, minimal: 
     golden, verdicts = np.load(HERE / model["golden"]["file"]), []
     outputs = session.run(None, {port["name"]: golden["in:" + port["name"]] for port in model["inputs"]})
     for index, tolerance in enumerate(model["golden"]["tolerances"]):
-        name, got, want = ascii(model["outputs"][index]["name"]), np.asarray(outputs[index]), golden[f"out:{index}"]
+        name, got, want = repr(model["outputs"][index]["name"]), np.asarray(outputs[index]), golden[f"out:{index}"]
         if (got.dtype, got.ndim) != (want.dtype, want.ndim):
             raise ValueError(f"{name} is {got.dtype}{list(got.shape)}, not {want.dtype}{list(want.shape)}")
         if tolerance is None:
@@ -66,8 +66,13 @@ def check(model: dict[str, Any], files: dict[str, Any], provider: str, minimal: 
 
 
 def main() -> int:
-    manifest = json.loads((HERE / "manifest.json").read_bytes())
-    models = {model["profile"]: model for model in manifest["models"]}
+    try:
+        manifest = json.loads((HERE / "manifest.json").read_bytes())
+        models = {model["profile"]: model for model in manifest["models"]}
+    except (OSError, ValueError, LookupError, TypeError, RecursionError):
+        models = {}
+    if not models:
+        sys.exit("FAIL  manifest.json is missing or has changed; copy the bundle again")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--profile", action="append", choices=list(models), help="default: all")
     parser.add_argument("--provider", default="CPUExecutionProvider")
@@ -76,10 +81,10 @@ def main() -> int:
     print(f"onnxruntime {ort.__version__}, {arguments.provider}")
     for name in arguments.profile or models:
         try:
-            print(f"ok    {name}: {check(models[name], manifest['files'], arguments.provider, arguments.ort)}")
+            line = f"ok    {name}: {check(models[name], manifest['files'], arguments.provider, arguments.ort)}"
         except Exception as error:  # onnxruntime's errors share no base class
-            print(f"FAIL  {name}: {error}")
-            status = 1
+            line, status = f"FAIL  {name}: {error}", 1
+        print(line.encode("unicode_escape").decode())  # a model's text must not steer, or overwhelm, the console
     return status
 
 

@@ -9,15 +9,16 @@ import onnx_ir as ir
 
 from p2o_opt.errors import NeedsOpset, Unsupported
 from p2o_opt.exporter.arrays import items_of
-from p2o_opt.exporter.program import Block, Op, Operand, Result, Var
+from p2o_opt.exporter.program import Block, Op, Operand, Result, Var, variables
 from p2o_opt.exporter.registry import LOWERINGS
 from p2o_opt.graph.builder import Builder
 from p2o_opt.graph.infer import refine
-from p2o_opt.graph.limits import check_size
+from p2o_opt.graph.limits import MALFORMED, check_size
 from p2o_opt.graph.query import constant, dims, same_shape
 
 Ints = ir.Value | list[ir.Value]  # Paddle's IntArray: one vector, or a list of scalars
 _MAX_STORED = 1 << 20  # positions
+_MAX_NODES = 20_000  # for one operator, and ten more for each of its variables
 
 
 @dataclass
@@ -41,6 +42,13 @@ class Context(Builder):
         super().__init__(opset)
         self.scope, self.notes = scope, notes
         self.op = Op("", [], [])  # the operator being lowered
+        self._room = _MAX_NODES
+
+    def emit(self, op_type: str, *inputs: Any, outputs: int | None = None, **keywords: Any) -> Any:
+        self._room -= outputs or 1
+        if self._room < 0:
+            raise Unsupported(f"it would take over {_MAX_NODES:,} nodes, which is the limit")
+        return super().emit(op_type, *inputs, outputs=outputs, **keywords)
 
     def child(self) -> "Context":
         """A context for a subgraph. It sees these variables, and its writes stay its own."""
@@ -112,6 +120,8 @@ class Context(Builder):
             if isinstance(value, ir.Value) and not items_of(value):
                 if result.shape == (1,) and dims(value) == ():  # a scalar of Paddle before 2.5
                     value = self.Unsqueeze(value, axes=[0])
+                if value.dtype == ir.DataType.STRING:
+                    raise TypeError("its result is no number")
                 value.name = value.name or result.name
                 if value.shape is None and result.shape and isinstance(value.type, ir.TensorType):
                     refine(value, [None] * len(result.shape))
@@ -130,8 +140,8 @@ class Context(Builder):
                 raise OperatorError(op, f"{error}. {_NEXT_STEP}") from error
             except MemoryError as error:
                 raise OperatorError(op, f"it asks for more memory than there is. {_NEXT_STEP}") from error
-            except (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError) as error:
-                reason = f"its operands or attributes are not as Paddle defines them ({error!r}). {_NEXT_STEP}"
+            except MALFORMED as error:
+                reason = f"its operands or attributes are not as Paddle defines them ({error!r:.200}). {_NEXT_STEP}"
                 raise OperatorError(op, reason) from error
 
     def _lower(self, op: Op) -> None:
@@ -139,8 +149,9 @@ class Context(Builder):
         operands = [self.read(operand) for operand in op.inputs[: lowering.operands]]
         operands += [None] * ((lowering.operands or 0) - len(operands))
         attrs = {name: value for name, value in op.attrs.items() if name in lowering.attributes}
-        first = len(self.nodes)
-        results = lowering.function(self, *operands, **attrs)
+        first, self._room = len(self.nodes), _MAX_NODES + 10 * len([*variables([*op.inputs, *op.outputs]), *op.carried])
+        with np.errstate(all="ignore"):  # Paddle overflows in silence too
+            results = lowering.function(self, *operands, **attrs)
         for node in self.nodes[first:]:
             check_size(node.outputs[0])
         for result, value in zip(op.outputs, results if isinstance(results, tuple) else (results,), strict=False):

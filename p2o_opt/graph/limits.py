@@ -1,4 +1,4 @@
-"""What a small file may ask for. Past these, onnxruntime or a pass would take all the machine's memory or time."""
+"""What a file may ask for. Past these limits, onnxruntime or a pass would take all the machine's memory or time."""
 
 import functools
 import math
@@ -11,6 +11,11 @@ MAX_ELEMENTS = 2**32  # of an input or a computed tensor
 MAX_GENERATED = 2**28  # of one that is made from next to nothing, which onnxruntime does as it loads the model
 MAX_INLINED = 500_000  # nodes
 _GENERATORS = ("ConstantOfShape", "Expand", "Range", "Tile", "RandomNormal", "RandomUniform")
+# Code that builds a graph takes well-formed input for granted, and fails on other input in any of these ways.
+MALFORMED = (
+    *(ArithmeticError, AssertionError, AttributeError, LookupError),
+    *(RuntimeError, StopIteration, TypeError, ValueError),
+)
 
 
 def check_size(value: ir.Value) -> None:

@@ -5,6 +5,7 @@ import logging
 import mmap
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -14,7 +15,7 @@ from google.protobuf.message import DecodeError
 from p2o_opt.errors import InputError, Unsupported, nearest
 from p2o_opt.files import mapped, unreadable
 from p2o_opt.graph.infer import infer
-from p2o_opt.graph.limits import check_functions, check_size
+from p2o_opt.graph.limits import MALFORMED, check_functions, check_size
 from p2o_opt.graph.model import all_nodes, graphs, named_values, opset_of, through_proto, tidy
 from p2o_opt.graph.query import operands, subgraphs
 from p2o_opt.graph.signature import Shapes, port, set_input_shapes
@@ -22,8 +23,6 @@ from p2o_opt.graph.signature import Shapes, port, set_input_shapes
 LOCATION = "location"  # in the meta of a tensor that was read from another file: that file, relative to the model
 _MAX_BYTES = 2**31  # protobuf's limit
 _NUMBERS = ("float_data", "int32_data", "int64_data", "uint64_data", "double_data", "string_data")
-# onnx-ir and ONNX's inference take a well-formed model for granted, and fail on another in any of these ways.
-_MALFORMED = (ArithmeticError, AssertionError, AttributeError, LookupError, RuntimeError, StopIteration, TypeError)
 
 logging.getLogger("onnx_ir").addHandler(logging.NullHandler())  # or it prints what it finds amiss, in the model's words
 
@@ -41,7 +40,7 @@ def load_onnx(path: Path, shapes: Shapes | None = None, outputs: Sequence[str] |
         tidy(model)
         for value in [*model.graph.inputs, *(value for node in all_nodes(model) for value in node.outputs)]:
             check_size(value)
-    except (*_MALFORMED, DecodeError, ValueError, onnx.checker.ValidationError) as error:
+    except (*MALFORMED, DecodeError, onnx.checker.ValidationError) as error:
         detail = "it nests too deep, or has a cycle" if isinstance(error, RecursionError) else str(error)
         raise unreadable(path, "ONNX model", " ".join(detail.split())[:200].rstrip(".") or repr(error)) from error
     except onnx.shape_inference.InferenceError as error:
@@ -60,8 +59,7 @@ def _parsed(path: Path) -> ir.Model:
     proto = onnx.ModelProto.FromString(path.read_bytes())
     if not proto.graph.output:
         raise DecodeError("it has no outputs")
-    if proto.graph.sparse_initializer:
-        raise Unsupported("it has sparse weights")
+    _check_text(proto)
     model = ir.from_proto(proto)
     if model.functions:
         from onnx_ir.passes.common import InlinePass
@@ -70,11 +68,27 @@ def _parsed(path: Path) -> ir.Model:
         InlinePass()(model)
         model.functions.clear()  # those that nothing calls
     model.opset_imports.setdefault("", 17)
+    sparse = {tensor.values.name for tensor in proto.graph.sparse_initializer}  # which onnx-ir leaves out
     for graph in graphs(model.graph):
         for value in [*graph.outputs, *(value for node in graph for value in operands(node))]:
-            if value.producer() is None and value.const_value is None and not value.is_graph_input():
+            is_given = value.is_initializer() or value.is_graph_input() or value.name in sparse
+            if value.producer() is None and not is_given:
                 raise DecodeError(f"nothing computes {value.name!r}")
     return model
+
+
+def _check_text(message: Any) -> None:
+    """protobuf hands over a string that is not UTF-8 as bytes, and refuses to write it again."""
+    if isinstance(message, onnx.TensorProto):  # listing its fields would copy its data
+        items = [message.name, message.doc_string, *message.metadata_props, *message.external_data]
+    else:
+        fields = [pair for pair in message.ListFields() if pair[0].type in (pair[0].TYPE_STRING, pair[0].TYPE_MESSAGE)]
+        items = [item for field, value in fields for item in (value if field.is_repeated else [value])]
+    for item in items:
+        if isinstance(item, bytes):
+            raise DecodeError(f"the text {item[:40]!r} is not UTF-8")
+        if not isinstance(item, str):
+            _check_text(item)
 
 
 def infer_graph(graph: ir.Graph, opset: int) -> None:

@@ -42,13 +42,14 @@ class Job:
     def ask(self, about: str, task: str, *arguments: str) -> Any:
         """Run one task in a process of its own."""
         printed = self.device.run_python(f"{self.folder}/measure.py", f"{self.folder}/job.json", task, *arguments)
-        _, found, line = printed.rpartition(measure.MARK)
-        if not found:
+        try:
+            _, line = printed.rsplit("\n" + measure.MARK, 1)  # within the answer, a model's text starts no line
+            answer = json.JSONDecoder().raw_decode(line)[0]
+        except ValueError:
             raise DeviceError(
                 f"{self.device.python} gave no answer on {self.device.name}: {printed.strip()[-300:]!r}. "
                 "Check that it is a Python with numpy and onnxruntime."
-            )
-        answer = json.JSONDecoder().raw_decode(line)[0]
+            ) from None
         if "refusal" in answer:
             raise InputError(f"{about} on {self.device.name}: {answer['refusal']}")
         if "failure" in answer:

@@ -94,6 +94,9 @@ def _read_ort(path: Path) -> _Model:
         session = ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     except Exception as error:  # onnxruntime's errors share no base class
         raise unreadable(path, ".ort model", reason(error)) from error
+    for each in session.get_inputs():
+        if not each.type.startswith("tensor("):
+            raise InputError(f"{path} takes a {each.type} as {each.name!r}. Only tensors can be made up or read.")
     inputs = [
         ir.val(each.name, ir.DataType[each.type.removeprefix("tensor(").removesuffix(")").upper()], each.shape)
         for each in session.get_inputs()

@@ -54,6 +54,13 @@ def test_bad_arrays_name_their_file(arrays, message, tmp_path):
         read(tmp_path)
 
 
+def test_integers_must_fit_their_input(tmp_path):
+    np.save(tmp_path / "ids.npy", [[1, 2**31]])
+    assert read(tmp_path, [Port("ids", "int64", [1, 2])])[0]["ids"].tolist() == [[1, 2**31]]
+    with pytest.raises(InputError, match="do not fit"):
+        read(tmp_path, [Port("ids", "int32", [1, 2])])
+
+
 @pytest.mark.parametrize("name", ["a.npz", "a.npy", "a.jpg"])
 @pytest.mark.parametrize("content", [b"", b"PK\x03\x04 cut short", b"\x93NUMPY\x01\x00\x10\x00{'descr"])
 def test_unreadable_files_are_named(name, content, tmp_path):

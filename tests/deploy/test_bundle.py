@@ -256,3 +256,19 @@ def test_the_oldest_release(tmp_path, kind, node, opset, release):
     path = text_model(tmp_path / "m.onnx", f"({kind}[1,1,1,1] x) => ({kind}[1,1,1,1] y) {{ y = {node} }}", opset)
     found, cause = oldest_release(ir.load(path))
     assert found == release and bool(cause) == (release != "1.16")
+
+
+def test_the_runner_explains_a_damaged_manifest(bundle):
+    (bundle / "manifest.json").write_text("{")
+    done = run(bundle)
+    assert (done.returncode, done.stderr) == (
+        1,
+        "FAIL  manifest.json is missing or has changed; copy the bundle again\n",
+    )
+
+
+def test_a_given_dictionary_serves_the_report_too(tmp_path):
+    model = shutil.copytree(DIGITS / "model", tmp_path / "model")
+    (model / "inference.yml").write_text("PostProcess: {name: CTCLabelDecode, character_dict: [stale]}")
+    (tmp_path / "keys.txt").write_text("\n".join("12345678"))
+    assert "report.html" in p2o_opt.package(model, tmp_path / "bundle", dictionary=tmp_path / "keys.txt").files

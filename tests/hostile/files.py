@@ -170,6 +170,12 @@ def huge_result_of(ops):
     return "export " + written("a.json", json.dumps(pir(*ops)))
 
 
+@bad("20,000 nodes")
+def countless_results():
+    ops = _ints(0), ("split_with_num", [1, 2], {"num": 10**9})
+    return "export " + written("a.json", json.dumps(pir(*ops, shape=[-1])))
+
+
 @bad("limit of 4,294,967,296 elements", declared=([10**6, 10**6], ""), given=([-1, -1], "x=1000000,1000000"))
 def huge_input(case):
     shape, given = case
@@ -257,6 +263,11 @@ def functions(bodies):
 def huge_onnx_result(command):
     text_model("a.onnx", "(float[1] x) => (float[n,m] y) { y = Expand(x, to) }", to=np.array([10**6, 10**6]))
     return f"{command} a.onnx"
+
+
+@bad("not UTF-8")
+def onnx_text():
+    return "export " + written("a.onnx", dense(Path("a.onnx")).read_bytes().replace(b"Relu", b"R\xfflu"))
 
 
 @bad("metadata is corrupt")

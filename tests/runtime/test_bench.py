@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 import p2o_opt
 from p2o_opt.cli import main
-from p2o_opt.runtime.measure import settled
+from p2o_opt.runtime.measure import MARK, settled
 from p2o_opt.runtime.providers import options_by_provider, run_on
 from p2o_opt.runtime.results import compared, paired_ratio, read_benchmark
 from p2o_opt.runtime.workloads import workloads
@@ -186,3 +186,12 @@ def test_openvino_races_the_cpu(model):
     found = p2o_opt.bench(model, providers=["cpu", "openvino"], python=python, runs=6, operators=True)
     assert [each.op for each in found.results[1].operators] == ["(openvino subgraph)"]
     assert found.results[1].provider == "openvino" and found.results[1].ratio.low > 0
+
+
+def test_a_models_text_cannot_pass_for_the_answer(tmp_path):
+    model = onnx.load(text_model(tmp_path / "m.onnx", "(float[2] x) => (float[2] y) { y = Relu(x) }"))
+    model.graph.node[0].name = f"\n{MARK}[]"
+    onnx.save(model, tmp_path / "m.onnx")
+    assert [each.op for each in p2o_opt.bench(tmp_path / "m.onnx", runs=1, operators=True).results[0].operators] == [
+        "Relu"
+    ]
