@@ -16,6 +16,11 @@ def _positions(g: Builder, x: Value, axis: int, trailing: int = 0) -> Value:
     return g.Unsqueeze(steps, axes=list(range(1, trailing + 1))) if trailing else steps
 
 
+def _from_front(g: Builder, indices: Value, sizes: Value) -> Value:
+    """Indices that are not negative. onnxruntime refuses a modulus of 0, even with no indices to divide."""
+    return g.Mod(g.cast(indices, "int64"), g.Max(sizes, [1]))
+
+
 @decomposes("Trilu")
 def trilu(g: Builder, x: Value, k: Value | None = None, *, upper: int = 1) -> Value:
     rows, columns = _positions(g, x, -2, trailing=1), _positions(g, x, -1)
@@ -28,7 +33,7 @@ def _flat_elements(g: Builder, x: Value, indices: Value, axis: int) -> Value:
     rank, flat = g.rank(x), g.const(0)
     for each in range(rank):
         if each == axis % rank:
-            place = g.Mod(g.cast(indices, "int64"), g.shape(x, each))
+            place = _from_front(g, indices, g.shape(x, each))
         else:
             place = _positions(g, indices, each, trailing=rank - each - 1)
         flat = g.Add(g.Mul(flat, g.shape(x, each)), place) if each else place
@@ -37,7 +42,7 @@ def _flat_elements(g: Builder, x: Value, indices: Value, axis: int) -> Value:
 
 def flat_rows(g: Builder, x: Value, indices: Value, depth: int) -> Value:
     """Which rows GatherND would read, once the first `depth` axes of `x` are one."""
-    indices, last = g.Mod(g.cast(indices, "int64"), g.shape(x, range(depth))), g.rank(indices) - 1
+    indices, last = _from_front(g, indices, g.shape(x, range(depth))), g.rank(indices) - 1
     rows = g.Gather(indices, 0, axis=last)
     for axis in range(1, depth):
         rows = g.Add(g.Mul(rows, g.Gather(g.shape(x), axis)), g.Gather(indices, axis, axis=last))
@@ -82,7 +87,7 @@ def scatter_elements(
     g: Builder, x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none"
 ) -> Value:
     if reduction == "none":
-        return g.Scatter(x, g.Mod(g.cast(indices, "int64"), g.shape(x, axis)), updates, axis=axis)
+        return g.Scatter(x, _from_front(g, indices, g.shape(x, axis)), updates, axis=axis)
     flat = [g.Reshape(value, [-1]) for value in (x, _flat_elements(g, x, indices, axis), updates)]
     return g.Reshape(_reduce_in_rounds(g, flat, reduction), g.shape(x))
 

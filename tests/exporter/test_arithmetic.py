@@ -66,6 +66,13 @@ def test_operators_that_paddle_does_not_run_on_a_cpu():
     assert answers == [[False], [True], [False]]
 
 
+def test_legacy_programs_that_paddle_3_writes():
+    """It writes `x[::-1]` with the lowest int32 as the end, and may give `scale` its bias as a tensor."""
+    backward = run("strided_slice", X, [2**31 - 1], [-(2**31)], [-1], axes=[1], from_paddle2=True)
+    np.testing.assert_array_equal(backward, X[:, ::-1])
+    np.testing.assert_allclose(run("scale", X, [2.0], [3.0], bias_after_scale=False), (X + 3) * 2)
+
+
 def test_old_broadcast_drops_trailing_ones():
     column = np.float32([[1], [2], [3]])
     np.testing.assert_array_equal(
@@ -119,6 +126,8 @@ def test_multinomial_follows_the_weights():
     ("op_type", "x", "constants", "attrs", "message"),
     [
         ("bernoulli", X, [], {"opset": 22}, "up to --opset 21"),
+        ("sigmoid_cross_entropy_with_logits", X, [X, X], {}, "pos_weight"),
+        ("conj", X.astype("complex64"), [], {}, "complex"),
         ("inverse", np.eye(200, dtype="float32"), [], {}, "up to 128"),
         ("legacy_matmul", X, [X], {"fused_transpose_Y": [0, 2, 1]}, "export the plain model"),
         ("uniform", None, [[3, 3], 0.0, 1.0], {"diag_num": 2}, "diag_num"),

@@ -171,3 +171,8 @@ def _fill(x, n):
 @case(x=X, n=COUNTS)
 def python_nested_writes(x, n):
     return translated(_fill, x, n)
+
+
+@case(x=[floats(3), floats(2)], n=[np.array([0]), np.array([1])])
+def one_branch_is_static(x, n):
+    return paddle.shape(cond(n > 0, lambda: x.sum(0, keepdim=True), lambda: x * 2))

@@ -85,3 +85,18 @@ def random_numbers(x):
         paddle.multinomial(x[0], 7, replacement=True),
         functional.gumbel_softmax(x, hard=True),
     ]
+
+
+@case(end=[np.float32(3), np.float32(0.7)], n=[np.array(6), np.array(1)], only="pir")
+def closed_ranges(end, n):
+    return [paddle.range(0, end, step) for step in (1, 0.1)] + [paddle.range(n, 0, -2, dtype="int64")]
+
+
+@case(x=floats(2))
+def triangle_indices(x):
+    return [x + 1, paddle.tril_indices(3, 4, -1), paddle.triu_indices(3, 2, -1, "int32")]
+
+
+@case(x=floats(2, 3), only="legacy")
+def fill_in_place(x):
+    return raw("fill_any", {"X": x}, value=2.5)

@@ -154,3 +154,47 @@ def cross_entropy(x, label, soft):
         *functional.softmax_with_cross_entropy(x, label, axis=1, return_softmax=True),
         functional.softmax_with_cross_entropy(x, soft, soft_label=True),
     ]
+
+
+@case(x=np.float32([-np.inf, -20.5, -3, -0.7, -1e-8, 1e-8, 0.3, 1, 1.46, 2, 9.5, 1e30]), rules=CLOSE)
+def gamma_functions(x):
+    finite = x[1:].astype("float64")
+    return [paddle.lgamma(x), paddle.digamma(x[1:]), paddle.lgamma(finite), paddle.digamma(finite)]
+
+
+@case(x=floats(5, dtype="float64"))
+def relu_before_clip(x):
+    return functional.relu(x).clip(-1, 1)
+
+
+@case(x=np.float32([np.nan, 0.5, 1, 2]))
+def threshold_of_nan(x):
+    return [functional.thresholded_relu(x), paddle.conj(x)]
+
+
+@case(x=floats(3, 4), p=np.float32([[0, 1, 0.2, 0.9]] * 3), q=np.float32([[1, 0, 0.5, 0], [0, 1, 1, 0.3], [0.1] * 4]))
+def losses(x, p, q):
+    ignoring = {"normalize": True, "ignore_index": 1}
+    return [
+        functional.binary_cross_entropy(p, q, reduction="none"),
+        functional.binary_cross_entropy_with_logits(x * 40, q, reduction="none"),
+        functional.log_loss(p[:, 2:3], q[:, :1]),
+        functional.kl_div(x, q, "none"),
+        functional.smooth_l1_loss(x, q, "none", 0.5),
+        *(
+            [
+                paddle._C_ops.sigmoid_cross_entropy_with_logits(x, q, None, *ignoring.values()),
+                paddle._C_ops.kldiv_loss(x, q, "batchmean", True),
+            ]
+            if PIR
+            else [
+                raw("sigmoid_cross_entropy_with_logits", {"X": x, "Label": q}, **ignoring),
+                raw("kldiv_loss", {"X": x, "Target": q}, {"Loss": "float32"}, reduction="mean"),
+            ]
+        ),
+    ]
+
+
+@case(x=floats(3, 4), label=[np.array([3, -100, 1]), np.array([-100] * 3)], shares=floats(4, low=0, high=2))
+def likelihoods(x, label, shares):
+    return [functional.nll_loss(x, label, w, reduction=way) for w in (None, shares) for way in ("none", "mean", "sum")]

@@ -121,3 +121,15 @@ def medians(x, n):
 @case(ids=[ints(4, 2, 3), ints(1, 1, 3)], parents=[ints(4, 2, 3, low=0, high=3), ints(1, 1, 3, low=0, high=3)])
 def beams(ids, parents):
     return F.gather_tree(ids, parents)
+
+
+@case(n=ints(2, 3, 6, low=0, high=2), s=floats())
+def odd_orders(n, s):
+    return [*paddle.unique(n, True, True, True, axis=2), *paddle.mode(s)]
+
+
+@case(
+    x=[floats(0, 2), floats(2, 2)], i=[np.zeros((0, 1), "int64"), np.array([[1], [1]])], none=floats(2, 0), only="pir"
+)
+def no_rows(x, i, none):
+    return [paddle.scatter_nd_add(x, i, x), paddle.sort(none), paddle.argsort(none)]

@@ -77,3 +77,12 @@ def einsums(x, m, v):
 @case(x=[floats(2, 5, 5), floats(1, 5, 5)], swap=np.array([[0, 2, 0], [0, 0, 4], [1, 0, 0]], "float64"))
 def inverses(x, swap):
     return [paddle.inverse(x), paddle.inverse(swap)]
+
+
+@case(v=floats(3), only="legacy")
+def transposed_vectors(v):
+    return [
+        raw("matmul", {"X": v, "Y": v}, transpose_X=True, transpose_Y=True),
+        raw("matmul", {"X": v, "Y": weight(floats(1, 2))}, transpose_X=True),
+        raw("matmul", {"X": weight(floats(2, 4, 1)), "Y": v}, transpose_Y=True),
+    ]

@@ -120,3 +120,8 @@ def running_totals(x, n, s):
         *paddle.cummin(n, -1, dtype="int32"),
         *([paddle._C_ops.cumprod(x, 0, True, True)] if PIR else []),
     ]
+
+
+@case(x=np.float32([[-np.inf, -900, -901], [-np.inf, 900, 0]]))
+def masked_logsumexp(x):
+    return [paddle.logsumexp(x, 1), paddle.logsumexp(x[0].astype("float64"))]

@@ -155,3 +155,8 @@ def fluid_shapes(x):
         raw("expand", {"X": x}, expand_times=[1, 2, 1, 2]),
         raw("reverse", {"X": x}, axis=[-1, 2]),
     ]
+
+
+@case(x=[floats(3, 2, 1), floats(3, 2, 4)])
+def nothing_left(x):
+    return [paddle.diagonal(x, 2, 0, 2), x[:1].repeat_interleave(paddle.assign(np.array([0])), 0)]

@@ -1,9 +1,9 @@
 """Activation functions."""
 
-from onnx_ir import Value
+from onnx_ir import DataType, Value
 
 from p2o_opt.exporter.context import Context
-from p2o_opt.exporter.ops.numeric import floating, scaled
+from p2o_opt.exporter.ops.numeric import floating, is_float, scaled, swapped
 from p2o_opt.exporter.registry import legacy, lowers
 
 legacy("relu relu6 sigmoid logsigmoid silu swish gelu elu selu celu softplus softsign mish soft_relu stanh")
@@ -15,13 +15,16 @@ legacy("hard_shrink", to="hardshrink", from_paddle2=True)
 legacy("softshrink", rename={"lambda": "threshold"})
 legacy("brelu", to="hardtanh")
 legacy("prelu", "X Alpha")
+legacy("swiglu", "x y", "out")
+legacy("fused_softmax_mask", "X Mask")
 
 _LINEAR_FROM = 20.0  # here softplus is within 3e-9 of its argument, so a threshold changes nothing
 
 
 @lowers("relu")
 def relu(g: Context, x: Value) -> Value:
-    return g.Relu(x)
+    """onnxruntime cannot load a Relu before a Clip, unless they work on floats of up to 32 bits."""
+    return g.Relu(x) if is_float(x) and x.dtype != DataType.DOUBLE else g.Max(x, 0)
 
 
 @lowers("relu6")
@@ -53,7 +56,7 @@ def prelu(g: Context, x: Value, alpha: Value, *, mode: str = "all", data_format:
 
 @lowers("thresholded_relu")
 def thresholded_relu(g: Context, x: Value, *, threshold: float = 1.0, value: float = 0.0) -> Value:
-    return g.Where(g.Greater(x, threshold), x, value)
+    return g.Where(g.LessOrEqual(x, threshold), value, x)
 
 
 @lowers("sigmoid")
@@ -179,8 +182,7 @@ def _along(g: Context, op_type: str, x: Value, axis: int) -> Value:
     axis, last = g.axis(x, axis), g.rank(x) - 1
     if g.opset >= 13 or axis == last:
         return g.emit(op_type, x, axis=axis)
-    swap = [{axis: last, last: axis}.get(index, index) for index in range(last + 1)]
-    return g.Transpose(g.emit(op_type, g.Transpose(x, perm=swap), axis=last), perm=swap)
+    return swapped(g, g.emit(op_type, swapped(g, x, axis, last), axis=last), axis, last)
 
 
 @lowers("fused_softmax_mask")

@@ -101,7 +101,7 @@ def _merge(g: Context, condition: Value, then: _Arm, otherwise: _Arm, declared: 
     for (index, (a, b)), result in zip(pairs.items(), merged, strict=True):
         if a.type != b.type:
             raise Unsupported(f"its branches give one result the types {a.type} and {b.type}")
-        if g.opset < 11 and _conflict(a, b):
+        if g.opset < 11 and _static_sizes(a) != _static_sizes(b):  # its inference applies one branch's sizes to both
             raise NeedsOpset("an If whose branches give different shapes", 11)
         ours, theirs = items_of(a), items_of(b)
         results[index] = holding(result, ours and theirs and ours | theirs)
@@ -136,9 +136,6 @@ def passed_on(g: Context, sequence: Value) -> Value:
     return holding(g.SequenceErase(g.SequenceInsert(sequence, stand_in(g, sequence, ()))), items_of(sequence))
 
 
-def _conflict(a: Value, b: Value) -> bool:
-    first, second = dims(a), dims(b)
-    if first is None or second is None:
-        return False
-    sizes = zip(first, second, strict=False)
-    return len(first) != len(second) or any(isinstance(p, int) and isinstance(q, int) and p != q for p, q in sizes)
+def _static_sizes(x: Value) -> list[int | None] | None:
+    sizes = dims(x)
+    return None if sizes is None else [size if isinstance(size, int) else None for size in sizes]

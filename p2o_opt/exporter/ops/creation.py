@@ -7,7 +7,7 @@ import numpy as np
 from onnx_ir import DataType, Value
 
 from p2o_opt.exporter.context import Context, Ints
-from p2o_opt.exporter.ops.numeric import chosen_type, is_float
+from p2o_opt.exporter.ops.numeric import chosen_type, is_float, listed_values
 from p2o_opt.exporter.registry import legacy, lowers
 from p2o_opt.graph.builder import data_type
 from p2o_opt.graph.query import scalar
@@ -18,12 +18,14 @@ legacy("fill_constant", f"ValueTensor {SHAPE}", to="full_with_tensor")
 legacy("fill_constant_batch_size_like", "Input", to="full_batch_size_like")
 legacy("fill_any_like", "X @value", to="full_like", value=0.0)
 legacy("fill_zeros_like", to="zeros_like")
-legacy("fill_any", "X @value_float", to="fill")
+legacy("fill_any", "X @value_float|@value", to="fill")
 legacy("empty", SHAPE)
 legacy("assign_value", "")
 legacy("range", "Start End Step", to="arange")
+legacy("range_v2", "Start End Step")
 legacy("linspace", "Start Stop Num")
 legacy("logspace", "Start Stop Num Base")
+legacy("tril_indices triu_indices", "", "out")
 legacy("eye", "@num_rows @num_columns", num_columns=-1)
 
 
@@ -107,19 +109,30 @@ def full_int_array(g: Context, *, value: Sequence[int], dtype: str = "int64") ->
 
 @lowers("assign_value")
 def assign_value(g: Context, *, shape: Sequence[int], dtype: str) -> Value:
-    """Legacy programs have a list for each type, of which one is filled."""
-    values: list[Any] = next((items for name, items in g.op.attrs.items() if name.endswith("values") and items), [])
-    return g.const(np.reshape(values, shape), dtype)
+    return g.const(np.reshape(listed_values(g), shape), dtype)
 
 
-@lowers("arange", "range_v2")
+@lowers("arange")
 def arange(g: Context, start: Value, end: Value, step: Value, *, dtype: str | None = None) -> Value:
     start, end, step = (g.scalar(value, chosen_type(dtype, start)) for value in (start, end, step))
     if is_float(start) and scalar(step) not in (1, -1):
-        # Paddle counts in the result's type and onnxruntime in doubles, where 1 / 0.01f is just over 100.
-        count = g.Ceil(g.Div(g.Sub(end, start), step))
-        end = g.Add(start, g.Mul(g.Sub(count, 0.5), step))
+        return _counted(g, start, step, g.Ceil(g.Div(g.Sub(end, start), step)))
     return g.Range(start, end, step)
+
+
+@lowers("range_v2")
+def closed_range(g: Context, start: Value, end: Value, step: Value, *, dtype: str | None = None) -> Value:
+    """`paddle.range`, which includes its end."""
+    start, end, step = (g.scalar(value, chosen_type(dtype, start)) for value in (start, end, step))
+    count = g.Add(g.Div(g.Sub(end, start), step), 1)
+    if is_float(start):
+        return _counted(g, start, step, g.Floor(count))
+    return g.Range(start, g.Add(start, g.Mul(count, step)), step)
+
+
+def _counted(g: Context, start: Value, step: Value, count: Value) -> Value:
+    """Paddle counts in the result's type and onnxruntime in doubles, where 1 / 0.01f is just over 100."""
+    return g.Range(start, g.Add(start, g.Mul(g.Sub(count, 0.5), step)), step)
 
 
 @lowers("linspace")
@@ -149,3 +162,13 @@ def eye(g: Context, rows: Value, columns: Value, *, dtype: str = "float32") -> V
         g.Range(0, g.scalar(count, "int64"), 1) for count in (rows, rows if scalar(columns) == -1 else columns)
     )
     return g.cast(g.Equal(g.Unsqueeze(down, axes=[1]), across), dtype)
+
+
+@lowers("tril_indices")
+def tril_indices(g: Context, *, rows: int, cols: int, offset: int = 0, dtype: str = "int64") -> Value:
+    return g.const(np.tril_indices(rows, offset, cols), dtype)
+
+
+@lowers("triu_indices")
+def triu_indices(g: Context, *, row: int, col: int, offset: int = 0, dtype: str = "int64") -> Value:
+    return g.const(np.triu_indices(row, offset, col), dtype)

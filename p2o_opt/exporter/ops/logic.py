@@ -18,6 +18,7 @@ _COMPARISONS = {
 
 legacy("equal not_equal less_than less_equal greater_than greater_equal equal_all", "X Y")
 legacy("logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor", "X Y")
+legacy("bitwise_left_shift bitwise_right_shift", "x y", "out")
 legacy("logical_not bitwise_not")
 legacy("isnan_v2", to="isnan")
 legacy("isinf_v2", to="isinf")

@@ -6,7 +6,7 @@ from onnx_ir import Value
 
 from p2o_opt.errors import Unsupported
 from p2o_opt.exporter.context import Context
-from p2o_opt.exporter.ops.numeric import promoted, scaled
+from p2o_opt.exporter.ops.numeric import promoted, scaled, swapped
 from p2o_opt.exporter.registry import legacy, lowers
 from p2o_opt.graph import decompose_einsum
 from p2o_opt.graph.query import dims
@@ -18,7 +18,8 @@ legacy("fc", "Input W Bias")
 legacy("bmm dot kron", "X Y")
 legacy("cross", "X Y", rename={"dim": "axis"})
 legacy("mv", "X Vec")
-legacy("addmm", "Input X Y", rename={"Alpha": "alpha", "Beta": "beta"})
+legacy("linear_v2", "input weight bias", "out")
+legacy("addmm baddbmm", "Input X Y", rename={"Alpha": "alpha", "Beta": "beta"})
 legacy("multi_dot", "X*")
 legacy("einsum", "Operands*")
 legacy("bilinear_tensor_product", "X Y Weight Bias", to="bilinear")
@@ -27,8 +28,7 @@ _NO_AXIS = 9  # how `cross` says that it was given none
 
 
 def _transposed(g: Context, x: Value) -> Value:
-    rank = g.rank(x)
-    return x if rank < 2 else g.Transpose(x, perm=[*range(rank - 2), rank - 1, rank - 2])
+    return swapped(g, x, -2, -1)
 
 
 @lowers("matmul", "legacy_matmul", "bmm", "mv")
@@ -39,7 +39,14 @@ def matmul(
     if attrs.get("head_number", 1) != 1 or any(attrs[name] for name in attrs if name.startswith("fused_")):
         raise Unsupported("one of Paddle's inference passes has fused it with its neighbours; export the plain model")
     x, y = promoted(g, _transposed(g, x) if transpose_x else x, _transposed(g, y) if transpose_y else y)
+    if g.op.type == "legacy_matmul":  # it alone transposes a vector: the left one to a column, the right one to a row
+        x = g.Unsqueeze(x, axes=[1]) if transpose_x and _is_vector(g, x) else x
+        y = g.Unsqueeze(y, axes=[0]) if transpose_y and _is_vector(g, y) else y
     return scaled(g, g.MatMul(x, y), alpha)
+
+
+def _is_vector(g: Context, x: Value) -> bool:
+    return g.rank(x) == 1 and g.size(x, 0) != 1
 
 
 @lowers("matmul_with_flatten")

@@ -1,5 +1,7 @@
 """Paddle's rules for types and broadcasting, which the arithmetic families share."""
 
+from typing import Any
+
 from onnx_ir import DataType, Value
 
 from p2o_opt.exporter.context import Context
@@ -14,6 +16,11 @@ def is_float(x: Value) -> bool:
 def chosen_type(dtype: str | None, default: Value | str) -> DataType:
     """A `dtype` attribute, which Paddle may leave undefined."""
     return data_type(default if dtype is None or dtype.lower().startswith("undefined") else dtype)
+
+
+def listed_values(g: Context) -> list[Any]:
+    """The numbers that an operator holds. Legacy programs have a list for each type, of which one is filled."""
+    return next((items for name, items in g.op.attrs.items() if name.endswith("values") and items), [])
 
 
 def floating(g: Context, x: Value) -> Value:
@@ -50,3 +57,12 @@ def places(g: Context, x: Value, axis: int) -> Value:
     """The indices along an axis, shaped to broadcast against `x`."""
     line, after = g.positions(x, axis), g.rank(x) - axis - 1
     return g.Unsqueeze(line, axes=list(range(1, after + 1))) if after else line
+
+
+def swapped(g: Context, x: Value, first: int, second: int) -> Value:
+    """`x` with two of its axes exchanged."""
+    order = list(range(g.rank(x)))
+    if first == second or len(order) < 2:
+        return x
+    order[first], order[second] = order[second], order[first]
+    return g.Transpose(x, perm=order)

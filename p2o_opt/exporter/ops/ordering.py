@@ -5,17 +5,19 @@ from collections.abc import Sequence
 from onnx_ir import Value
 
 from p2o_opt.exporter.context import Context, Ints
+from p2o_opt.exporter.ops.numeric import swapped
 from p2o_opt.exporter.ops.slicing import END
 from p2o_opt.exporter.registry import legacy, lowers
 from p2o_opt.graph.builder import data_type
 from p2o_opt.graph.infer import refine
-from p2o_opt.graph.query import dims
+from p2o_opt.graph.query import dims, scalar
 
 legacy("top_k top_k_v2", "X K|@k", "Out Indices", to="topk", k=1)
 legacy("argsort kthvalue mode", "X", "Out Indices")
 legacy("unique", "X", "Out Indices Index Counts")
 legacy("unique_with_counts", "X", "Out - Index Count", to="unique")
 legacy("unique_consecutive", "X", "Out Index Counts")
+legacy("median", "x AxisTensor|AxisTensorList*", "out medians")
 legacy("bincount", "X Weights @minlength")
 legacy("searchsorted", "SortedSequence Values")
 
@@ -24,6 +26,9 @@ legacy("searchsorted", "SortedSequence Values")
 def topk(g: Context, x: Value, k: Value, *, axis: int = -1, largest: bool = True) -> tuple[Value, Value]:
     if g.rank(x) == 0:
         return x, g.const(0)
+    if scalar(k) == 0:  # onnxruntime takes that only at run time
+        none = g.Slice(x, [0], [0], [g.axis(x, axis)])
+        return none, g.cast(none, "int64")
     values, indices = g.TopK(x, g.vector(k), axis=g.axis(x, axis), largest=None if largest else 0, outputs=2)
     refine(values, [None if index == g.axis(x, axis) else size for index, size in enumerate(dims(x) or ())])
     refine(indices, dims(values))
@@ -49,6 +54,8 @@ def kthvalue(g: Context, x: Value, *, k: int = 1, axis: int = -1, keepdim: bool 
 @lowers("mode")
 def mode(g: Context, x: Value, *, axis: int = -1, keepdim: bool = False) -> tuple[Value, ...]:
     """The smallest of the commonest values, at the last place that has it."""
+    if g.rank(x) == 0:
+        return x, g.const(0)
     axis, ranked = g.axis(x, axis), argsort(g, x, axis=axis)
     equal = g.Equal(g.Unsqueeze(ranked[0], axes=[axis]), g.Unsqueeze(ranked[0], axes=[axis + 1]))
     counts = g.ReduceSum(g.cast(equal, "int32"), axes=[axis], keepdims=0)
@@ -59,9 +66,9 @@ def mode(g: Context, x: Value, *, axis: int = -1, keepdim: bool = False) -> tupl
 
 @lowers("median")
 def median(
-    g: Context, x: Value, *, axis: Sequence[int] = (), keepdim: bool = False, mode: str = "avg"
+    g: Context, x: Value, given: Ints | None, *, axis: Sequence[int] = (), keepdim: bool = False, mode: str = "avg"
 ) -> tuple[Value, Value]:
-    axes = sorted(g.axis(x, each) for each in axis or range(g.rank(x)))
+    axes = sorted(g.axis(x, each) for each in g.fixed(given, "axis") or axis or range(g.rank(x)))
     kept = [each for each in range(g.rank(x)) if each not in axes]
     rows = g.Flatten(g.Transpose(x, perm=kept + axes) if axes else x, axis=len(kept))
     (values, places), count = argsort(g, rows), g.shape(rows, 1)
@@ -83,9 +90,11 @@ def median(
 def unique(
     g: Context, x: Value, *, axis: Sequence[int] = (), dtype: str = "int64", is_sorted: bool = False
 ) -> tuple[Value, ...]:
+    """Paddle compares slices after it has swapped their axis with the first."""
+    along = g.axis(x, axis[0]) if axis else 0
     wide = g.cast(x, "int64") if data_type(x).is_integer() else x  # onnxruntime has few kernels
-    values, *others = g.Unique(wide, axis=g.axis(x, axis[0]) if axis else None, sorted=int(is_sorted), outputs=4)
-    return g.cast(values, x), *(g.cast(other, dtype) for other in others)
+    values, *others = g.Unique(swapped(g, wide, 0, along), axis=0 if axis else None, sorted=int(is_sorted), outputs=4)
+    return g.cast(swapped(g, values, 0, along), x), *(g.cast(other, dtype) for other in others)
 
 
 @lowers("unique_consecutive")

@@ -15,7 +15,7 @@ legacy("tril_triu")
 legacy("diag_v2", to="diag")
 legacy("diag", "Diagonal")
 legacy("diag_embed diagonal", "Input")
-legacy("trace", "Input", sorts_axes=True)
+legacy("trace", "Input", from_paddle2=True)
 
 
 @lowers("flip")
@@ -70,15 +70,19 @@ def diagonal(g: Context, x: Value, *, offset: int = 0, axis1: int = 0, axis2: in
     others = [axis for axis in range(g.rank(x)) if axis not in plane]
     x = g.Transpose(x, perm=others + plane)
     x = g.Slice(x, [max(-offset, 0), max(offset, 0)], [END, END], [len(others), len(others) + 1])
-    rows, columns = g.shape(x, -2), g.shape(x, -1)
-    flat = g.Reshape(x, g.vector([0] * len(others), g.Mul(rows, columns)))
-    return g.Slice(flat, [0], g.Mul(columns, columns), [len(others)], g.Add(columns, 1))
+    length = g.Min(g.shape(x, -2), g.shape(x, -1))
+    # Reshape would take a size of 0 for "as before", so the square is cut out before it is flattened.
+    square = g.Slice(x, [0, 0], g.vector(length, length), [len(others), len(others) + 1])
+    flat = g.Reshape(square, g.vector([0] * len(others), g.Mul(length, length)))
+    return g.Slice(flat, [0], [END], [len(others)], g.Add(length, 1))
 
 
 @lowers("trace")
-def trace(g: Context, x: Value, *, offset: int = 0, axis1: int = 0, axis2: int = 1, sorts_axes: bool = False) -> Value:
+def trace(
+    g: Context, x: Value, *, offset: int = 0, axis1: int = 0, axis2: int = 1, from_paddle2: bool = False
+) -> Value:
     """Paddle 2 takes the rows from the earlier of the two axes, whichever is named first."""
-    if sorts_axes:
+    if from_paddle2:
         axis1, axis2 = sorted([g.axis(x, axis1), g.axis(x, axis2)])
     line = diagonal(g, x, offset=offset, axis1=axis1, axis2=axis2)
     return g.ReduceSum(line, axes=[g.rank(line) - 1], keepdims=0)

@@ -9,16 +9,25 @@ from p2o_opt.exporter.context import Context, Ints
 from p2o_opt.exporter.ops.numeric import chosen_type, is_float
 from p2o_opt.exporter.registry import legacy, lowers
 
-_ONNX = {"max": "ReduceMax", "min": "ReduceMin", "prod": "ReduceProd", "frobenius_norm": "ReduceL2"}
+_ONNX = {
+    "max": "ReduceMax",
+    "amax": "ReduceMax",
+    "min": "ReduceMin",
+    "amin": "ReduceMin",
+    "prod": "ReduceProd",
+    "frobenius_norm": "ReduceL2",
+}
 
 for _name in ("sum", "mean", "max", "min", "prod", "all", "any", "amax", "amin"):
-    legacy(f"reduce_{_name}", "X @dim", to=_name.replace("am", "m"), rename={"out_dtype": "dtype"}, dim=[0])
+    legacy(f"reduce_{_name}", "X @dim", to=_name, rename={"out_dtype": "dtype"}, dim=[0])
 legacy("frobenius_norm", "X @dim", dim=[0])
 legacy("mean", to="mean")
 legacy("logsumexp p_norm squared_l2_norm l1_norm clip_by_norm")
 legacy("arg_max", "X @axis", to="argmax", axis=0)
 legacy("arg_min", "X @axis", to="argmin", axis=0)
 legacy("norm", outputs="Out Norm")
+legacy("var std", "x", "out")
+legacy("nansum", "x AxisTensor|AxisTensorList*|@axis", "out")
 legacy("dist cos_sim", "X Y")
 
 Axes = Value | Sequence[int] | None  # none stands for all
@@ -54,9 +63,9 @@ def truth(g: Context, x: Value, axes: Axes = None, keep: bool = False, *, every:
     return g.Not(found) if every else found
 
 
-@lowers(*_ONNX, "amax", "amin")
+@lowers(*_ONNX)
 def plain(g: Context, x: Value, axis: Ints | None) -> Value:
-    return reduce(g, _ONNX[g.op.type.replace("am", "m")], x, _axes(g, axis), _keeps(g))
+    return reduce(g, _ONNX[g.op.type], x, _axes(g, axis), _keeps(g))
 
 
 @lowers("sum", "nansum")
@@ -81,7 +90,10 @@ def all_or_any(g: Context, x: Value, axis: Ints | None) -> Value:
 
 @lowers("logsumexp")
 def logsumexp(g: Context, x: Value) -> Value:
-    return reduce(g, "ReduceLogSumExp", x, _axes(g, None), _keeps(g))
+    """Not ReduceLogSumExp, which in onnxruntime underflows where the first element is -inf."""
+    axes, keep = _axes(g, None), _keeps(g)
+    total = reduce(g, "ReduceSum", g.Exp(g.Sub(x, reduce(g, "ReduceMax", x, axes, keep=True))), axes, keep)
+    return g.Add(g.Log(total), reduce(g, "ReduceMax", x, axes, keep))
 
 
 @lowers("var", "std")

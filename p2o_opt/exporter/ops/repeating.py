@@ -87,7 +87,7 @@ def repeat_interleave(g: Context, x: Value, *, repeats: int, axis: int = 0) -> V
 
 @lowers("repeat_interleave_with_tensor_index")
 def repeat_each(g: Context, x: Value, repeats: Value, *, axis: int = 0) -> Value:
-    if (count := scalar(repeats)) is not None:
+    if count := scalar(repeats):  # not 0: onnxruntime drops an Expand from one element to none
         return repeat_interleave(g, x, repeats=count, axis=axis)
     axis = g.axis(x, axis)
     counts = g.Expand(g.vector(repeats), g.shape(x, axis))

@@ -12,6 +12,7 @@ from p2o_opt.graph.infer import refine
 from p2o_opt.graph.query import dims
 
 legacy("shape", "Input")
+legacy("shape64", "input", "out")
 legacy("size", "Input", to="numel")
 legacy("is_empty")
 legacy("reshape reshape2", "X ShapeTensor*|Shape|@shape", to="reshape")

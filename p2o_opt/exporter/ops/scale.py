@@ -7,7 +7,7 @@ from p2o_opt.exporter.registry import legacy, lowers
 from p2o_opt.graph.builder import data_type
 from p2o_opt.graph.query import scalar
 
-legacy("scale", "X ScaleTensor|@scale", scale=1.0)
+legacy("scale", "X ScaleTensor|@scale BiasTensor", scale=1.0)
 legacy("increment", rename={"step": "value"})
 legacy("clip", "X Min|@min Max|@max")
 legacy("cast", rename={"out_dtype": "dtype"})
@@ -26,14 +26,16 @@ def cast(g: Context, x: Value, *, dtype: str) -> Value:
 
 
 @lowers("scale")
-def scale(g: Context, x: Value, factor: Value, *, bias: float = 0.0, bias_after_scale: bool = True) -> Value:
+def scale(
+    g: Context, x: Value, factor: Value, shift: Value | None, *, bias: float = 0.0, bias_after_scale: bool = True
+) -> Value:
     """Both numbers take the tensor's type first, so an integer tensor sees them truncated."""
-    factor = g.scalar(factor, x)
-    if bias and not bias_after_scale:
-        x = g.Add(x, bias)
+    factor, term = g.scalar(factor, x), bias if shift is None else g.scalar(shift, x)
+    if term and not bias_after_scale:
+        x = g.Add(x, term)
     if scalar(factor) != 1:
         x = g.Mul(x, factor)
-    return g.Add(x, bias) if bias and bias_after_scale else x
+    return g.Add(x, term) if term and bias_after_scale else x
 
 
 @lowers("increment")

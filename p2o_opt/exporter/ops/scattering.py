@@ -18,7 +18,7 @@ legacy(
     "Input Index Value",
     "Result",
     rename={"Axis": "axis", "Reduce": "reduce", "Include_self": "include_self"},
-    floors_mean=False,
+    from_paddle2=True,
 )
 
 _REDUCTIONS = {"add": "add", "mean": "add", "mul": "mul", "multiply": "mul", "amin": "min", "amax": "max"}
@@ -100,7 +100,7 @@ def put_along_axis(
     axis: int,
     reduce: str = "assign",
     include_self: bool = True,
-    floors_mean: bool = True,
+    from_paddle2: bool = False,
 ) -> Value:
     axis, values = g.axis(x, axis), g.cast(values, x)
     if not same_shape(values, index):
@@ -120,4 +120,5 @@ def put_along_axis(
     own = g.expand(g.const(int(include_self), x), x)
     counts = g.ScatterElements(own, index, g.expand(g.const(1, x), index), axis=axis, reduction="add")
     counts = g.Max(counts, g.const(1, x))
-    return g.Div(g.Sub(total, g.Mod(total, counts)) if floors_mean and data_type(x).is_integer() else total, counts)
+    floors = data_type(x).is_integer() and not from_paddle2
+    return g.Div(g.Sub(total, g.Mod(total, counts)) if floors else total, counts)

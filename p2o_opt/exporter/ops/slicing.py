@@ -7,6 +7,7 @@ from onnx_ir import Value
 
 from p2o_opt.exporter.arrays import item_at, items_of, part_of
 from p2o_opt.exporter.context import Context, Ints
+from p2o_opt.exporter.ops.numeric import listed_values
 from p2o_opt.exporter.registry import legacy, lowers
 from p2o_opt.graph.infer import refine
 from p2o_opt.graph.query import dims, scalar
@@ -16,8 +17,8 @@ _FAR = 10**9  # Paddle writes an open end as this or more
 
 _BOUNDS = "Input StartsTensor|StartsTensorList*|@starts EndsTensor|EndsTensorList*|@ends"
 legacy("slice", _BOUNDS)
-legacy("strided_slice", f"{_BOUNDS} StridesTensor|StridesTensorList*|@strides", minus_one_is_open=True)
-legacy("set_value", f"{_BOUNDS} StepsTensorList*|@steps ValueTensor", minus_one_is_open=True)
+legacy("strided_slice", f"{_BOUNDS} StridesTensor|StridesTensorList*|@strides", from_paddle2=True)
+legacy("set_value", f"{_BOUNDS} StepsTensorList*|@steps ValueTensor", from_paddle2=True)
 legacy("crop_tensor", "X ShapeTensor*|Shape|@shape OffsetsTensor*|Offsets|@offsets", to="crop")
 legacy("crop", "X @shape Offsets|@offsets Y")
 
@@ -38,13 +39,13 @@ def _spans(
     axes: Sequence[int],
     bounds: Sequence[Ints | None],
     decreased: Sequence[int],
-    minus_one_is_open: bool = False,
+    from_paddle2: bool = False,
 ) -> list[Span]:
     spans, dropped = [], {g.axis(x, axis) for axis in decreased}
     for index, axis in enumerate(g.axis(x, axis) for axis in axes):
         start, end, step = (_item(g, bound, index) for bound in bounds)
         if (scalar(step) or -1) < 0:
-            end = _backward_end(g, g.shape(x, axis), start, end, step, minus_one_is_open)
+            end = _backward_end(g, g.shape(x, axis), start, end, step, from_paddle2)
         if (scalar(end) or 0) >= _FAR and (scalar(step) or 0) > 0:
             end = g.vector(END)
         first, last = scalar(start), scalar(end)
@@ -53,13 +54,13 @@ def _spans(
     return spans
 
 
-def _backward_end(g: Context, size: Value, start: Value, end: Value, step: Value, minus_one_is_open: bool) -> Value:
+def _backward_end(g: Context, size: Value, start: Value, end: Value, step: Value, from_paddle2: bool) -> Value:
     """The end that makes ONNX stop where Paddle does, under a step that may be negative."""
     first, last = scalar(start), scalar(end)
-    if not minus_one_is_open:  # as in Python, nothing lies before the first element
+    if not from_paddle2:  # as in Python, nothing lies before the first element
         is_safe = first is not None and first >= -(scalar(size) or 1)
         moved = end if is_safe else g.Where(g.Less(start, g.Neg(size)), [0], end)
-    elif last == -1:  # Paddle 2's way to say "through the first element"
+    elif last is not None and (last == -1 or last <= -_FAR):  # how Paddle 2 and 3 say "through the first element"
         moved = g.vector(-END)
     elif last is not None and last >= 0:
         moved = end
@@ -120,9 +121,9 @@ def strided_slice(
     *,
     axes: list[int],
     decrease_axis: Sequence[int] = (),
-    minus_one_is_open: bool = False,
+    from_paddle2: bool = False,
 ) -> Value:
-    return _read(g, x, _spans(g, x, axes, (starts, ends, strides), decrease_axis, minus_one_is_open), decrease_axis)
+    return _read(g, x, _spans(g, x, axes, (starts, ends, strides), decrease_axis, from_paddle2), decrease_axis)
 
 
 @lowers("crop")
@@ -148,12 +149,12 @@ def set_value(
     decrease_axes: Sequence[int] = (),
     none_axes: Sequence[int] = (),
     shape: Sequence[int] = (),
-    minus_one_is_open: bool = False,
+    from_paddle2: bool = False,
 ) -> Value:
     if value is None:
-        numbers = next(items for name, items in g.op.attrs.items() if name.endswith("values") and items)
+        numbers = listed_values(g)
         value = g.const(numbers[0], x) if len(numbers) == 1 else g.Reshape(g.const(numbers, x), list(shape))
-    spans = _spans(g, x, axes, (starts, ends, steps), decrease_axes, minus_one_is_open)
+    spans = _spans(g, x, axes, (starts, ends, steps), decrease_axes, from_paddle2)
     value = _aligned(g, g.cast(value, x), g.rank(x), [g.axis(x, axis) for axis in decrease_axes], none_axes)
     return _write(g, x, [span for span in spans if not _is_whole(span)], value)
 

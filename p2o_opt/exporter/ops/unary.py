@@ -2,8 +2,9 @@
 
 import math
 
-from onnx_ir import Value
+from onnx_ir import DataType, Value
 
+from p2o_opt.errors import Unsupported
 from p2o_opt.exporter.context import Context
 from p2o_opt.exporter.ops.elementwise import power
 from p2o_opt.exporter.ops.numeric import floating, is_float
@@ -13,6 +14,8 @@ _REAL = "sqrt exp log erf reciprocal sin cos tan asin acos atan sinh cosh tanh a
 
 legacy(f"{_REAL} abs sign floor ceil trunc rsqrt square log2 log10 log1p expm1 logit")
 legacy("round", from_paddle2=True)
+legacy("rint", "x", "out")
+legacy("conj")
 legacy("pow", "X FactorTensor|@factor", factor=1.0)
 
 
@@ -24,6 +27,13 @@ def real(g: Context, x: Value) -> Value:
 @lowers("abs", "sign")
 def signed(g: Context, x: Value) -> Value:
     return g.emit(g.op.type.title(), x)
+
+
+@lowers("conj")
+def conj(g: Context, x: Value) -> Value:
+    if x.dtype in (DataType.COMPLEX64, DataType.COMPLEX128):
+        raise Unsupported("ONNX has no arithmetic on complex numbers")
+    return x
 
 
 @lowers("floor", "ceil")
