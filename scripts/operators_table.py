@@ -31,8 +31,14 @@ opset that it needs. A type for which ONNX or onnxruntime has no kernel is compu
 |---|---|---|
 | Random operators, `multinomial`, `dropout` in training mode | The same distribution, but other numbers. Refused above opset 21, where onnxruntime has no kernel. | yes |
 | `erf`, `gelu`, `atan2` and the inverse trigonometric and hyperbolic functions, on float64 | Computed in float32. | yes |
-| `log_softmax` | Paddle's CPU kernel raises logits that lie more than 64 below the largest to that distance. The export does not. | no |
-| `sum` on int64 | onnxruntime rounds results beyond 2^53. | no |
+| `log_softmax`, cross entropy | Paddle's CPU kernel raises logits that lie more than 64 below the largest to that distance. The export does not. | no |
+| `sum` and `prod` on int64 | onnxruntime rounds results beyond 2^53, and saturates where Paddle wraps. | no |
+| `topk`, `kthvalue` | Among equal values, another index can be chosen. | no |
+| `argmax`, `argmin`, `relu`, and Paddle 2's `maximum` and `minimum` | NaN is treated differently. | no |
+| `sigmoid` | onnxruntime gives 0 from -20 down, so a logarithm after it is infinite. | no |
+| Interpolation by a scale that is computed at run time, in a `.json` program | Sizes round as in Paddle 3.3. Earlier releases can be a pixel off at borderline sizes. | no |
+| `trace` with `axis1` above `axis2`, in a `.json` program | As in Paddle 3.3. Paddle 3.0 sorts the axes. | no |
+| `roi_align` of an empty box, an average of a window that lies wholly in the padding | NaN in one of the two, and a number in the other. | no |
 | `mean` of no elements, `max` over a NaN | Paddle 3 gives NaN. onnxruntime gives 0 for the first, and can skip the NaN in the second. | no |
 """
 

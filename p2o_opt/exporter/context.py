@@ -17,8 +17,13 @@ from p2o_opt.graph.limits import MALFORMED, check_size
 from p2o_opt.graph.query import constant, dims, same_shape
 
 Ints = ir.Value | list[ir.Value]  # Paddle's IntArray: one vector, or a list of scalars
-_MAX_STORED = 1 << 20  # positions
+MAX_STORED = 1 << 20  # positions
 _MAX_NODES = 20_000  # for one operator, and ten more for each of its variables
+_MAX_SIZE = 1 << 20  # for these attributes, from which lowerings build tables
+_SIZES = {
+    *("axis", "frame_length", "groups", "hidden_size", "kernel_size", "kernel_sizes", "max_level", "min_level"),
+    *("out_d", "out_h", "out_w", "pooled_height", "pooled_width", "power_iters", "strides"),
+}
 
 
 @dataclass
@@ -89,7 +94,7 @@ class Context(Builder):
     def positions(self, x: ir.Value, axis: int) -> ir.Value:
         """0, 1, 2 and so on, along one axis of `x`."""
         size = self.size(x, axis)
-        if size is not None and size <= _MAX_STORED:
+        if size is not None and size <= MAX_STORED:
             return self.const(np.arange(size))
         result = self.Range(0, self.Squeeze(self.shape(x, axis), axes=[0]), 1)
         refine(result, [(dims(x) or ())[axis]])
@@ -149,6 +154,9 @@ class Context(Builder):
         operands = [self.read(operand) for operand in op.inputs[: lowering.operands]]
         operands += [None] * ((lowering.operands or 0) - len(operands))
         attrs = {name: value for name, value in op.attrs.items() if name in lowering.attributes}
+        for name in sorted(_SIZES & attrs.keys()):
+            if any(isinstance(size, int) and abs(size) > _MAX_SIZE for size in np.ravel(attrs[name]).tolist()):
+                raise Unsupported(f"its {name} is past the limit of {_MAX_SIZE:,}")
         first, self._room = len(self.nodes), _MAX_NODES + 10 * len([*variables([*op.inputs, *op.outputs]), *op.carried])
         with np.errstate(all="ignore"):  # Paddle overflows in silence too
             results = lowering.function(self, *operands, **attrs)

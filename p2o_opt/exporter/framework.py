@@ -21,7 +21,8 @@ DTYPES = {
 
 # Fields as `name:number:type`, with `*` on those that repeat. Enumerations are read as their numbers.
 _MESSAGES = {
-    "Program": "blocks:1:Block*",
+    "Program": "blocks:1:Block* version:4:Version",
+    "Version": "version:1:int64",
     "Block": "idx:1:int32 parent_idx:2:int32 vars:3:Var* ops:4:Op*",
     "Var": "name:1:string type:2:VarType persistable:3:bool",
     "VarType": "type:1:int32 dense:3:Holder array:4:Holder",

@@ -1,4 +1,4 @@
-"""The reader of `.pdmodel` and `__model__` programs, from Paddle 1 and 2."""
+"""The reader of `.pdmodel` and `__model__` programs, from Paddle 1 and 2, or from Paddle 3 without PIR."""
 
 from collections import ChainMap
 from typing import Any
@@ -12,6 +12,7 @@ from p2o_opt.exporter.program import MAX_NESTING, Block, Op, Program, Var, decla
 from p2o_opt.exporter.registry import TRANSLATIONS
 
 MAX_ENTRIES = 2_000_000  # an empty one takes two bytes of the file, and hundreds of memory
+_PADDLE_3 = 3_000_000
 _TENSOR, _TENSOR_ARRAY = 7, 13
 _DTYPE_ATTRIBUTES = ("dtype", "in_dtype", "out_dtype")
 UNTRANSLATED = "legacy:"  # the prefix of an operator that has no place in the vocabulary
@@ -19,10 +20,14 @@ UNTRANSLATED = "legacy:"  # the prefix of an operator that has no place in the v
 
 def read(data: bytes) -> Program:
     """Raises DecodeError, ValueError, LookupError or TypeError if the data is no such program."""
-    blocks = ProgramDesc.FromString(data).blocks
+    program = ProgramDesc.FromString(data)
+    blocks = program.blocks
     if sum(len(block.ops) + len(block.vars) for block in blocks) > MAX_ENTRIES:
         raise InputError(f"The program has over {MAX_ENTRIES:,} operators and variables, which is the limit.")
     main = _block(blocks, 0, ChainMap(), set())
+    if program.version.version >= _PADDLE_3:  # a few of its operators mean what they do in PIR
+        for op in main.walk():
+            op.attrs.pop("from_paddle2", None)
     ends = {kind: [op for op in main.ops if op.type == UNTRANSLATED + kind] for kind in ("feed", "fetch")}
     feeds, fetches = (sorted(ends[kind], key=lambda op: op.attrs["col"]) for kind in ends)
     main.ops = [op for op in main.ops if op.type.removeprefix(UNTRANSLATED) not in ends]

@@ -172,3 +172,17 @@ def test_multiclass_nms_is_greedy_on_boxes_of_every_kind(seed):
         expected += [index for *_, index in sorted(sorted(found, key=lambda row: row[1])[:10])]
     attrs = {"score_threshold": 0, "nms_top_k": 12, "keep_top_k": 10, "nms_threshold": 0.21, "normalized": not pixel}
     assert run("multiclass_nms3", [boxes, scores], results=2, dynamic=seed < 6, **attrs)[1].ravel().tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("kind", "shapes", "attrs"),
+    [
+        ("add", [(2, 3), (3,)], {"axis": 10**9}),
+        ("conv2d", [(1, 1, 4, 4), (1, 1, 3, 3)], {"strides": [10**9, 1], "padding_algorithm": "SAME"}),
+        ("tril_indices", [], {"rows": 10**5, "cols": 10**5}),
+        ("density_prior_box", [(1, 1, 2, 2)] * 2, {"densities": [10**5], "fixed_sizes": [1.0], "fixed_ratios": [1.0]}),
+    ],
+)
+def test_an_attribute_cannot_ask_for_a_huge_table(kind, shapes, attrs):
+    with pytest.raises(Unsupported, match="limit"):
+        lowered(kind, [normal(*shape) for shape in shapes], dynamic=True, **attrs)

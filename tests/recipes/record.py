@@ -18,7 +18,8 @@ list of outputs:
 
 - An input is an array, or a list with one array for each sample. A size that differs between samples is dynamic.
   `dynamic={"x": [0, 2]}` frees other axes too.
-- `only` is "pir" or "legacy". Within a recipe, `PIR` says which is being recorded.
+- `only` is "pir" or "legacy". Within a recipe, `PIR` says which is being recorded. "legacy3" is a `.pdmodel` from
+  Paddle 3, which it writes under FLAGS_enable_pir_api=0.
 - `rules` becomes case.json (see `assert_close` in tests/support.py).
 - `raw` appends a legacy operator with exactly the attributes given, and `weight` makes a stored parameter.
   Layers of `paddle.nn` work too. In Paddle 3, `paddle._C_ops` reaches operators and attributes that the API hides.
@@ -38,8 +39,9 @@ from pathlib import Path
 import numpy as np
 import paddle
 
-PIR = int(paddle.__version__.split(".")[0]) >= 3
-FORMAT = "pir" if PIR else "legacy"
+PADDLE_3 = int(paddle.__version__.split(".")[0]) >= 3
+PIR = PADDLE_3 and paddle.framework.use_pir_api()
+FORMAT = "pir" if PIR else "legacy3" if PADDLE_3 else "legacy"
 CASES = Path(__file__).parent.parent / "cases"
 
 
@@ -87,7 +89,7 @@ def case(*, only=None, rules=None, dynamic=None, **inputs):
     """Mark a function as a recipe. Its parameters are the inputs."""
 
     def mark(build):
-        if only in (None, FORMAT):
+        if only == FORMAT or (only is None and FORMAT != "legacy3"):
             build.recipe = (inputs, dynamic or {}, rules)
         return build
 

@@ -86,3 +86,9 @@ def fluid_slices(x):
         raw("slice", {"Input": x}, axes=[1], starts=[-9], ends=[1], decrease_axis=[1]),
         raw("crop_tensor", {"X": x}, shape=[1, 2, 2], offsets=[1, 1, 0]),
     ]
+
+
+@case(x=X, only="legacy3")
+def meanings_that_changed(x):
+    edges = paddle.nn.functional.hardshrink(x.clip(-1, 1), 1.0)
+    return [x[::-1], x[:, 3:-1:-1], x[:, 3:-9:-1], x[:, -9::-1], paddle.trace(x, 1, 2, 1), edges]

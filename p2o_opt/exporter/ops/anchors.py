@@ -7,9 +7,12 @@ from typing import Any
 import numpy as np
 from onnx_ir import Value
 
+from p2o_opt.errors import Unsupported
 from p2o_opt.exporter.context import Context
 from p2o_opt.exporter.ops.spatial import length, positions
 from p2o_opt.exporter.registry import legacy, lowers
+
+_MOST_IN_A_CELL = 10_000
 
 legacy("prior_box density_prior_box", "Input Image", "Boxes Variances")
 legacy("anchor_generator", "Input", "Anchors Variances")
@@ -90,6 +93,8 @@ def density_prior_box(
     flatten_to_2d: bool = False,
 ) -> tuple[Value, Value]:
     """Each shape is repeated on a square lattice within its cell, whose spacing is a whole number of pixels."""
+    if sum(density**2 for density in densities) * len(fixed_ratios) > _MOST_IN_A_CELL:
+        raise Unsupported(f"it has over {_MOST_IN_A_CELL:,} boxes in a cell, which is the limit")
     sizes, lattice, divisors = [], [], []
     for side, density in zip(fixed_sizes, densities, strict=True):
         for ratio in fixed_ratios:

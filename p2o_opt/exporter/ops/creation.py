@@ -1,11 +1,12 @@
 """Tensors made from numbers: constants, fills and ranges."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from onnx_ir import DataType, Value
 
+from p2o_opt.errors import Unsupported
 from p2o_opt.exporter.context import Context, Ints
 from p2o_opt.exporter.ops.numeric import chosen_type, is_float, listed_values
 from p2o_opt.exporter.registry import legacy, lowers
@@ -13,6 +14,8 @@ from p2o_opt.graph.builder import data_type
 from p2o_opt.graph.query import scalar
 
 SHAPE = "ShapeTensor|ShapeTensorList*|@shape"
+
+_LARGEST_MATRIX = 4096**2  # whose triangle's indices are stored
 
 legacy("fill_constant", f"ValueTensor {SHAPE}", to="full_with_tensor")
 legacy("fill_constant_batch_size_like", "Input", to="full_batch_size_like")
@@ -166,9 +169,15 @@ def eye(g: Context, rows: Value, columns: Value, *, dtype: str = "float32") -> V
 
 @lowers("tril_indices")
 def tril_indices(g: Context, *, rows: int, cols: int, offset: int = 0, dtype: str = "int64") -> Value:
-    return g.const(np.tril_indices(rows, offset, cols), dtype)
+    return _triangle(g, np.tril_indices, rows, cols, offset, dtype)
 
 
 @lowers("triu_indices")
 def triu_indices(g: Context, *, row: int, col: int, offset: int = 0, dtype: str = "int64") -> Value:
-    return g.const(np.triu_indices(row, offset, col), dtype)
+    return _triangle(g, np.triu_indices, row, col, offset, dtype)
+
+
+def _triangle(g: Context, indices: Callable[..., Any], rows: int, columns: int, offset: int, dtype: str) -> Value:
+    if max(rows, 1) * max(columns, 1) > _LARGEST_MATRIX:
+        raise Unsupported(f"its matrix is past the limit of {_LARGEST_MATRIX:,} elements")
+    return g.const(indices(rows, offset, columns), dtype)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from onnx_ir import DataType, Value
 
-from p2o_opt.exporter.context import Context
+from p2o_opt.exporter.context import MAX_STORED, Context
 from p2o_opt.exporter.ops.spatial import extent, from_layout, positions, to_layout
 from p2o_opt.exporter.registry import legacy, lowers
 from p2o_opt.graph.query import constant
@@ -53,6 +53,8 @@ def _agrees(how: Resizing, size: int | None, out: int | None, factor: np.floatin
         return bool(growth >= 1 and not (how.mapping == "half_pixel" and may_be_single))
     if how.mode == "linear":
         return True
+    if (out or 0) > MAX_STORED:
+        return False
     index = np.arange(out or _LONGEST, dtype=np.float32)
     if factor is not None:
         return np.array_equal(np.floor(index * np.float32(1 / float(factor))), np.floor(index / np.float32(factor)))

@@ -8,7 +8,7 @@ import numpy as np
 from onnx_ir import DataType, Value
 
 from p2o_opt.errors import Unsupported
-from p2o_opt.exporter.context import Context
+from p2o_opt.exporter.context import MAX_STORED, Context
 from p2o_opt.graph.query import scalar
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -65,7 +65,7 @@ def length(g: Context, x: Value, axis: int, dtype: Any = "int64") -> Value:
 
 def positions(g: Context, count: Value, dtype: Any = "int64") -> Value:
     """0, 1, ... below a count of one element."""
-    if (known := scalar(count)) is not None:
+    if (known := scalar(count)) is not None and known <= MAX_STORED:
         return g.const(np.arange(known), dtype)
     return g.cast(g.Range(0, g.Reshape(g.cast(count, "int64"), []), 1), dtype)
 
