@@ -80,7 +80,9 @@ def grid_for_compilers(ranges: Ranges, value: ir.Value) -> Grid | None:
 
 def _stored(editor: Editor, array: np.ndarray, dtype: str) -> Integers:
     grid = grid_over((float(array.min()), float(array.max())), dtype)
-    return Integers(editor.g.const((array / grid.step + grid.zero).round().clip(*grid.limits), dtype), grid)
+    whole = np.asarray(array / grid.step)
+    whole += grid.zero
+    return Integers(editor.g.const(whole.round(out=whole).clip(*grid.limits, out=whole), dtype), grid)
 
 
 def _norm_weights(editor: Editor, node: ir.Node, x: Grid) -> dict[ir.Value, Integers]:

@@ -20,12 +20,16 @@ def prepare(model: ir.Model, excluded: Callable[[ir.Node], bool]) -> None:
 
     @rules.on("AveragePool")
     def pool_as_conv(g: Builder, node: ir.Node) -> ir.Value | None:
-        """A small window that is never padded is a depthwise convolution."""
+        """A small window that is never padded is a depthwise convolution.
+
+        A pool also takes an input that is smaller than its window, and a Conv does not. So a dynamic axis may only
+        have a window of 2, which all but a single pixel fills.
+        """
         x, kernel = operands(node)[0], argument(node, "kernel_shape")
         channels, plain = g.size(x, 1), set(node.attributes) <= {"kernel_shape", "strides", "pads", "count_include_pad"}
         if not (channels and plain) or any(argument(node, "pads", ())) or math.prod(kernel) > 25 or excluded(node):
             return None
-        if x.dtype != ir.DataType.FLOAT:
+        if x.dtype != ir.DataType.FLOAT or any((g.size(x, axis) or 2) < n for axis, n in enumerate(kernel, 2)):
             return None
         weight = np.full((channels, 1, *kernel), 1 / math.prod(kernel))
         return Layer("Conv", x, weight, None, {"group": channels, "strides": argument(node, "strides")}).emit(g)

@@ -142,3 +142,12 @@ def test_a_recognizers_pool_and_head_run_in_integers(tmp_path):
         "QLinearConv",
         "QGemm",
     ]
+
+
+@pytest.mark.parametrize("height", ["H", 2])
+def test_a_pool_that_may_overhang_its_input_stays_a_pool(height, tmp_path):
+    def pooled(g, x):
+        return g.conv(g.AveragePool(g.Relu(g.conv(x, 32)), kernel_shape=[3, 2], strides=[3, 2]), 32)
+
+    quantized(pooled, tmp_path, shape=("N", 8, height, "W"))
+    assert session(tmp_path / "out.onnx").run(None, {"x": np.ones((1, 8, 2, 6), "float32")})[0].shape == (1, 32, 1, 3)
