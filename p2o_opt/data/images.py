@@ -1,5 +1,6 @@
 """An image file to a model's inputs."""
 
+import logging
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,6 +15,8 @@ from p2o_opt.graph.signature import Port
 SUFFIXES = (".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 _FORMATS = ("BMP", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
 _MAX_SIDE, _MAX_PIXELS = 16384, 1 << 26  # after the resize; the pixels are those of a whole batch
+
+logging.getLogger("PIL").addHandler(logging.NullHandler())  # or it prints what it finds amiss
 
 
 def image_port(ports: Sequence[Port]) -> Port | None:
