@@ -120,6 +120,7 @@ def _config(table: dict[str, Any]) -> Config:
     preprocessing = Preprocessing() if steps else None
     for name, settings in steps:
         preprocessing = _apply(preprocessing or Preprocessing(), name, settings, segmentation="Deploy" in table)
+        preprocessing.__post_init__()  # older releases of msgspec skip it in `replace`
     return Config(
         preprocessing, _texts(labels), _texts(post.get("character_dict", [])), _texts([post.get("name", "")])[0]
     )

@@ -35,7 +35,7 @@ _NOT_FINITE = {"INF": float("inf"), "-INF": float("-inf"), "NaN": float("nan")}
 
 
 def read(data: bytes) -> Program:
-    """Raises ValueError, LookupError, TypeError or AttributeError if the data is no such program."""
+    """Raises DecodeError, ValueError, LookupError, TypeError or AttributeError if the data is no such program."""
     if data.count(b"[") + data.count(b"{") > MAX_CONTAINERS:
         raise InputError(f"The program has over {MAX_CONTAINERS:,} lists and objects, which is the limit.")
     file = msgspec.json.decode(data.removeprefix(codecs.BOM_UTF8))

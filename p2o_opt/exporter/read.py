@@ -1,5 +1,6 @@
 """A model's files to a Program with its weights."""
 
+import msgspec
 from google.protobuf.message import DecodeError
 
 import p2o_opt.exporter.ops  # noqa: F401 (the readers need the registry filled)
@@ -8,6 +9,7 @@ from p2o_opt.exporter import legacy, pir, weights
 from p2o_opt.exporter.locate import ModelFiles
 from p2o_opt.exporter.program import Program
 from p2o_opt.files import unreadable
+from p2o_opt.graph.limits import MALFORMED
 
 MAX_PROGRAM_BYTES = 128_000_000
 
@@ -21,7 +23,7 @@ def read_program(files: ModelFiles) -> Program:
     try:
         program = (pir if path.suffix.lower() == ".json" else legacy).read(path.read_bytes())
         _check_ends(program)
-    except (DecodeError, ValueError, LookupError, TypeError, AttributeError, StopIteration, RecursionError) as error:
+    except (*MALFORMED, DecodeError, msgspec.DecodeError) as error:
         raise unreadable(path, "Paddle program", "it is cut short or corrupt") from error
     if not program.main.outputs:
         raise InputError(f"{path} has no outputs, so it is no inference model. Export one with paddle.jit.save.")

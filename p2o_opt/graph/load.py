@@ -56,7 +56,10 @@ def _parsed(path: Path) -> ir.Model:
     """The model without functions, and with every value defined."""
     if path.stat().st_size > _MAX_BYTES:
         raise DecodeError("it is over 2 GiB, which no ONNX file can be")
-    proto = onnx.ModelProto.FromString(path.read_bytes())
+    try:
+        proto = onnx.ModelProto.FromString(path.read_bytes())
+    except DecodeError as error:
+        raise DecodeError("it is cut short or corrupt") from error
     if not proto.graph.output:
         raise DecodeError("it has no outputs")
     _check_text(proto)

@@ -13,7 +13,8 @@ import pytest
 from click.testing import CliRunner
 
 from p2o_opt.cli import main
-from tests.hostile.files import BAD
+from tests.hostile import files, models  # noqa: F401 (they fill BAD)
+from tests.hostile.registry import BAD
 from tests.support import DIGITS, ROOT
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the cap is Linux's")

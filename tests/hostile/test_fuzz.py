@@ -34,7 +34,8 @@ from p2o_opt.graph.model import save
 from p2o_opt.graph.signature import Port
 from p2o_opt.source import load_source
 from tests.data.test_samples import CLASSIFIER, DETECTOR, OCR, SEGMENTER
-from tests.hostile.files import PIR, model_tar, png
+from tests.hostile.files import model_tar, png
+from tests.hostile.registry import PIR
 from tests.support import CASES, cases
 
 INTEGERS = [0, 1, 2, 3, -1, -2, 7, 100, 2**15, 10**6, 10**9, 2**31 - 1, -(2**31), 2**40, 2**63 - 1, -(2**63)]
