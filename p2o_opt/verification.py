@@ -18,7 +18,7 @@ from p2o_opt.graph.model import all_nodes, named_values
 from p2o_opt.graph.query import constant, operands
 from p2o_opt.graph.signature import Shapes, port, set_input_shapes
 from p2o_opt.profiles.schema import Quantize
-from p2o_opt.quant.judge import layer_errors, relative_error
+from p2o_opt.quant.judge import first_lasting, layer_errors, relative_error
 from p2o_opt.runtime.compare import TOLERANCE, Reference, difference
 from p2o_opt.runtime.in_paddle import has_paddle, run_in_paddle
 from p2o_opt.runtime.providers import run_on
@@ -176,8 +176,8 @@ def _excuse(
     head = f"The output {output!r} differs from {name} by {error:.3g}, over the tolerance of {limit:.3g}."
     if rounded:
         names = [each for each, value in named_values(first).items() if value.dtype == ir.DataType.FLOAT]
-        errors = layer_errors(first, second, names, feeds[0])
-        where = next((f" The first tensor to depart is {each!r}." for each, e in errors.items() if e > limit), "")
+        departed = first_lasting(first, layer_errors(first, second, names, feeds[0]), limit)
+        where = f" The first tensor to depart is {departed!r}." if departed else ""
         raise VerificationError(f"{head}{where} Rounded models need real inputs: give --data, or set --tolerance.")
     baseline, session = Reference(first, limit), Session(first)
     for feed in feeds:

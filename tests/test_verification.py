@@ -36,6 +36,18 @@ def test_int8_is_judged_by_its_own_measure(tmp_path):
         p2o_opt.verify(DIGITS / "model", tmp_path / "out.onnx", data=DIGITS / "test.npz", tolerance=1e-6)
 
 
+def test_padded_channels_are_not_taken_for_the_departure(tmp_path):
+    def graph(g, x, slope=0.1):
+        x = g.conv(g.Relu(g.conv(g.Relu(g.conv(x, 24)), 24, 3, groups=24)), 16)
+        return g.conv(g.LeakyRelu(x, alpha=slope), 16)
+
+    np.save(tmp_path / "x.npy", np.random.default_rng(0).normal(size=(16, 8, 8, 8)).astype("float32"))
+    other = saved(build(lambda g, x: graph(g, x, 0.9)), tmp_path / "other.onnx")
+    p2o_opt.export(other, tmp_path / "out.onnx", calib=tmp_path / "x.npy")
+    with pytest.raises(VerificationError, match="first tensor to depart is 't5'"):
+        p2o_opt.verify(saved(build(graph), tmp_path / "in.onnx"), tmp_path / "out.onnx", data=tmp_path / "x.npy")
+
+
 def test_a_tie_is_excused_and_a_wrong_decision_is_not(tmp_path):
     def chooses(tilt, last=False):
         def graph(g, x):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from onnx_ir import Node, Value
 
-from p2o_opt.graph.builder import Builder
+from p2o_opt.graph.builder import Builder, const
 from p2o_opt.graph.query import argument, attributes, constant, operand, operands, rank
 
 LAYER_OPS = ("Conv", "ConvTranspose", "MatMul", "Gemm")
@@ -111,3 +111,10 @@ def layer(node: Node | None) -> Layer | None:
             return None
         bias = np.broadcast_to(bias.reshape(-1) * argument(node, "beta", 1.0), weight.shape[1])
     return Layer(node.op_type, x, weight, bias, {})
+
+
+def refill(conv: Node, changed: Layer) -> None:
+    """Give a convolution other weights, in place."""
+    conv.replace_input_with(1, const(changed.weight, "float32"))
+    if changed.bias is not None:
+        conv.replace_input_with(2, const(changed.bias, "float32"))

@@ -1,5 +1,6 @@
 """Graphs shaped for onnxruntime's fast paths."""
 
+import numpy as np
 from onnx_ir import DataType, Node, Value
 
 from p2o_opt.graph.builder import Builder
@@ -30,7 +31,7 @@ head_as_conv = Pass(
 shuffle_whole_pixels = Pass("shuffle_whole_pixels", "Write DepthToSpace as copies of whole pixels", Stage.TUNE)
 avoid_slow_kernels = Pass(
     "avoid_slow_kernels",
-    "Respell Softmax over channels, MatMul by a vector, and the sum before a LayerNormalization",
+    "Respell Softmax over channels, MatMul by a vector, Conv to one channel, and the sum before a LayerNormalization",
     Stage.RESHAPE,
 )
 fused_hard_swish = Pass("fused_hard_swish", "Use onnxruntime's own FusedConv for a Conv with HardSwish", Stage.TUNE)
@@ -96,6 +97,16 @@ def by_a_vector(g: Builder, node: Node) -> Value | None:
     if vector is None or vector.ndim != 1 or (rank(node.inputs[0]) or 0) < 2:
         return None
     return g.Squeeze(g.MatMul(node.inputs[0], g.const(vector[:, None])), axes=[-1])
+
+
+@avoid_slow_kernels.on("Conv")
+def to_one_channel(g: Builder, node: Node) -> Value | None:
+    """One output channel takes as long as eight. A depthwise Conv and a sum do the same arithmetic with no waste."""
+    conv = layer(node)
+    if conv is None or conv.ndim != 4 or conv.outputs != 1 or conv.inputs < 16 or conv.weight[0, 0].size < 9:
+        return None
+    each = Layer("Conv", conv.x, conv.weight.swapaxes(0, 1), None, conv.attributes | {"group": conv.inputs}).emit(g)
+    return Layer("Conv", each, np.ones((1, conv.inputs, 1, 1)), conv.bias, {}).emit(g)
 
 
 @avoid_slow_kernels.on("Add")

@@ -6,8 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from p2o_opt.data.samples import Sample
-from p2o_opt.graph.builder import const
-from p2o_opt.graph.layers import Layer, layer
+from p2o_opt.graph.layers import layer, refill
 from p2o_opt.graph.model import tidy
 from p2o_opt.graph.query import operands, private_producer
 from p2o_opt.quant.calibrate import watch
@@ -36,13 +35,7 @@ def equalize(model: ir.Model, samples: Sequence[Sample], progress: Callable[[int
         gain = (peaks[name].max() / np.maximum(peaks[name], 1e-30)).clip(1, _MOST_GAIN) ** (
             1 if after.is_depthwise else 0.5
         )
-        _set_weights(first, before.scale_outputs(gain))
-        _set_weights(second, after.scale_inputs(1 / gain))
+        refill(first, before.scale_outputs(gain))
+        refill(second, after.scale_inputs(1 / gain))
     tidy(model)
     return len(pairs)
-
-
-def _set_weights(node: ir.Node, changed: Layer) -> None:
-    node.replace_input_with(1, const(changed.weight, "float32"))
-    if changed.bias is not None:
-        node.replace_input_with(2, const(changed.bias, "float32"))

@@ -30,7 +30,11 @@ def write_everywhere(editor: Editor, layers: set[str], trained: bool) -> None:
 
     def integers(x: ir.Value) -> Integers:
         array = constant(x)
-        return editor.as_integers(x) if array is None else _stored(editor, array, editor.settings.activations)
+        return (
+            editor.as_integers(x, editor.quantize)
+            if array is None
+            else _stored(editor, array, editor.settings.activations)
+        )
 
     def has_range(x: ir.Value) -> bool:
         array = constant(x)

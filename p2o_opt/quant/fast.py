@@ -7,11 +7,11 @@ import onnx_ir as ir
 
 from p2o_opt.graph.layers import layer
 from p2o_opt.graph.pixels import TO_NCHW, TO_NHWC, repeated, repeats, shuffled, wide_shuffle
-from p2o_opt.graph.query import attributes, dims, operands, producer
+from p2o_opt.graph.query import attributes, dims, operands, producer, rank
 from p2o_opt.optimize.affine import affine
 from p2o_opt.quant.grid import Grid
 from p2o_opt.quant.placement import PINNED, Role, clamp, data_inputs, place
-from p2o_opt.quant.qdq import Editor, Integers
+from p2o_opt.quant.qdq import Editor, Integers, fenced
 from p2o_opt.quant.weights import already_rounded, rows_of
 
 
@@ -32,7 +32,7 @@ class _Writer:
         editor, result = self.editor, node.outputs[0]
         if kind is Role.PINNED:
             return [self.pinned(operands(node)[0], result.meta[PINNED])]
-        inputs = [editor.as_integers(value) for value in data_inputs(node, kind)]
+        inputs = [editor.as_integers(value, self.entering) for value in data_inputs(node, kind)]
         x = inputs[0]
         if found := layer(node):
             y = editor.layer(result.name or "", found, x, already_rounded(rows_of(found)) if self.trained else None)
@@ -51,6 +51,16 @@ class _Writer:
         else:
             y = self.g.emit(node.op_type, *reals, **attributes(node))
         return [editor.quantize(y, editor.grids[result.name])]
+
+    def entering(self, x: ir.Value, grid: Grid) -> Integers:
+        """A float tensor in integers, such that onnxruntime runs all that follows with the channels last."""
+        g = self.g
+        pooled = producer(x, "MaxPool")  # it would move the rounding up, and pool bytes with the channels first
+        made = self.editor.quantize(fenced(g, x) if pooled else x, grid)
+        if rank(x) != 4 or 1 in (dims(x) or ())[2:] or all(layer(user) for user in x.consumers()):
+            return made
+        pixels = g.Reshape(g.Transpose(made.value, perm=TO_NHWC), [0, 0, 0, 0])  # no Transpose cancels across this
+        return Integers(g.Transpose(pixels, perm=TO_NCHW), made.grid)
 
     def pinned(self, x: ir.Value, grid: Grid) -> Integers:
         have = self.editor.integers.get(x)

@@ -1,6 +1,6 @@
 """How far a quantized model is from its float reference."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -67,6 +67,17 @@ def layer_errors(reference: ir.Model, model: ir.Model, names: Sequence[str], fee
     want, got = (Session(each, taps=names).run(feed) for each in (reference, model))
     spans = {name: care(values[name]) for name in names}
     return {name: relative_error([(got[name].clip(*span), want[name].clip(*span))]) for name, span in spans.items()}
+
+
+def first_lasting(model: ir.Model, errors: Mapping[str, float], limit: float) -> str | None:
+    """The first tensor over the limit that no later layer makes good, as it would scaled or padded channels."""
+    mended: set[ir.Value] = set()
+    for node in reversed(model.graph):
+        agrees = node.op_type in LAYER_OPS and errors.get(node.outputs[0].name or "", np.inf) <= limit
+        if agrees or mended.intersection(node.outputs):
+            mended.update(reads(node))
+    names = {value.name for value in mended}
+    return next((name for name, error in errors.items() if error > limit and name not in names), None)
 
 
 def relative_error(pairs: Sequence[tuple[np.ndarray, np.ndarray]]) -> float:

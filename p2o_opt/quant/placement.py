@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from p2o_opt.graph.layers import Layer, layer
-from p2o_opt.graph.query import RESHAPES, argument, constant, dims, operands, rank
+from p2o_opt.graph.query import RESHAPES, argument, constant, dims, operands, producer, rank
 from p2o_opt.optimize.affine import affine
 from p2o_opt.quant.grid import EVERYTHING, Range
 
@@ -26,6 +26,7 @@ class Role(enum.Enum):
 PINNED = "pinned grid"  # in the meta of an Identity's result
 _COMPUTE = ("Add", "Mul", "Concat", "GlobalAveragePool", "AveragePool", "Sigmoid", "LeakyRelu", "HardSwish")
 _MOVE = (*RESHAPES, "Transpose", "MaxPool", "Slice", "Split", "DepthToSpace")
+_FEW_CHANNELS = 8  # the integer kernels work on 16 at once
 _SMALL_PRODUCT = 1 << 16  # weights; below it, converting the input costs what the integer product saves
 
 
@@ -74,11 +75,37 @@ def _sensitive_to(node: ir.Node) -> Range:
     return {"HardSwish": (-3, np.inf), "Sigmoid": (-9, 9)}.get(node.op_type, EVERYTHING)
 
 
+def candidates(
+    graph: ir.Graph, excluded: Callable[[ir.Node], bool], everywhere: bool, trained: bool
+) -> dict[str, Layer]:
+    """The layers to quantize, by name. Narrow ones stay float, unless that would leave none."""
+    layers = {node.outputs[0].name or "": found for node in graph if (found := layer(node)) and not excluded(node)}
+    if trained:
+        return {name: f for name, f in layers.items() if _reads_rounded(f.x) and (everywhere or not on_one_pixel(f))}
+    if everywhere:
+        return layers
+    gaining = {name: found for name, found in layers.items() if not gains_nothing(found)}
+    return {name: found for name, found in gaining.items() if not is_narrow(found)} or gaining
+
+
+def _reads_rounded(x: ir.Value) -> bool:
+    """Whether training rounded this input, perhaps with a constant factor or a reshape since."""
+    while step := producer(x, "Reshape", "Flatten", "Transpose", "Mul", "Div"):
+        x = operands(step)[0]
+    return producer(x, "DequantizeLinear") is not None
+
+
 def gains_nothing(found: Layer) -> bool:
     """Layers that measure no faster in integers: on an image's few channels, on a single pixel, or small."""
     if not found.is_conv:
         return found.weight.size < _SMALL_PRODUCT
     return (found.groups == 1 and found.inputs < 4) or on_one_pixel(found)
+
+
+def is_narrow(found: Layer) -> bool:
+    """A convolution that leaves most of an integer kernel idle: few channels in all, or few in each group."""
+    thin_groups = found.inputs < 4 * found.groups and not found.is_depthwise
+    return found.is_conv and (thin_groups or max(found.inputs, found.outputs) <= _FEW_CHANNELS)
 
 
 def on_one_pixel(found: Layer) -> bool:

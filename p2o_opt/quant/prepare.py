@@ -12,6 +12,7 @@ from p2o_opt.graph.layers import Layer
 from p2o_opt.graph.query import argument, operands, producer, sole_user
 from p2o_opt.optimize.affine import biased_linear
 from p2o_opt.optimize.engine import Pass, rewrite
+from p2o_opt.quant.padding import pad_channels
 from p2o_opt.quant.placement import gains_nothing
 
 
@@ -48,3 +49,4 @@ def prepare(model: ir.Model, excluded: Callable[[ir.Node], bool]) -> None:
         return g.Reshape(rows, g.vector(g.shape(head.x, [0, 1]), head.outputs))
 
     rewrite(model, [rules])
+    pad_channels(model, excluded)

@@ -1,6 +1,6 @@
 """Replacing float nodes by the same nodes between DequantizeLinear and QuantizeLinear."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -65,10 +65,10 @@ class Editor:
         self._reals: dict[tuple[ir.Value, Grid], ir.Value] = {}
         self._constants: dict[Grid, tuple[ir.Value, ir.Value]] = {}
 
-    def as_integers(self, x: ir.Value) -> Integers:
-        """Those behind x or, if it was computed in float, x rounded to its grid once for all its readers."""
+    def as_integers(self, x: ir.Value, convert: Callable[[ir.Value, Grid], Integers]) -> Integers:
+        """Those behind x or, if it was computed in float, x converted to its grid once for all its readers."""
         if x not in self.integers and x not in self._converted:
-            self._converted[x] = self.quantize(x, self.grids[x.name])
+            self._converted[x] = convert(x, self.grids[x.name])
         return self.integers.get(x) or self._converted[x]
 
     def quantize(self, x: ir.Value, grid: Grid) -> Integers:
@@ -127,3 +127,8 @@ class Editor:
             old.replace_all_uses_with(new, replace_graph_outputs=True)
         self.flush(node)
         discard(node)
+
+
+def fenced(g: Builder, x: ir.Value) -> ir.Value:
+    """x again, behind a node that onnxruntime moves no rounding across."""
+    return g.Max(x, np.finfo(np.float32).min)

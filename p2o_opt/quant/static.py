@@ -18,8 +18,8 @@ from p2o_opt.quant.compact import pack_weights
 from p2o_opt.quant.everywhere import grid_for_compilers, write_everywhere
 from p2o_opt.quant.fast import write_fast
 from p2o_opt.quant.judge import Judge
-from p2o_opt.quant.placement import gains_nothing, on_one_pixel
-from p2o_opt.quant.qdq import Editor
+from p2o_opt.quant.placement import candidates
+from p2o_opt.quant.qdq import Editor, fenced
 from p2o_opt.quant.ranges import Ranges
 from p2o_opt.quant.refit import refit
 from p2o_opt.quant.request import Progress
@@ -63,16 +63,10 @@ class StaticQuantizer:
         self.refit_samples = (
             [] if self.trained else spread(samples, max(2, min(_REFIT_SAMPLES, _REFIT_BYTES // largest)))
         )
-        self.work: dict[str, int] = {}  # multiplications, for each layer that may be quantized
-        for node in model.graph:
-            found, name = layer(node), node.outputs[0].name or ""
-            if found is None or excluded(node):
-                continue
-            if self.trained and not _reads_rounded(found.x):
-                continue
-            if settings.coverage == "all" or not (on_one_pixel if self.trained else gains_nothing)(found):
-                positions = seen[name].elements // found.outputs if name in seen else 1
-                self.work[name] = found.weight.size * max(positions, 1)
+        self.work = {}  # multiplications, for each layer that may be quantized
+        for name, found in candidates(model.graph, excluded, settings.coverage == "all", self.trained).items():
+            positions = seen[name].elements // found.outputs if name in seen else 1
+            self.work[name] = found.weight.size * max(positions, 1)
 
     def within(self, budget: float, judge: Judge) -> Candidate:
         """As many layers in integers as the budget allows.
@@ -125,19 +119,12 @@ class StaticQuantizer:
         return model, list(editor.layers)
 
 
-def _reads_rounded(x: ir.Value) -> bool:
-    """Whether training rounded this input, perhaps with a constant factor or a reshape since."""
-    while step := producer(x, "Reshape", "Flatten", "Transpose", "Mul", "Div"):
-        x = operands(step)[0]
-    return producer(x, "DequantizeLinear") is not None
-
-
 def _shield_float_layers(model: ir.Model) -> None:
-    """onnxruntime quantizes, crudely, any float layer that it finds between a DQ and a Q. A Max parts them."""
+    """onnxruntime quantizes, crudely, any float layer that it finds between a DQ and a Q."""
     for node in model.graph:
         if layer(node) and producer(node.inputs[0], "DequantizeLinear") and _is_quantized_next(node.outputs[0]):
             g = Builder(opset_of(model))
-            node.replace_input_with(0, g.Max(node.inputs[0], np.finfo(np.float32).min))
+            node.replace_input_with(0, fenced(g, operands(node)[0]))
             model.graph.insert_before(node, g.nodes)
 
 

@@ -374,6 +374,11 @@ def vector_product(g, x, miss):
     return g.MatMul(x, g.weight(8, 2) if miss else g.weight(8))
 
 
+@example("avoid_slow_kernels", "Conv Conv", ("N", 16, "H", "W"))
+def conv_to_one_channel(g, x, miss):
+    return g.Conv(x, g.weight(1 + miss, 16, 3, 5), g.weight(1 + miss), pads=[1, 2, 0, 2], strides=[2, 1])
+
+
 @example("avoid_slow_kernels", "Tanh Sum LayerNormalization", TOKENS)
 def residual_before_norm(g, x, miss):
     return g.LayerNormalization(g.Add(x, g.weight(8) if miss else g.Tanh(x)), g.weight(8))

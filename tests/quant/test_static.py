@@ -151,3 +151,37 @@ def test_a_pool_that_may_overhang_its_input_stays_a_pool(height, tmp_path):
 
     quantized(pooled, tmp_path, shape=("N", 8, height, "W"))
     assert session(tmp_path / "out.onnx").run(None, {"x": np.ones((1, 8, 2, 6), "float32")})[0].shape == (1, 32, 1, 3)
+
+
+@pytest.mark.parametrize(
+    ("layers", "integer"),
+    [
+        (lambda g, x: g.conv(g.Relu(g.conv(x, 8, 3, groups=8)), 32), 1),
+        (lambda g, x: g.conv(g.Relu(g.conv(g.Relu(g.conv(x, 16)), 96, 3, groups=16)), 32), 2),
+    ],
+    ids=["eight channels", "a channel multiplier"],
+)
+def test_convolutions_with_slow_integer_kernels_stay_float(layers, integer, tmp_path):
+    assert quantized(layers, tmp_path)[1] < 0.05
+    assert as_run(tmp_path / "out.onnx").count("QLinearConv") == integer
+
+
+def test_the_pool_of_a_float_stem_stays_float(tmp_path):
+    def stem(g, x):
+        return g.conv(g.MaxPool(g.Relu(g.conv(x, 32, 3)), kernel_shape=[3, 3], strides=[2, 2]), 32)
+
+    assert quantized(stem, tmp_path, shape=("N", 3, "H", "W"))[1] < 0.05
+    kinds = as_run(tmp_path / "out.onnx")
+    assert kinds.index("MaxPool") < kinds.index("QuantizeLinear")
+
+
+def test_a_shortcut_from_a_float_stem_keeps_the_channels_last(tmp_path):
+    def residual(g, x):
+        x = g.Relu(g.conv(x, 32, 3))
+        for _ in range(3):
+            x = g.Relu(g.Add(x, g.conv(x, 32, 3)))
+        return g.conv(g.MaxPool(x, kernel_shape=[2, 2], strides=[2, 2]), 32)
+
+    assert quantized(residual, tmp_path, shape=("N", 3, "H", "W"))[1] < 0.08
+    kinds = as_run(tmp_path / "out.onnx")
+    assert (kinds.count("Transpose"), kinds.count("NhwcMaxPool")) == (2, 1)

@@ -1,0 +1,82 @@
+"""Channels padded to a multiple of 16 around depthwise convolutions, whose fast integer kernels take no other count.
+
+The extra channels repeat the first ones, so their values are in range, and the convolutions that mix them ignore them.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import onnx_ir as ir
+
+from p2o_opt.graph.layers import layer, refill
+from p2o_opt.graph.model import tidy
+from p2o_opt.graph.query import UNARY, argument, constant, dims, operands
+from p2o_opt.quant.placement import gains_nothing, is_narrow
+
+_ALIGNMENT = 16
+_ONE_OPERAND = (*UNARY, "Clip", "AveragePool", "GlobalAveragePool", "MaxPool", "Resize")
+_TWO_OPERANDS = ("Add", "Mul")
+
+
+def pad_channels(model: ir.Model, excluded: Callable[[ir.Node], bool]) -> None:
+    """In place, wherever only convolutions lead in and out of the tensors that must share the new count."""
+    seen: set[ir.Value] = set()
+    for node in model.graph:
+        found = layer(node)
+        if not (found and found.is_depthwise and found.outputs % _ALIGNMENT) or found.x in seen:
+            continue
+        if not (gains_nothing(found) or is_narrow(found) or excluded(node)):
+            region, closed = _region(found.x, found.outputs)
+            seen |= region
+            if closed:
+                _pad(region, np.arange(found.outputs + -found.outputs % _ALIGNMENT) % found.outputs, found.outputs)
+    tidy(model)
+
+
+def _region(start: ir.Value, channels: int) -> tuple[set[ir.Value], bool]:
+    """The tensors tied to this one channel by channel, and whether all their makers and readers can be padded."""
+    region, stack, closed = {start}, [start], True
+    while stack:
+        value = stack.pop()
+        shape = dims(value) or ()
+        closed &= len(shape) == 4 and shape[1] == channels and not value.is_graph_output()
+        for node in (value.producer(), *value.consumers()):
+            tied = _tied(node) if node is not None and node.graph is start.graph else None
+            closed &= tied is not None
+            stack += (fresh := [each for each in tied or () if each not in region])
+            region.update(fresh)
+    return region, closed
+
+
+def _tied(node: ir.Node) -> list[ir.Value] | None:
+    """The tensors whose channels the node maps one to one: none for a plain Conv, and None if it is of another kind."""
+    inputs = operands(node)
+    if found := layer(node):
+        plain = found.op_type == "Conv" and found.groups == 1
+        return [] if plain else [found.x, node.outputs[0]] if found.is_depthwise else None
+    if node.domain or len(node.outputs) > 1:
+        return None
+    if node.op_type == "Resize" and ("axes" in node.attributes or not argument(node, "scales")):
+        return None
+    if node.op_type in _ONE_OPERAND:
+        return [inputs[0], node.outputs[0]]
+    scalars = [value for value in inputs if (array := constant(value)) is not None and array.size == 1]
+    return [*(v for v in inputs if v not in scalars), node.outputs[0]] if node.op_type in _TWO_OPERANDS else None
+
+
+def _pad(region: set[ir.Value], source: np.ndarray, channels: int) -> None:
+    """`source` says which old channel each new one is."""
+    for value in region:
+        maker = value.producer()
+        if maker is not None and (conv := layer(maker)):
+            refill(
+                maker, replace(conv, weight=conv.weight[source], bias=None if conv.bias is None else conv.bias[source])
+            )
+            if conv.is_depthwise:
+                maker.attributes["group"] = ir.AttrInt64("group", len(source))
+        for user in value.consumers():
+            if (conv := layer(user)) and conv.groups == 1:
+                weight = conv.weight[:, source] * (np.arange(len(source)) < channels)[:, None, None]
+                refill(user, replace(conv, weight=weight))
+        value.shape = ir.Shape(len(source) if axis == 1 else size for axis, size in enumerate(value.shape or ()))
