@@ -61,6 +61,16 @@ def test_a_tie_is_excused_and_a_wrong_decision_is_not(tmp_path):
         p2o_opt.verify(chooses(0.5), chooses(0.5, last=True))
 
 
+def test_what_comes_before_a_random_operator_is_compared(tmp_path):
+    def noisy(slope):
+        model = build(lambda g, x: g.Add(g.LeakyRelu(x, alpha=slope), g.RandomNormalLike(x)))
+        return saved(model, tmp_path / f"{slope}.onnx")
+
+    assert "is random" in p2o_opt.export(noisy(0.1), tmp_path / "out.onnx").warnings[0]
+    with pytest.raises(VerificationError, match="the tensor 't0' differs"):
+        p2o_opt.verify(noisy(0.1), noisy(0.2))
+
+
 def test_models_that_cannot_be_compared(tmp_path):
     other = saved(build(lambda g, x: g.Relu(x), ("N", 8)), tmp_path / "other.onnx")
     with pytest.raises(p2o_opt.Error, match=r"takes \(image"):

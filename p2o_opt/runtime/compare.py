@@ -116,7 +116,9 @@ class Reference:
                 gap = difference(name, got, want)
                 comparable = _kind(got) == _kind(want)
                 if name in random and comparable:
-                    notes[name] = f"The output {name!r} is random, so its values were not compared."
+                    if not notes and (first := self._departure(candidate, feed, before_decisions=True)):
+                        raise VerificationError(f"the tensor {first}, on the way to the random output {name!r}")
+                    notes[name] = f"The output {name!r} is random, so only the tensors before that were compared."
                 elif gap.within(self.tolerance):
                     largest = max(largest, gap.absolute)
                 elif comparable and self._is_tie(candidate, gap, feed, want):
@@ -135,7 +137,7 @@ class Reference:
 
     def _departure(self, candidate: ir.Model, feed: Feed, before_decisions: bool) -> Difference | None:
         if before_decisions:
-            skip = _downstream(self.model, lambda node: _is_random(node) or _decides(node))
+            skip = _after_chance(self.model) | after_decisions(self.model)
         else:
             skip = _after_chance(self.model)
         return first_departure(self.model, candidate, feed, self.tolerance, skip)
