@@ -1,0 +1,45 @@
+"""What an earlier release stored still opens, whole."""
+
+import json
+import shutil
+import tomllib
+from pathlib import Path
+
+import msgspec
+import onnx
+import pytest
+
+import p2o_opt
+from p2o_opt.profiles import load_profile
+
+pytestmark = pytest.mark.parametrize("stored", sorted(Path(__file__).parent.glob("v*")), ids=lambda path: path.name)
+
+
+def model_of(stored, folder):
+    shutil.unpack_archive(stored / "bundle.zip", folder)
+    return next(folder.rglob("model.onnx"))
+
+
+def test_a_bundle(stored):
+    assert {"cpu/model.onnx", "cpu/golden.npz", "run.py"} <= set(p2o_opt.verify(stored / "bundle.zip").files)
+
+
+def test_a_models_metadata(stored, tmp_path):
+    model = model_of(stored, tmp_path)
+    p2o_opt.export(model, tmp_path / "again.onnx")
+    before, after = ({e.key: e.value for e in onnx.load(p).metadata_props} for p in (model, tmp_path / "again.onnx"))
+    assert json.loads(after["p2o_opt.labels"])[9] == "nine"
+    assert json.loads(before["p2o_opt.preprocessing"]).items() <= json.loads(after["p2o_opt.preprocessing"]).items()
+
+
+def test_benchmark_results(stored, tmp_path, monkeypatch):
+    monkeypatch.chdir(model_of(stored, tmp_path).parent)
+    (result,) = p2o_opt.bench(["model.onnx"], runs=10, compare=stored / "bench.json", tolerance=1e9).results
+    assert result.saved_p50_ms == json.loads((stored / "bench.json").read_bytes())["results"][0]["p50_ms"]
+
+
+def test_a_profile(stored):
+    loaded = msgspec.json.decode(msgspec.json.encode(load_profile(stored / "profile.toml")))
+    written = tomllib.loads((stored / "profile.toml").read_text(encoding="utf-8"))
+    for table in ("passes", "onnxsim", "onnxoptimizer", "quantize", "target"):
+        assert written[table].items() <= loaded[table].items()
