@@ -2,7 +2,7 @@
 
     python benchmarks/cost.py [MODEL] [--large]
 
-`--large` adds a model of 2.2 GB, for which it needs 10 GB of disk.
+`--large` adds two models of 2.2 GB, for which it needs 15 GB of disk.
 """
 
 import argparse
@@ -71,14 +71,19 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
 
-        def export(title, model, *options):
-            seconds, megabytes = cost(COMMAND, "export", model, "-o", folder / "out.onnx", *options)
+        def run(title, *arguments):
+            seconds, megabytes = cost(COMMAND, *arguments)
             row(title, f"{seconds:.1f}", f"{megabytes:,.0f}")
 
-        def samples(count, channels):
+        def export(title, model, *options):
+            run(title, "export", model, "-o", folder / "out.onnx", *options)
+
+        def samples(count, channels=0, words=0):
             (path := folder / f"{count} of {channels}").mkdir()
             for index in range(count):
-                np.save(path / f"{index}.npy", np.random.default_rng(index).standard_normal((channels, 16, 16), "f4"))
+                random = np.random.default_rng(index)
+                x = random.integers(words, size=(16, 16)) if words else random.standard_normal((channels, 16, 16), "f4")
+                np.save(path / f"{index}.npy", x)
             return "--calib", path, "--error-budget", 9
 
         header("Job", "Seconds", "Peak MB")
@@ -94,8 +99,14 @@ def main():
             export(f"int8, {count:,} samples", small, *samples(count, 128))
         if args.large:
             large = write_model(folder / "large", 33, 4096)
-            export("2,215 MB of weights", large)
-            export("2,215 MB of weights, int8", large, *samples(8, 4096))
+            export("2,215 MB in 33 layers", large)
+            run("the same, `verify`", "verify", large, folder / "out.onnx")
+            export("the same, int8", large, *samples(8, 4096))
+            table = write_model(folder / "table", 2, 512, words=1_080_000)
+            export("2,214 MB in one table", table)
+            export("the same, fp16", table, "--precision", "fp16")
+            export("the same, int8", table, *samples(8, words=1_080_000))
+            run("the same, `package`", "package", table, "-o", folder / "bundle")
 
 
 if __name__ == "__main__":

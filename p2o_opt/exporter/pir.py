@@ -45,7 +45,7 @@ def read(data: bytes) -> Program:
     fetches = sorted(reader.fetches, key=lambda fetch: fetch[0])
     main.inputs, main.outputs = reader.feeds, [var for _, _, var in fetches]
     program = Program("pir", main, [name for _, name, _ in fetches], reader.parameters)
-    if (version := file["base_code"]["version"]) > VERSION:
+    if (version := file.get("base_code", {}).get("version", VERSION)) > VERSION:
         program.doubts.append(
             f"The program is of PIR version {version}, and is read as version {VERSION}. If Paddle has changed one of "
             "its operators, the result is wrong: compare it with Paddle's, with `p2o-opt verify`."
