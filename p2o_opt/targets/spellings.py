@@ -3,7 +3,6 @@
 A way raises Unsupported where it does not apply. graph/decompose.py has those that old opsets need too.
 """
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -20,7 +19,7 @@ from p2o_opt.runtime.session import Session
 
 Way = Callable[[Builder, Node], Value]
 WAYS: dict[str, list[Way]] = {}
-_ERF_ERROR = 4e-4
+_ERF_ERROR = 4e-5
 
 
 def _way(*op_types: str) -> Callable[[Way], Way]:
@@ -47,9 +46,11 @@ def _sizes(value: Value) -> list[int]:
 
 @_way("Erf")
 def _erf(g: Builder, node: Node) -> Value:
-    x = _input(node)
+    """The polynomial is a minimax fit up to 3.5, beyond which erf is within a millionth of 1."""
     g.inexact(f"the target has no Erf, so a Tanh stands in for it, to within {_ERF_ERROR:g}")
-    return g.Tanh(g.Mul(x, g.Add(g.Mul(g.Mul(x, x), 0.10091), 2 / math.sqrt(math.pi))))
+    x = g.Clip(_input(node), min=-3.5, max=3.5)
+    square = g.Mul(x, x)
+    return g.Tanh(g.Mul(x, g.Add(g.Mul(g.Add(g.Mul(square, -0.00178648), 0.1040812), square), 1.1281434)))
 
 
 @_way("Flatten", "Squeeze", "Unsqueeze")

@@ -97,6 +97,6 @@ def test_an_approximation_is_reported_and_strict_refuses_it(tmp_path):
         p2o_opt.export(path, tmp_path / "out.onnx", profile="npu", strict=True)
     assert not (tmp_path / "out.onnx").exists()
     report = p2o_opt.export(path, tmp_path / "out.onnx", profile="npu")
-    assert "to within 0.0004" in report.warnings[0]
+    assert "to within 4e-05" in report.warnings[0]
     x = np.linspace(-10, 10, 2001, dtype=np.float32)
-    np.testing.assert_allclose(session(tmp_path / "out.onnx").run(None, {"x": x})[0], list(map(math.erf, x)), atol=4e-4)
+    np.testing.assert_allclose(session(tmp_path / "out.onnx").run(None, {"x": x})[0], list(map(math.erf, x)), atol=4e-5)
