@@ -98,9 +98,8 @@ def contenders(model, calib, folder):
         quantization.quantize_static(folder / "prepared.onnx", files[name], Reader(calib), **options)
     found = {name: (in_onnxruntime(path), path) for name, path in ({"float": baseline} | files).items()}
     kind = nncf.ModelType.TRANSFORMER if "input_ids" in calib[0] else None
-    quantize = functools.partial(
-        nncf.quantize, openvino.Core().read_model(folder / "prepared.onnx"), nncf.Dataset(calib), model_type=kind
-    )
+    unprepared = openvino.Core().read_model(baseline)  # onnxruntime's preparation halves NNCF's speed
+    quantize = functools.partial(nncf.quantize, unprepared, nncf.Dataset(calib), model_type=kind)
     try:
         theirs = quantize()
     except ValueError:  # its bias correction fails on some of Paddle's graphs
