@@ -120,7 +120,7 @@ def place(graph: ir.Graph, layers: set[str], has_range: Callable[[ir.Value], boo
         kind = role(node)
         if kind is None or (kind in (Role.CONV, Role.PRODUCT) and node.outputs[0].name not in layers):
             continue
-        fed = [_is_integer(value, roles) for value in data_inputs(node, kind)]
+        fed = [is_integer(value, roles) for value in data_inputs(node, kind)]
         ranged = all(ready or has_range(value) for ready, value in zip(fed, data_inputs(node, kind), strict=True))
         ranged &= kind not in (Role.CONV, Role.COMPUTES) or has_range(node.outputs[0])
         if kind is Role.PINNED or (ranged and (kind in (Role.CONV, Role.PRODUCT) or _mostly(node, kind, fed))):
@@ -133,12 +133,12 @@ def place(graph: ir.Graph, layers: set[str], has_range: Callable[[ir.Value], boo
     kept: dict[ir.Node, Role] = {}
     for node, kind in roles.items():  # these lose no precision, or spare converting a large tensor for a small result
         free = kind in (Role.CLAMPS, Role.RELABELS) or node.op_type in ("MaxPool", "GlobalAveragePool")
-        if node in useful or (free and _is_integer(data_inputs(node, kind)[0], kept)):
+        if node in useful or (free and is_integer(data_inputs(node, kind)[0], kept)):
             kept[node] = kind
     return kept
 
 
-def _is_integer(value: ir.Value, roles: dict[ir.Node, Role]) -> bool:
+def is_integer(value: ir.Value, roles: dict[ir.Node, Role]) -> bool:
     maker = value.producer()
     return maker in roles and roles[maker] is not Role.PRODUCT
 

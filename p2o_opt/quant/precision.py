@@ -13,7 +13,7 @@ from p2o_opt.graph.model import all_nodes, opset_of, serialized_bytes, weight_by
 from p2o_opt.optimize.schedule import tune
 from p2o_opt.profiles.schema import NEWEST_QDQ_OPSET
 from p2o_opt.quant.compact import pack_weights, quantize_dynamically
-from p2o_opt.quant.equalize import equalize
+from p2o_opt.quant.equalize import damp_outliers, equalize
 from p2o_opt.quant.half import to_half
 from p2o_opt.quant.judge import Judge, layer_errors, smooth_results
 from p2o_opt.quant.prepare import prepare
@@ -85,7 +85,10 @@ def _static(model: ir.Model, request: Request, samples: list[Sample], judged: li
         raise InputError("The model takes no made-up input, so its int8 form cannot be checked. Give --data.")
     trained, settings = rounds_activations(model), request.profile.quantize
     if not trained:
-        equalize(model, spread(samples, _EQUALIZED_ON), functools.partial(request.progress, "Equalizing"))
+        few, progress = spread(samples, _EQUALIZED_ON), functools.partial(request.progress, "Equalizing")
+        equalize(model, few, progress)
+        if settings.coverage == "fast":
+            damp_outliers(model, few, request.excludes, progress)
     names = smooth_results(without_rounding(model), logits=not trained)
     judge = Judge(model, names, judged, request.metric, floor=0 if request.samples else _SILENCE)
     quantizer = StaticQuantizer(model, settings, samples, request.thresholds, request.excludes, request.progress)

@@ -5,6 +5,8 @@ import onnx
 import pytest
 
 import p2o_opt
+from p2o_opt.data.samples import Sample
+from p2o_opt.quant.equalize import damp_outliers
 from p2o_opt.quant.grid import Histogram, grid_over
 from tests.graphs import build, feed_for, random_graph, saved
 from tests.support import DIGITS, as_run, integer_kernels, session
@@ -104,6 +106,46 @@ def test_a_transformer_block(tmp_path):
 
     assert quantized(block, tmp_path, shape=("N", "T", 256))[1] < 0.02
     assert integer_kernels(tmp_path / "out.onnx") == 2
+
+
+def with_outliers(loudness, readers):
+    """Two channels are loud, and the weights that read them are as much smaller."""
+    gains = np.where(np.arange(256) % 128 == 5, loudness, 1).astype("float32")
+    random = np.random.default_rng(1)
+
+    def products(g, x):
+        x = g.LayerNormalization(x, gains)
+        return [g.MatMul(x, random.standard_normal((256, 256), "float32") / gains[:, None]) for _ in range(readers)]
+
+    return products
+
+
+@pytest.mark.parametrize("readers", [1, 3])
+def test_outliers_are_damped_once_ahead_of_their_products(readers, tmp_path):
+    assert quantized(with_outliers(100, readers), tmp_path, shape=("N", "T", 256), error_budget=9)[1] < 0.05
+    assert integer_kernels(tmp_path / "out.onnx") == readers
+    assert as_run(tmp_path / "out.onnx").count("Mul") == 1
+
+
+@pytest.mark.parametrize(("loudness", "options"), [(2, {}), (100, {"exclude": ["MatMul"]})], ids=["even", "excluded"])
+def test_no_mul_is_spent_where_it_gains_nothing(loudness, options, tmp_path):
+    assert quantized(with_outliers(loudness, 1), tmp_path, shape=("N", "T", 256), **options)[1] < 0.03
+    assert "Mul" not in as_run(tmp_path / "out.onnx")
+
+
+@pytest.mark.parametrize("transposed", [0, 1])
+def test_damping_keeps_the_float_results(transposed):
+    def head(g, x):
+        weight = np.random.default_rng(0).standard_normal((256, 256), "float32")
+        return g.Gemm(x, weight, weight[0], transB=transposed)
+
+    before = build(head, ("N", 256))
+    after, feed = before.clone(), feed_for(before, 0, {"N": 8})
+    feed["x"][:, 3] *= 50
+    damp_outliers(after, [Sample("loud", feed.copy)], lambda _: False, lambda *_: None)
+    assert [node.op_type for node in after.graph] == ["Mul", "Gemm"]
+    want = session(before).run(None, feed)[0]
+    np.testing.assert_allclose(session(after).run(None, feed)[0], want, atol=1e-3)
 
 
 def test_the_example_keeps_its_accuracy_and_its_bytes(tmp_path):
