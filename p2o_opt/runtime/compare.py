@@ -107,7 +107,7 @@ class Reference:
     def check(self, candidate: ir.Model, session: Session) -> Agreement:
         """Raises VerificationError, naming the first tensor that departs, unless the candidate agrees on each feed."""
         random = _after_chance(self.model)
-        largest, notes = 0.0, {}
+        largest, notes = 0.0, dict[str, str]()
         for feed, answer in zip(self.feeds, self._answers, strict=True):
             outputs = session.run(feed)
             if len(outputs) != len(answer):
