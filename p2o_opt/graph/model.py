@@ -181,8 +181,9 @@ def through_proto(model: ir.Model, transform: Callable[[onnx.ModelProto], onnx.M
             shell.graph.inputs.append(value)
     result = ir.from_proto(transform(ir.to_proto(shell)))
     for value in [value for value in result.graph.inputs if value.name in hidden]:
-        result.graph.inputs.remove(value)
-        value.const_value = hidden[value.name]
+        result.graph.inputs.remove(value)  # the graph remembers a former input, so the weight goes in a new value
+        weight = ir.Value(name=value.name, type=value.type, shape=value.shape, const_value=hidden[value.name])
+        value.replace_all_uses_with(weight, replace_graph_outputs=True)
     result.metadata_props.clear()
     result.metadata_props.update(model.metadata_props)
     tidy(result)
