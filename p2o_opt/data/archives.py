@@ -1,14 +1,13 @@
 """Tar and zip files from strangers: opened within limits, with each kind of damage as one error."""
 
 import contextlib
-import gzip
 import io
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, TypeVar
 
 from p2o_opt.errors import InputError
 
@@ -16,7 +15,7 @@ MAX_MEMBERS = 100_000
 MAX_DEPTH = 32  # folders within folders
 MAX_EXPANSION = 200  # how many times its own size an archive may unpack to, beyond a first 100 MB
 _MAX_READ = 1 << 24  # tarfile reads a header whole, at whatever size it claims
-_GZIP = b"\x1f\x8b"
+_T = TypeVar("_T")
 
 
 class Damaged(Exception):
@@ -25,19 +24,17 @@ class Damaged(Exception):
 
 @contextlib.contextmanager
 def opened_tar(path: Path) -> Iterator[tarfile.TarFile]:
-    """A plain or gzipped tar, whatever its name says, with all its members listed and its checksum checked."""
-    with path.open("rb") as raw, _damage():
-        stream: Any = _Bounded(gzip.GzipFile(fileobj=raw) if raw.peek().startswith(_GZIP) else raw, path)
-        with tarfile.open(fileobj=stream, mode="r:") as tar:
-            members = []
-            for member in tar:
-                members.append((member.name, member.size))
-                if len(members) > MAX_MEMBERS or member.size < 0:
-                    break
-            _check(path, members, _room(path))
-            while stream.read(1 << 20):  # gzip's checksum comes after the end of the tar
-                pass
-            yield tar
+    """A tar, compressed or not whatever its name says, with all its members listed and its checksum checked."""
+    with path.open("rb") as raw, _damage(), _BoundedTar.open(path, fileobj=raw) as tar:
+        members = []
+        for member in tar:
+            members.append((member.name, member.size))
+            if len(members) > MAX_MEMBERS or member.size < 0:
+                break
+        _check(path, members, _room(path))
+        while tar.fileobj.read(1 << 20):  # the checksum comes after the end of the tar
+            pass
+        yield tar
 
 
 @contextlib.contextmanager
@@ -53,24 +50,41 @@ def opened_zip(path: Path, room: int | None = None) -> Iterator[zipfile.ZipFile]
         yield zipped
 
 
+class _BoundedTar(tarfile.TarFile):
+    """Puts the limits between tarfile and whichever decompressor it picks."""
+
+    def __init__(self, name: Path, mode: Any, fileobj: io.BufferedIOBase) -> None:
+        bounded: Any = _Bounded(fileobj, name)
+        super().__init__(name, mode, bounded)
+
+
 class _Bounded:
     """A file that cannot be read beyond the limits."""
 
     def __init__(self, file: io.BufferedIOBase, path: Path) -> None:
-        self.file, self.path, self.room, self.tell = file, path, _room(path), file.tell
+        self.file, self.path, self.room = file, path, _room(path)
+        self.tell, self.close = file.tell, file.close
 
     def read(self, size: int) -> bytes:
         if not 0 <= size <= _MAX_READ:
             raise Damaged(f"a header claims {size:,} bytes")
         self._reach(self.tell())
-        return self.file.read(size)
+        return self._decoded(self.file.read, size)
 
     def seek(self, position: int) -> int:
         self._reach(position)
-        return self.file.seek(position)
+        return self._decoded(self.file.seek, position)
 
     def seekable(self) -> bool:
         return True
+
+    def _decoded(self, call: Callable[[int], _T], argument: int) -> _T:
+        try:
+            return call(argument)
+        except MemoryError:
+            raise
+        except Exception as error:  # each decompressor has its own, and tarfile tries the next one on a ReadError
+            raise tarfile.ReadError(str(error)) from error
 
     def _reach(self, position: int) -> None:
         if position < 0:
@@ -81,7 +95,7 @@ class _Bounded:
 
 @contextlib.contextmanager
 def _damage() -> Iterator[None]:
-    formats = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error)
+    formats = (tarfile.TarError, zipfile.BadZipFile, zlib.error)
     try:
         yield
     except (*formats, EOFError, LookupError, OverflowError, RuntimeError, ValueError) as error:

@@ -52,8 +52,9 @@ def test_a_newer_version_is_a_warning_or_under_strict_a_refusal(edited, tmp_path
         p2o_opt.export(folder, tmp_path / "out.onnx", strict=True)
 
 
-@pytest.mark.parametrize(("name", "mode"), [("a.tar", "w"), ("a.tar", "w:gz"), ("a.tar.gz", "w"), ("a.TGZ", "w:gz")])
-def test_an_archive_is_read_whatever_its_name_says_of_gzip(name, mode, tmp_path):
+@pytest.mark.parametrize("mode", ["w", "w:gz", "w:bz2", "w:xz"])
+@pytest.mark.parametrize("name", ["a.tar", "a.tar.gz", "a.TGZ"])
+def test_an_archive_is_read_whatever_its_name_says_of_compression(name, mode, tmp_path):
     with tarfile.open(tmp_path / name, mode) as tar:
         tar.add(CASE, "模型")
     p2o_opt.export(tmp_path / name, tmp_path / "out.onnx", profile="none")

@@ -1,8 +1,10 @@
 """Bad archives, samples, settings, bundles and saved benchmarks."""
 
+import bz2
 import gzip
 import io
 import json
+import lzma
 import shutil
 import struct
 import tarfile
@@ -53,6 +55,12 @@ def tar_header_bomb(kind):
     return "export " + written("a.tgz", gzipped_zeros(header("a", 3 << 30, kind), 3072))
 
 
+@bad("a header claims", bz2=bz2, xz=lzma)
+def tar_header_bomb_in(codec):
+    zeros = codec.compress(bytes(1 << 20)) * 3072
+    return "export " + written("a.tar", codec.compress(header("a", 3 << 30, tarfile.XHDTYPE)) + zeros)
+
+
 @bad("corrupt")
 def tar_negative_size():
     return "export " + written("a.tar", header("a") + header("b", -512) + bytes(1024))
@@ -82,6 +90,13 @@ def model_tar(model=DIGITS / "model"):
 @bad("corrupt")
 def truncated_tar():
     return "export " + written("a.tgz", gzip.compress(model_tar())[:-2000])
+
+
+@bad("corrupt", bz2=bz2, xz=lzma)
+def tar_with_a_changed_byte_in(codec):
+    data = bytearray(codec.compress(model_tar()))
+    data[len(data) // 2] ^= 1
+    return "export " + written("a.tar", data)
 
 
 @bad("CRC")
