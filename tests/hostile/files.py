@@ -29,8 +29,8 @@ def header(name, size=0, kind=tarfile.REGTYPE):
     return member.tobuf(tarfile.GNU_FORMAT)
 
 
-def gzipped_zeros(start, megabytes):
-    return gzip.compress(start) + gzip.compress(bytes(1 << 20)) * megabytes
+def compressed_zeros(start, megabytes, codec=gzip):
+    return codec.compress(start) + codec.compress(bytes(1 << 20)) * megabytes
 
 
 @bad("outside the destination")
@@ -47,18 +47,19 @@ def tar_link():
 
 @bad("which is the limit", export="export", verify="verify")
 def tar_bomb(command):
-    return f"{command} " + written("a.tgz", gzipped_zeros(header("manifest.json", 4 << 30), 4096))
+    return f"{command} " + written("a.tgz", compressed_zeros(header("manifest.json", 4 << 30), 4096))
 
 
-@bad("a header claims", name=tarfile.GNUTYPE_LONGNAME, pax=tarfile.XHDTYPE)
-def tar_header_bomb(kind):
-    return "export " + written("a.tgz", gzipped_zeros(header("a", 3 << 30, kind), 3072))
-
-
-@bad("a header claims", bz2=bz2, xz=lzma)
-def tar_header_bomb_in(codec):
-    zeros = codec.compress(bytes(1 << 20)) * 3072
-    return "export " + written("a.tar", codec.compress(header("a", 3 << 30, tarfile.XHDTYPE)) + zeros)
+@bad(
+    "a header claims",
+    name=("a.tgz", gzip, tarfile.GNUTYPE_LONGNAME),
+    pax=("a.tgz", gzip, tarfile.XHDTYPE),
+    bz2=("a.tar", bz2, tarfile.XHDTYPE),
+    xz=("a.tar", lzma, tarfile.XHDTYPE),
+)
+def tar_header_bomb(variant):
+    name, codec, kind = variant
+    return "export " + written(name, compressed_zeros(header("a", 3 << 30, kind), 3072, codec))
 
 
 @bad("corrupt")
