@@ -12,11 +12,11 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # onnxruntime reads it on i
 
 # Imported on first use, so that `p2o-opt --help` does not wait for onnx.
 _HOMES = {
-    "export": "p2o_opt.pipeline",
-    "inspect": "p2o_opt.inspection",
-    "verify": "p2o_opt.verification",
-    "bench": "p2o_opt.runtime.bench",
-    "package": "p2o_opt.packaging",
+    "export": "p2o_opt.commands.export",
+    "inspect": "p2o_opt.commands.inspect",
+    "verify": "p2o_opt.commands.verify",
+    "bench": "p2o_opt.commands.bench",
+    "package": "p2o_opt.commands.package",
 }
 __all__ = ["Error", "bench", "export", "inspect", "package", "verify"]
 

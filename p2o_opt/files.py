@@ -10,9 +10,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from p2o_opt.errors import InputError
+from p2o_opt.limits import MAX_TEXT_BYTES
 
 StrPath = str | os.PathLike[str]
-MAX_TEXT_BYTES = 8_000_000
 _MAPPED: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
 
 

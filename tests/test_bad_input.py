@@ -87,7 +87,7 @@ def test_a_full_disk(refused, monkeypatch):
 def test_dying_at_the_last_moment_harms_nothing(name, tmp_path):
     (tmp_path / "out.onnx").write_bytes(b"earlier")
     script = (
-        "import signal, p2o_opt.verified as v, p2o_opt.cli as c\n"
+        "import signal, p2o_opt.stages.verified as v, p2o_opt.cli as c\n"
         "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         f"v.Verifier.check_file = lambda *_: signal.raise_signal({getattr(signal, name).value})\n"
         "c.main()"

@@ -44,4 +44,4 @@ def test_imports_point_one_way():
             nodes = ast.walk(ast.parse(path.read_text(encoding="utf-8")))
             modules = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
             used = {module.split(".")[1] for module in modules if module.startswith("p2o_opt.")}
-            assert used <= {*order[: index + 1], "errors", "files", "report"}, path
+            assert used <= {*order[: index + 1], "errors", "files", "limits", "report"}, path

@@ -10,7 +10,7 @@ from p2o_opt.cli.options import input_shape_option
 from p2o_opt.cli.shell import json_option, print_json, print_table, say
 
 if TYPE_CHECKING:
-    from p2o_opt.inspection import Fit, Inspection
+    from p2o_opt.commands.inspect import Fit, Inspection
 
 _FORMATS = {"pir": "Paddle 3 program (PIR)", "legacy": "Paddle 1 or 2 program", "onnx": "ONNX model"}
 

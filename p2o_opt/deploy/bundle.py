@@ -14,7 +14,8 @@ from p2o_opt.deploy import manifest
 from p2o_opt.deploy.archive import Members, Opener, files_under, members, pack, suffix_of
 from p2o_opt.deploy.manifest import File, Manifest
 from p2o_opt.errors import Error, InputError, VerificationError
-from p2o_opt.files import MAX_TEXT_BYTES, os_errors, staged
+from p2o_opt.files import os_errors, staged
+from p2o_opt.limits import MAX_TEXT_BYTES
 
 SUMS, RUNNER = "SHA256SUMS", "run.py"
 _LITTER = {"__pycache__", ".DS_Store", "Thumbs.db"}

@@ -1,9 +1,10 @@
 """What a profile can say. docs/profiles.md describes each key."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from p2o_opt.profiles.quantize import Quantize
 from p2o_opt.profiles.target import Target
 
 VERSION = 1
@@ -18,15 +19,6 @@ class Onnxsim(Struct, frozen=True):
 
 class Onnxoptimizer(Struct, frozen=True):
     passes: tuple[str, ...] = ()
-
-
-class Quantize(Struct, frozen=True):
-    activations: Literal["uint8", "int8", "uint16"] = "uint8"
-    weight_bits: Literal[7, 8] = 8  # 7 keeps x86 without VNNI from saturating
-    per_channel: bool = True
-    coverage: Literal["fast", "all"] = "fast"  # what onnxruntime's CPU kernels speed up, or every operator
-    error_budget: Annotated[float, Meta(gt=0)] = 0.12
-    exclude: tuple[str, ...] = ()
 
 
 class Profile(Struct, frozen=True):

@@ -9,7 +9,7 @@ from p2o_opt.graph.builder import Builder
 from p2o_opt.graph.layers import Layer, layer
 from p2o_opt.graph.query import argument, constant, operands
 from p2o_opt.optimize.engine import Pass, rewrite
-from p2o_opt.profiles.schema import Quantize
+from p2o_opt.profiles.quantize import Quantize
 from p2o_opt.quant.weights import already_rounded, finest_steps, must_not_saturate, packed, rounded, rows_of
 
 _WORTH_PACKING = 2048  # weights

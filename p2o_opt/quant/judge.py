@@ -6,11 +6,11 @@ import numpy as np
 import onnx_ir as ir
 
 from p2o_opt.data.samples import Feed, Sample
+from p2o_opt.evaluation.compare import after_decisions
 from p2o_opt.graph.layers import LAYER_OPS
 from p2o_opt.graph.model import named_values
 from p2o_opt.graph.query import operands, producer, reads
 from p2o_opt.quant.placement import care
-from p2o_opt.runtime.compare import after_decisions
 from p2o_opt.runtime.session import Session
 
 # From the float model's outputs and the quantized model's, for one sample, to an error: 0 is none.

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from p2o_opt.graph.builder import Builder, const
 from p2o_opt.graph.layers import Layer
 from p2o_opt.graph.model import discard, opset_of
-from p2o_opt.profiles.schema import Quantize
+from p2o_opt.profiles.quantize import Quantize
 from p2o_opt.quant.grid import Grid
 from p2o_opt.quant.weights import Rounded, finest_steps, largest_pair, must_not_saturate, rounded, rows_of, with_rows
 

@@ -12,7 +12,7 @@ from p2o_opt.graph.builder import Builder
 from p2o_opt.graph.layers import layer
 from p2o_opt.graph.model import named_values, opset_of, tidy
 from p2o_opt.graph.query import operands, producer
-from p2o_opt.profiles.schema import Quantize
+from p2o_opt.profiles.quantize import Quantize
 from p2o_opt.quant.calibrate import calibrate
 from p2o_opt.quant.compact import pack_weights
 from p2o_opt.quant.everywhere import grid_for_compilers, write_everywhere

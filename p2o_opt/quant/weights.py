@@ -7,7 +7,7 @@ from onnx_ir import Value
 
 from p2o_opt.graph.builder import Builder
 from p2o_opt.graph.layers import Layer
-from p2o_opt.profiles.schema import Quantize
+from p2o_opt.profiles.quantize import Quantize
 
 _SMALLEST_STEP = 1e-20
 

@@ -32,7 +32,7 @@ from p2o_opt.exporter.locate import locate
 from p2o_opt.files import os_errors
 from p2o_opt.graph.model import save
 from p2o_opt.graph.signature import Port
-from p2o_opt.source import load_source
+from p2o_opt.stages.source import load_source
 from tests.data.test_samples import CLASSIFIER, DETECTOR, OCR, SEGMENTER
 from tests.hostile.files import model_tar, png
 from tests.hostile.registry import PIR

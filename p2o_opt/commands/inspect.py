@@ -22,7 +22,7 @@ from p2o_opt.graph.signature import Port, Shapes, port
 from p2o_opt.optimize.schedule import optimize, switched
 from p2o_opt.profiles import load_profile
 from p2o_opt.profiles.schema import Profile
-from p2o_opt.source import Source, load_source
+from p2o_opt.stages.source import Source, load_source
 from p2o_opt.targets.legalize import legalize, next_step, offences, require_shapes
 
 

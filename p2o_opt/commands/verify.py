@@ -11,19 +11,19 @@ from p2o_opt.data.generate import runnable
 from p2o_opt.data.samples import Feed, find_samples, spread
 from p2o_opt.deploy.bundle import is_bundle, verify_bundle
 from p2o_opt.errors import InputError, VerificationError, nearest
+from p2o_opt.evaluation.compare import TOLERANCE, Reference, difference
 from p2o_opt.exporter.locate import ModelFiles, locate
 from p2o_opt.files import StrPath, os_errors
 from p2o_opt.graph.load import select_outputs
 from p2o_opt.graph.model import all_nodes, named_values
 from p2o_opt.graph.query import constant, operands
 from p2o_opt.graph.signature import Shapes, port, set_input_shapes
-from p2o_opt.profiles.schema import Quantize
+from p2o_opt.profiles.quantize import Quantize
 from p2o_opt.quant.judge import first_lasting, layer_errors, relative_error
-from p2o_opt.runtime.compare import TOLERANCE, Reference, difference
 from p2o_opt.runtime.in_paddle import has_paddle, run_in_paddle
 from p2o_opt.runtime.providers import run_on
 from p2o_opt.runtime.session import Session
-from p2o_opt.source import Source, load_source
+from p2o_opt.stages.source import Source, load_source
 
 _REFERENCES = ("auto", "paddle", "baseline")
 _MOST_SAMPLES = 16

@@ -10,6 +10,7 @@ import onnx_ir as ir
 from p2o_opt.data.generate import runnable
 from p2o_opt.data.samples import Sample, spread
 from p2o_opt.errors import InputError, Unsupported, VerificationError
+from p2o_opt.evaluation.compare import Reference
 from p2o_opt.graph.load import at_opset
 from p2o_opt.graph.model import census, opset_of
 from p2o_opt.graph.signature import port
@@ -17,7 +18,6 @@ from p2o_opt.optimize.schedule import active, optimize, switched
 from p2o_opt.profiles.schema import Profile
 from p2o_opt.quant.trained import rounds_activations, without_rounding
 from p2o_opt.report import Verification
-from p2o_opt.runtime.compare import Reference
 from p2o_opt.runtime.session import Session
 from p2o_opt.targets.legalize import legalize
 

@@ -12,6 +12,8 @@ import msgspec
 import onnx_ir as ir
 from msgspec.structs import replace
 
+from p2o_opt.commands.bench import bench
+from p2o_opt.commands.export import export
 from p2o_opt.data.config import Config
 from p2o_opt.data.generate import runnable
 from p2o_opt.data.metadata import stored_config
@@ -25,10 +27,8 @@ from p2o_opt.errors import InputError, VerificationError
 from p2o_opt.exporter.locate import model_name
 from p2o_opt.files import StrPath, os_errors
 from p2o_opt.optimize.schedule import SUMMARIES
-from p2o_opt.pipeline import export
 from p2o_opt.profiles import load_profile
 from p2o_opt.report import Report
-from p2o_opt.runtime.bench import bench
 from p2o_opt.runtime.session import Session
 
 # The options that say what the model is, and so apply to the baseline of the report too.

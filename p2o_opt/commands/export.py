@@ -21,10 +21,10 @@ from p2o_opt.profiles.schema import DEFAULT_OPSET
 from p2o_opt.quant.precision import lower_precision
 from p2o_opt.quant.request import plan
 from p2o_opt.report import Report, Stats
-from p2o_opt.source import load_source
+from p2o_opt.stages.source import load_source
+from p2o_opt.stages.verified import Verifier
 from p2o_opt.targets.interface import edit_interface
 from p2o_opt.targets.legalize import require_legal, require_shapes
-from p2o_opt.verified import Verifier
 
 _OTHER_FORMATS = (".data", ".json", ".npy", ".npz", ".ort", ".pdiparams", ".pdmodel", ".toml", ".yaml", ".yml")
 

@@ -1,0 +1,1 @@
+"""How far one model is from another: errors, tolerances, and where two models part."""
