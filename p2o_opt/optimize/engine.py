@@ -1,10 +1,12 @@
 """The one walk that applies rewrite rules. It owns subgraphs, names, graph outputs and clean-up.
 
-A rule looks back from the last node of its pattern. It returns None to decline, or what replaces that node's results,
-built with the Builder that it is given. It never edits a node or a constant in place, so other readers are safe.
+A rule looks back from the last node of its pattern, and returns what replaces that node's results, built with the
+Builder that it is given. It returns None where its pattern is not there, and `Declined` where the pattern is there but
+a condition fails. It never edits a node or a constant in place, so other readers are safe.
 """
 
 import enum
+import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -20,7 +22,17 @@ from p2o_opt.graph.infer import infer, refine
 from p2o_opt.graph.model import discard, is_dead, is_placeholder, opset_of, tidy
 from p2o_opt.graph.query import dims, is_read, operands, subgraphs
 
-Rule = Callable[[Builder, ir.Node], ir.Value | Sequence[ir.Value] | None]
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Declined:
+    """Why a rule left a node alone. `-v` prints it."""
+
+    reason: str
+
+
+Rule = Callable[[Builder, ir.Node], ir.Value | Sequence[ir.Value] | Declined | None]
 R = TypeVar("R", bound=Rule)
 _MAX_SWEEPS = 12
 _MAX_GENERATIONS = 32  # of replacements of one node, so that even rules that feed each other come to an end
@@ -29,7 +41,8 @@ _MAX_GENERATIONS = 32  # of replacements of one node, so that even rules that fe
 class Stage(enum.IntEnum):
     FOLD = 0
     RESHAPE = 1  # splits layers apart, so it waits until all is folded into them
-    TUNE = 2  # shapes a float32 graph for one runtime; these run last, one by one, and not before quantization
+    RUNTIME = 2  # shapes a float32 graph for one runtime; these run last, one by one, and not before quantization
+    TUNE = RUNTIME
 
 
 @dataclass
@@ -78,6 +91,7 @@ class _Walk:
         self.rules: dict[str, list[tuple[str, Rule]]] = defaultdict(list)
         self.inferred: dict[ir.Node, object] = {}
         self.generation = Counter[ir.Node]()
+        self.explained: set[tuple[str, ir.Node]] = set()  # so that later sweeps do not repeat a reason
         for each in passes:
             for op_types, rule in each.rules:
                 for op_type in op_types:
@@ -93,6 +107,7 @@ class _Walk:
                 self.apply(node)
         for each in self.passes:
             if changes := sum(edit(graph) for edit in each.edits):
+                log.info("%s made %d changes", each.name, changes)
                 self.counts[each.name] += changes
 
     def infer(self, node: ir.Node) -> bool:
@@ -112,9 +127,15 @@ class _Walk:
             g = Builder(self.opset)
             try:
                 results = rule(g, node)
-            except Unsupported:  # the replacement has no form at this opset
-                results = None
-            if results is not None and _replace(node, [results] if isinstance(results, ir.Value) else results, g):
+            except Unsupported as error:  # the replacement has no form at this opset
+                results = Declined(str(error))
+            where = node.op_type, node.outputs[0].name
+            if isinstance(results, Declined):
+                if (name, node) not in self.explained:
+                    self.explained.add((name, node))
+                    log.info("%s left %s -> %r alone: %s", name, *where, results.reason)
+            elif results is not None and _replace(node, [results] if isinstance(results, ir.Value) else results, g):
+                log.info("%s rewrote %s -> %r", name, *where)
                 self.counts[name] += 1
                 self.generation.update(dict.fromkeys(g.nodes, self.generation[node] + 1))
                 return

@@ -53,7 +53,7 @@ def optimize(model: ir.Model, profile: Profile, late: bool = True) -> tuple[ir.M
     if "onnxoptimizer" in names and libraries.has_onnxoptimizer():
         before, model = _size(model), libraries.run_onnxoptimizer(model, profile.onnxoptimizer.passes)
         counts["onnxoptimizer"] = before - _size(model)
-    counts.update(rewrite(model, [each for each in ours if each.stage < Stage.TUNE]))
+    counts.update(rewrite(model, [each for each in ours if each.stage < Stage.RUNTIME]))
     if late:
         counts.update(tune(model, profile))
     return model, counts
@@ -63,7 +63,7 @@ def tune(model: ir.Model, profile: Profile) -> Counter[str]:
     """Run the passes of the last stage, in place."""
     counts = Counter[str]()
     for name in active(profile):
-        if name in PASSES and PASSES[name].stage is Stage.TUNE:
+        if name in PASSES and PASSES[name].stage is Stage.RUNTIME:
             counts.update(rewrite(model, [PASSES[name]]))
     return counts
 
