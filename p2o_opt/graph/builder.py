@@ -10,8 +10,8 @@ import onnx_ir as ir
 
 from p2o_opt.errors import NeedsOpset, Unsupported
 from p2o_opt.graph.contents import evaluate
+from p2o_opt.graph.dtypes import has_kernel, stand_ins
 from p2o_opt.graph.infer import infer, schema
-from p2o_opt.graph.kernels import has_kernel, stand_ins
 from p2o_opt.graph.query import constant, dims
 
 # Standard operators written with older ones. Each takes a Builder and the operator's inputs and attributes.

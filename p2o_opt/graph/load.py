@@ -15,13 +15,14 @@ from google.protobuf.message import DecodeError
 from p2o_opt.errors import InputError, Unsupported, nearest
 from p2o_opt.files import mapped, unreadable
 from p2o_opt.graph.infer import infer
-from p2o_opt.graph.limits import MALFORMED, check_functions, check_size
+from p2o_opt.graph.limits import MALFORMED
 from p2o_opt.graph.model import all_nodes, graphs, named_values, opset_of, through_proto, tidy
 from p2o_opt.graph.query import operands, subgraphs
 from p2o_opt.graph.signature import Shapes, port, set_input_shapes
+from p2o_opt.graph.sizes import check_functions, check_size
+from p2o_opt.limits import MAX_ONNX_BYTES
 
 LOCATION = "location"  # in the meta of a tensor that was read from another file: that file, relative to the model
-_MAX_BYTES = 2**31  # protobuf's limit
 _NUMBERS = ("float_data", "int32_data", "int64_data", "uint64_data", "double_data", "string_data")
 
 logging.getLogger("onnx_ir").addHandler(logging.NullHandler())  # or it prints what it finds amiss, in the model's words
@@ -54,7 +55,7 @@ def load_onnx(path: Path, shapes: Shapes | None = None, outputs: Sequence[str] |
 
 def _parsed(path: Path) -> ir.Model:
     """The model without functions, and with every value defined."""
-    if path.stat().st_size > _MAX_BYTES:
+    if path.stat().st_size > MAX_ONNX_BYTES:
         raise DecodeError("it is over 2 GiB, which no ONNX file can be")
     try:
         proto = onnx.ModelProto.FromString(path.read_bytes())
