@@ -1,0 +1,59 @@
+"""A class for each pixel of the photo, from logits, probabilities or a map of classes."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from .common import named, probabilities
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from .common import Answer, Parameters
+    from .geometry import Geometry
+
+
+def decode(outputs: Sequence[np.ndarray], geometry: Geometry, parameters: Parameters, labels: Sequence[str]) -> Answer:
+    """The mask is in `runs`, row by row: a class, the number of pixels, the next class, and so on."""
+    return encode(_on_photo(class_map(outputs[0][0]), geometry), labels)
+
+
+def class_map(output: np.ndarray) -> np.ndarray:
+    """One image's output as classes [height, width]. A single channel is the probability of class 1."""
+    if output.dtype.kind != "f":
+        return output.reshape(output.shape[-2:]).astype(np.int32)
+    scores = output.reshape(-1, *output.shape[-2:])
+    if len(scores) == 1:
+        return (probabilities(scores, axis=0)[0] > 0.5).astype(np.int32)
+    return scores.argmax(axis=0).astype(np.int32)
+
+
+def _on_photo(classes: np.ndarray, geometry: Geometry) -> np.ndarray:
+    """Each pixel of the photo takes the class under its centre."""
+    places = []
+    for axis, size in enumerate(classes.shape):
+        in_input = (np.arange(geometry.photo[axis]) + 0.5) * geometry.scale[axis] + geometry.offset[axis]
+        places.append(np.clip(in_input * size / geometry.input[axis], 0, size - 1).astype(int))
+    return classes[np.ix_(*places)]
+
+
+def encode(mask: np.ndarray, labels: Sequence[str] = ()) -> Answer:
+    flat = mask.reshape(-1)
+    starts = np.concatenate([[0], np.flatnonzero(flat[1:] != flat[:-1]) + 1])
+    ids, lengths = flat[starts], np.diff(starts, append=flat.size)
+    classes = [
+        {**named(index, labels), "share": float(lengths[ids == index].sum() / flat.size)} for index in np.unique(ids)
+    ]
+    return {"size": list(mask.shape), "runs": np.column_stack([ids, lengths]).reshape(-1).tolist(), "classes": classes}
+
+
+def mask_of(answer: Answer) -> np.ndarray:
+    """The classes [height, width] of an answer."""
+    runs = np.array(answer["runs"], np.int32)
+    return np.repeat(runs[::2], runs[1::2]).reshape(answer["size"])
+
+
+def describe(answer: Answer) -> str:
+    return "\n".join(f"{entry['share']:6.1%}  {entry['label']}" for entry in answer["classes"])
