@@ -2,18 +2,16 @@
 
 from collections.abc import Callable, Sequence
 
-import numpy as np
 import onnx_ir as ir
 
 from p2o_opt.data.samples import Sample
 from p2o_opt.graph.builder import Builder
 from p2o_opt.graph.infer import schema
 from p2o_opt.graph.layers import LAYER_OPS
-from p2o_opt.graph.model import copy_of, graphs, opset_of, rebuilt, tidy
-from p2o_opt.graph.query import RESHAPES, UNARY, constant, subgraphs
-from p2o_opt.quant.calibrate import watch
+from p2o_opt.graph.model import graphs, opset_of, tidy
+from p2o_opt.graph.query import RESHAPES, UNARY, constant
+from p2o_opt.quant.half_range import measure_peaks, out_of_range
 
-_LIMIT = 65504 / 4  # leaves room for inputs that are louder than the samples
 _STARTS = (*LAYER_OPS, "LSTM", "GRU")
 _FOLLOWS = (
     *(*UNARY, *RESHAPES, "Add", "Sum", "Sub", "Mul", "Clip", "PRelu"),
@@ -30,9 +28,9 @@ def to_half(
     excluded: Callable[[ir.Node], bool],
     progress: Callable[[int, int], None],
 ) -> tuple[list[str], list[str]]:
-    """Convert in place. Returns the results that are now float16, and those that would have overflowed."""
-    peaks = _peaks(model, samples, progress)
-    converted, too_large = [], []
+    """Convert in place. Returns the results that are now float16, and those that it cannot hold."""
+    unfit = out_of_range(model, measure_peaks(model, samples, progress))
+    converted, kept = [], []
     for graph in list(graphs(model.graph)):
         halves: dict[ir.Value, ir.Value] = {}
         made_here: set[ir.Value] = set()
@@ -43,13 +41,13 @@ def to_half(
             if not data or not wanted or excluded(node):
                 continue
             tensors = [*(node.inputs[index] for index in data), *node.outputs]
-            if max(_peak(value, peaks) for value in tensors if value is not None) > _LIMIT:
-                too_large.append(node.outputs[0].name or "")
+            if unfit.intersection(tensors):
+                kept.append(node.outputs[0].name or "")
                 continue
             converted.append(node.outputs[0].name or "")
             made_here.update(_convert(node, data, halves, opset_of(model)))
     tidy(model)
-    return converted, too_large
+    return converted, kept
 
 
 def _data_positions(node: ir.Node, opset: int) -> list[int]:
@@ -60,11 +58,6 @@ def _data_positions(node: ir.Node, opset: int) -> list[int]:
     kinds = [formal.type_str for formal in definition.inputs]
     shared = {definition.outputs[0].type_str, *(kinds if node.op_type == "BatchNormalization" else ())}
     return [index for index, value in enumerate(node.inputs) if value and kinds[min(index, len(kinds) - 1)] in shared]
-
-
-def _peak(value: ir.Value, peaks: dict[str, float]) -> float:
-    array = constant(value)
-    return peaks.get(value.name or "", 0) if array is None else float(max(array.max(initial=0), -array.min(initial=0)))
 
 
 def _convert(node: ir.Node, data: list[int], halves: dict[ir.Value, ir.Value], opset: int) -> list[ir.Value]:
@@ -86,51 +79,3 @@ def _convert(node: ir.Node, data: list[int], halves: dict[ir.Value, ir.Value], o
     node.graph.insert_before(node, before.nodes)
     node.graph.insert_after(node, after.nodes)
     return restored
-
-
-def _peaks(model: ir.Model, samples: Sequence[Sample], progress: Callable[[int, int], None]) -> dict[str, float]:
-    """The largest magnitude of each float tensor, measured by a copy of the model that reports them all."""
-    probe = model.clone()
-    names, vector = _report_peaks(probe.graph, opset_of(probe))
-    probe.graph.outputs.append(vector)
-    tidy(probe)
-    largest = np.zeros(len(names) + 1)
-    for _, peaks in watch(probe, [probe.graph.outputs[-1].name or ""], samples, progress):
-        largest = np.fmax(largest, peaks)
-    return dict(zip(names, largest[1:].tolist(), strict=True))
-
-
-def _report_peaks(graph: ir.Graph, opset: int) -> tuple[list[str], ir.Value]:
-    """Add a vector to the graph: a zero, and then the peak of each of the tensors whose names are returned."""
-    g, names = Builder(opset), []
-    parts = [g.const([0.0])]
-    for value in [*graph.inputs, *(value for node in graph for value in node.outputs)]:
-        if value.type == _FLOAT32 and value.name:
-            names.append(value.name)
-            parts.append(g.ReduceMax(g.Concat(g.Abs(g.Reshape(value, [-1])), [0.0], axis=0), axes=[0]))
-    for node in [node for node in graph if node.op_type in ("If", "Loop")]:
-        inner = [(body, *_report_peaks(body, opset)) for body in subgraphs(node)]
-        total, carried = sum(len(found) for _, found, _ in inner), len(node.inputs) - 2
-        offset = 0
-        for body, found, vector in inner:
-            inside = Builder(opset)
-            padded = inside.Pad(inside.Slice(vector, [1], [len(found) + 1]), pads=[offset, total - offset - len(found)])
-            if node.op_type == "Loop":
-                body.inputs.append(ir.Value(type=_FLOAT32, shape=ir.Shape([total])))
-                padded = inside.Max(padded, body.inputs[-1])
-            body.extend(inside.nodes)
-            body.outputs.insert(carried + 1 if node.op_type == "Loop" else len(body.outputs), copy_of(padded, body))
-            names += found
-            offset += len(found)
-        parts.append(_with_extra_result(node, total, carried))
-    vector = g.Concat(*parts, axis=0)
-    graph.extend(g.nodes)
-    return names, copy_of(vector, graph)
-
-
-def _with_extra_result(node: ir.Node, size: int, carried: int) -> ir.Value:
-    is_loop = node.op_type == "Loop"
-    start, place = ([Builder.const(np.zeros(size, np.float32))], carried) if is_loop else ([], len(node.outputs))
-    extra = rebuilt(node, [*node.inputs, *start], [*node.outputs[:place], None, *node.outputs[place:]]).outputs[place]
-    extra.type, extra.shape = _FLOAT32, ir.Shape([size])
-    return extra
