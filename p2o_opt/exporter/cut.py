@@ -22,15 +22,15 @@ def before_nms(program: Program) -> tuple[Program, dict[str, str]]:
     Outputs that do not come from the NMS are kept, after those two.
     """
     program = program.pruned()
-    found = [op for op in program.main.walk() if _method(op)]
-    if not found:
+    matches = [op for op in program.main.walk() if _method(op)]
+    if not matches:
         raise InputError("The model has no NMS to cut. Leave out --cut-nms, or cut it elsewhere with --outputs.")
-    nms, ops = found[0], program.main.ops
+    nms, ops = matches[0], program.main.ops
     position = next((index for index, op in enumerate(ops) if op is nms), None)
-    if len(found) > 1 or position is None:
+    if len(matches) > 1 or position is None:
         raise Unsupported(
             f"--cut-nms needs one NMS outside any branch or loop, but the model has: "
-            f"{', '.join(f'{op.type} ({op.place})' for op in found)}. Cut it with --outputs."
+            f"{', '.join(f'{op.type} ({op.place})' for op in matches)}. Cut it with --outputs."
         )
     boxes, scores, *_ = [*nms.inputs, None, None]
     if not (isinstance(boxes, Var) and isinstance(scores, Var) and len(scores.shape or ()) == 3):

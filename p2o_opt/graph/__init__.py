@@ -1,10 +1,14 @@
 """Tools for ONNX graphs that every stage shares: building, reading, inferring, loading and saving."""
 
-from p2o_opt.graph import (  # noqa: F401 (importing it registers the decompositions)  # noqa: F401
-    decompose,
-    decompose_einsum,
-    decompose_numbers,
-    decompose_sampling,
-    decompose_series,
-    decompose_tensor,
+# Importing these registers their decompositions.
+from p2o_opt.graph.decompose import (  # noqa: F401
+    activations,
+    einsum,
+    norms,
+    numbers,
+    resize,
+    sampling,
+    series,
+    tensor,
+    windows,
 )

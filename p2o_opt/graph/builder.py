@@ -10,12 +10,11 @@ import onnx_ir as ir
 
 from p2o_opt.errors import NeedsOpset, Unsupported
 from p2o_opt.graph.contents import evaluate
+from p2o_opt.graph.decompose import fallback
 from p2o_opt.graph.dtypes import has_kernel, stand_ins
 from p2o_opt.graph.infer import infer, schema
 from p2o_opt.graph.query import constant, dims
 
-# Standard operators written with older ones. Each takes a Builder and the operator's inputs and attributes.
-DECOMPOSITIONS: dict[str, Callable[..., Any]] = {}
 _INFERRED_FROM = {"GreaterOrEqual": 16, "LessOrEqual": 16}  # their earlier definitions infer no shape
 
 
@@ -82,7 +81,7 @@ class Builder:
     def _substitute(self, op_type: str, inputs: Sequence[Any], keywords: dict[str, Any], outputs: int | None) -> Any:
         data = next((value for value in inputs[op_type == "Where" :] if isinstance(value, ir.Value)), None)
         narrow = None if data is None else data.dtype
-        decomposition = DECOMPOSITIONS.get(op_type)
+        decomposition = fallback(op_type)
         for wide in stand_ins(op_type, narrow) if narrow else ():
             if decomposition is None or narrow == ir.DataType.BFLOAT16:
                 result = self._computed_in(wide, narrow, op_type, inputs, keywords, outputs)

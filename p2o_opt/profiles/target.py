@@ -10,6 +10,7 @@ class Target(Struct, frozen=True):
 
     static_shapes: bool = False
     idle_inputs: bool = True  # whether the model may have an input that nothing reads
+    quantized: bool = True  # false where the toolchain does better from a float model, with its own quantizer
     max_opset: int | None = None
     max_rank: Annotated[int, Meta(ge=4)] | None = None
     max_channels: Annotated[int, Meta(gt=0)] | None = None  # of a convolution or a matrix product
@@ -20,3 +21,8 @@ class Target(Struct, frozen=True):
     # By operator, with "*" for the others: what its tensors may be, unless they are constants.
     types: dict[str, tuple[str, ...]] = {}
     ranks: dict[str, tuple[int, ...]] = {}
+
+    @property
+    def takes_quantized(self) -> bool:
+        """Whether --calib should give this target an int8 model."""
+        return self.quantized and (not self.operators or "QuantizeLinear" in self.operators)

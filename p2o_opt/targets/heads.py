@@ -8,7 +8,7 @@ from onnx_ir import Node, Value
 from p2o_opt.graph.builder import Builder
 from p2o_opt.graph.query import argument, attributes, constant, dims, operand, operands, private_producer, rank
 from p2o_opt.optimize.engine import Pass
-from p2o_opt.targets.limits import channels
+from p2o_opt.targets.rules import channels
 
 _ALIGNMENT = 32  # NPUs store channels in blocks, and join parts fastest on a block's edge
 

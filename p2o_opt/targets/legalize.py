@@ -13,18 +13,31 @@ from p2o_opt.graph.load import infer_graph
 from p2o_opt.graph.model import all_nodes, census, opset_of, tidy
 from p2o_opt.graph.query import place
 from p2o_opt.graph.signature import port
-from p2o_opt.optimize.engine import rewrite
+from p2o_opt.optimize.engine import Pass, rewrite
 from p2o_opt.profiles.schema import Profile
 from p2o_opt.profiles.target import Target
 from p2o_opt.runtime.session import Session
+from p2o_opt.targets.approximations import STAND_INS, Approximation, approximate_operators
 from p2o_opt.targets.heads import split_heads
-from p2o_opt.targets.limits import faults, is_static
 from p2o_opt.targets.operators import lower_operators
 from p2o_opt.targets.ranks import lower_ranks
+from p2o_opt.targets.rules import form_violation, is_static, node_violations
 from p2o_opt.targets.workarounds import WORKAROUNDS
 
 _LISTED = 40  # nodes in one refusal
 _TRIAL_SECONDS = 10
+
+
+class TargetRefusal(Unsupported):
+    """A model that its target does not take, with a line for each thing at fault."""
+
+    def __init__(self, profile: str, problems: list[str], next_step: str) -> None:
+        lines = problems[:_LISTED]
+        if len(problems) > _LISTED:
+            lines.append(f"and {len(problems) - _LISTED} more; `p2o-opt inspect --profile` lists all")
+        listing = "".join(f"\n  {line}" for line in lines)
+        super().__init__(f"The profile {profile} does not take this model:{listing}\n{next_step}")
+        self.problems, self.next_step = problems, next_step
 
 
 def require_shapes(model: ir.Model, profile: Profile, size: tuple[int, int] | None = None) -> None:
@@ -50,28 +63,40 @@ def _example_shapes(model: ir.Model, size: tuple[int, int] | None) -> dict[str, 
     return {each.name: tuple(length or 1 for length in each.shape) for each in ports}
 
 
-def legalize(model: ir.Model, profile: Profile) -> tuple[Counter[str], list[str]]:
-    """Called on the optimized float model, in place. Returns the rewrites made, and a line for each approximation."""
-    target, approximations = profile.target, list[str]()
+def legalize_exactly(model: ir.Model, target: Target) -> Counter[str]:
+    """Called on the optimized float model, in place. Returns how often each rewrite was made."""
     if target == Target():
-        return Counter(), []
+        return Counter()
+    return rewrite(model, _exact_passes(target))
+
+
+def approximate(model: ir.Model, target: Target) -> list[Approximation]:
+    """Called once the exact rewrites are verified, in place. Replaces what the target still lacks, where it can."""
+    approximations: list[Approximation] = []
+    if any(node.op_type in STAND_INS and form_violation(node, target, opset_of(model)) for node in all_nodes(model)):
+        rewrite(model, [approximate_operators(target, approximations), *_exact_passes(target)])
+    return approximations
+
+
+def _exact_passes(target: Target) -> list[Pass]:
+    passes = [lower_ranks(target), lower_operators(target, postponed=STAND_INS)]
     for name in target.workarounds:
         if name not in WORKAROUNDS:
             raise InputError(f"There is no workaround {name!r}. {nearest(name, WORKAROUNDS)}")
-    passes = [
-        lower_ranks(target),
-        lower_operators(target, approximations),
-        *map(WORKAROUNDS.__getitem__, target.workarounds),
-    ]
+        passes.append(WORKAROUNDS[name])
     if target.max_channels:
         passes.append(split_heads(target.max_channels))
-    return rewrite(model, passes), approximations
+    return passes
 
 
-def offences(model: ir.Model, target: Target) -> list[str]:
+def legalize(model: ir.Model, profile: Profile) -> tuple[Counter[str], list[str]]:
+    return legalize_exactly(model, profile.target), [each.note for each in approximate(model, profile.target)]
+
+
+def violations(model: ir.Model, target: Target) -> list[str]:
     """A line for each thing in the model that the target does not take."""
     opset = opset_of(model)
-    lines = [f"{place(node)} {fault}" for node in all_nodes(model) for fault in faults(node, target, opset)]
+    lines = [f"{place(node)} {why}" for node in all_nodes(model) for why in node_violations(node, target, opset)]
     if not target.idle_inputs:
         lines += [f"The input {value.name!r} is not used" for value in model.graph.inputs if not value.uses()]
     if target.max_opset and opset > target.max_opset:
@@ -80,7 +105,7 @@ def offences(model: ir.Model, target: Target) -> list[str]:
 
 
 def next_step(model: ir.Model, target: Target) -> str:
-    """What to try for a model that has offences."""
+    """What to try for a model that has violations."""
     operators = census(model)
     lacked = {name for name in operators if target.operators and name not in target.operators}
     if target.max_opset and opset_of(model) > target.max_opset:
@@ -95,14 +120,13 @@ def next_step(model: ir.Model, target: Target) -> str:
 
 
 def require_legal(model: ir.Model, profile: Profile) -> None:
-    """Called on the final model, after any quantization. Raises Unsupported, listing each offending node."""
+    """Called on the final model, after any quantization. Raises TargetRefusal."""
     if profile.target == Target():
         return
     infer_graph(model.graph, opset_of(model))
     tidy(model)
-    if lines := offences(model, profile.target):
-        more = [f"and {len(lines) - _LISTED} more; `p2o-opt inspect --profile` lists all"] * (len(lines) > _LISTED)
-        listing = "".join(f"\n  {line}" for line in lines[:_LISTED] + more)
-        raise Unsupported(
-            f"The profile {profile.name} does not take this model:{listing}\n{next_step(model, profile.target)}"
-        )
+    if problems := violations(model, profile.target):
+        raise TargetRefusal(profile.name, problems, next_step(model, profile.target))
+
+
+offences = violations

@@ -1,77 +1,70 @@
 """Operators that a target lacks, written with those that it has."""
 
-from collections.abc import Iterator
+from collections.abc import Container
 from typing import Any
 
 from onnx_ir import Node, Value
 
 from p2o_opt.errors import Unsupported
-from p2o_opt.graph.builder import DECOMPOSITIONS, Builder, detach
-from p2o_opt.graph.query import attributes, is_read, place
+from p2o_opt.graph.builder import Builder, detach
+from p2o_opt.graph.decompose import decompositions
+from p2o_opt.graph.query import attributes, is_read
 from p2o_opt.optimize.engine import Pass
 from p2o_opt.profiles.target import Target
-from p2o_opt.targets.limits import form_fault
-from p2o_opt.targets.spellings import WAYS, Way
+from p2o_opt.targets.rules import form_violation
 
 
-def lower_operators(target: Target, approximations: list[str]) -> Pass:
-    """A line is added to `approximations` for each rewrite that is not exact."""
+def lower_operators(target: Target, postponed: Container[str] = ()) -> Pass:
+    """A decomposition may use the `postponed` operators though the target lacks them: a later step replaces those."""
     lowering = Pass("lower_operators", "Write the operators that the target lacks with those that it has")
 
     @lowering.on()
     def lacking(g: Builder, node: Node) -> Value | None:
-        if not form_fault(node, target, g.opset) or any(is_read(v) for v in node.outputs[1:]):
+        if not form_violation(node, target, g.opset) or any(is_read(v) for v in node.outputs[1:]):
             return None
-        within = _Within(target, g)
-        result = within.rewritten(node)
-        approximations.extend(f"{place(node)}: {reason}" for reason in within.inexact_steps)
-        return result
+        return TargetBuilder(g, target, postponed).decomposed(node)
 
     return lowering
 
 
-class _Within(Builder):
-    """Adds to another Builder's nodes, and only such as the target takes."""
+class TargetBuilder(Builder):
+    """Adds to another Builder's nodes, and only such as the target takes. It decomposes the others."""
 
-    def __init__(self, target: Target, outer: Builder) -> None:
+    def __init__(self, outer: Builder, target: Target, postponed: Container[str] = ()) -> None:
         super().__init__(outer.opset)
-        self.target, self.nodes = target, outer.nodes
-        self.inexact_steps: list[str] = []
-        self._open: list[str] = []  # the operators being rewritten, so that none is rewritten into itself
+        self.nodes, self.target, self.postponed = outer.nodes, target, postponed
+        self._in_progress: list[str] = []  # so that no operator is decomposed into itself
 
     def inexact(self, reason: str) -> None:
-        self.inexact_steps.append(reason)
+        raise Unsupported(reason)
 
     def emit(self, op_type: str, *inputs: Any, outputs: int | None = None, **keywords: Any) -> Any:
         result = super().emit(op_type, *inputs, outputs=outputs, **keywords)
         node = (result[0] if outputs else result).producer()
-        if node is None or self.nodes[-1:] != [node] or not form_fault(node, self.target, self.opset):
+        if node is None or self.nodes[-1:] != [node] or op_type in self.postponed:
+            return result
+        if not form_violation(node, self.target, self.opset):
             return result
         self.nodes.pop()
         try:
             if outputs:
                 raise Unsupported(f"the target lacks {op_type}")
-            return self.rewritten(node)
+            return self.decomposed(node)
         finally:
             detach(node)
 
-    def rewritten(self, node: Node) -> Value:
-        """The first way to write the node that stays within the target."""
-        for way in () if node.op_type in self._open else _ways(node.op_type):
-            start, steps = len(self.nodes), len(self.inexact_steps)
-            self._open.append(node.op_type)
-            try:
-                return way(self, node)
-            except Unsupported:
-                for made in self.nodes[start:]:
-                    detach(made)
-                del self.nodes[start:], self.inexact_steps[steps:]
-            finally:
-                self._open.pop()
+    def decomposed(self, node: Node) -> Value:
+        """The node's result, by its first decomposition that stays within the target."""
+        if node.op_type not in self._in_progress:
+            for decomposition in decompositions(node.op_type):
+                start = len(self.nodes)
+                self._in_progress.append(node.op_type)
+                try:
+                    return decomposition(self, *node.inputs, **attributes(node))
+                except Unsupported:
+                    for abandoned in self.nodes[start:]:
+                        detach(abandoned)
+                    del self.nodes[start:]
+                finally:
+                    self._in_progress.pop()
         raise Unsupported(f"the target lacks {node.op_type}")
-
-
-def _ways(op_type: str) -> Iterator[Way]:
-    yield from WAYS.get(op_type, ())
-    if op_type in DECOMPOSITIONS:
-        yield lambda g, node: DECOMPOSITIONS[op_type](g, *node.inputs, **attributes(node))

@@ -13,7 +13,7 @@ from p2o_opt.graph.builder import Builder
 from p2o_opt.graph.query import RESHAPES, argument, attributes, dims, operands, producer
 from p2o_opt.optimize.engine import Pass, Rule
 from p2o_opt.profiles.target import Target
-from p2o_opt.targets.limits import highest_rank, is_static
+from p2o_opt.targets.rules import highest_rank, is_static
 
 _ANY = 64
 _ELEMENTWISE = (

@@ -1,16 +1,16 @@
 """Other spellings for forms that a toolchain accepts and then gets wrong. A profile names those that it needs."""
 
 import itertools
-from typing import Any
 
 import numpy as np
 from onnx_ir import DataType, Node, Value
 
 from p2o_opt.graph.builder import Builder
+from p2o_opt.graph.decompose.resize import resize_by_axis
+from p2o_opt.graph.decompose.windows import padded_outside
 from p2o_opt.graph.query import argument, attributes, constant, dims, operand, operands, producer, sole_user
 from p2o_opt.optimize.engine import Pass
-from p2o_opt.targets.limits import is_static, settings
-from p2o_opt.targets.spellings import padded_outside, resize_by_axis
+from p2o_opt.targets.rules import attributes_with_defaults, is_static
 
 _LARGEST = float(np.finfo(np.float32).max)  # the bound of a Clip that has none
 _LARGEST_EXPONENT = 80  # keeps Exp finite in float32
@@ -27,11 +27,12 @@ private_gates = Pass("private_gates", "Compute x * Sigmoid(x) without the Sigmoi
 
 @explicit_attributes.on()
 def with_defaults(g: Builder, node: Node) -> list[Value] | None:
-    defaults: dict[str, Any] = {name: value for name, value in settings(node, g.opset).items() if name != "auto_pad"}
+    defaults = attributes_with_defaults(node, g.opset)
+    auto_pad = defaults.pop("auto_pad", None)
     if node.op_type in ("Conv", "ConvTranspose", "MaxPool", "AveragePool"):
         count = g.rank(operands(node)[0]) - 2
         defaults["strides"] = [1] * count
-        if settings(node, g.opset)["auto_pad"] == "NOTSET" and "output_shape" not in node.attributes:
+        if auto_pad == "NOTSET" and "output_shape" not in node.attributes:
             defaults["pads"] = [0] * 2 * count
         if node.op_type.startswith("Conv") and (kernel := dims(node.inputs[1])) and is_static(operands(node)[1]):
             defaults |= {"dilations": [1] * count, "kernel_shape": kernel[2:]}
@@ -85,16 +86,20 @@ def wide_padding(g: Builder, node: Node) -> Value | None:
     if not pads or not kernel or not all(isinstance(size, int) for size in kernel):
         return None
     reach = np.multiply(np.array(kernel) - 1, argument(node, "dilations", 1))
-    return padded_outside(g, node) if (pads > np.tile(reach, 2)).any() else None
+    if (pads <= np.tile(reach, 2)).all():
+        return None
+    return padded_outside(g, "Conv", *operands(node), **attributes(node))
 
 
 @whole_scales.on("Resize")
 def fractional_scale(g: Builder, node: Node) -> Value | None:
-    """Where the size is rounded, a toolchain that keeps only the size samples other places."""
+    """Where the size is rounded, a toolchain that keeps only the size samples other points."""
     scales, shape = argument(node, "scales"), dims(node.inputs[0])
     if not scales or not shape or not is_static(operands(node)[0]):
         return None
-    return resize_by_axis(g, node) if (np.multiply(scales, np.array(shape)) % 1).any() else None
+    if not (np.multiply(scales, np.array(shape)) % 1).any():
+        return None
+    return resize_by_axis(g, operands(node)[0], *node.inputs[1:], **attributes(node))
 
 
 @forward_slices.on("Slice")
@@ -128,4 +133,16 @@ def shared_gate(g: Builder, node: Node) -> Value | None:
     return None
 
 
-WORKAROUNDS = {item.name: item for item in list(globals().values()) if isinstance(item, Pass)}
+WORKAROUNDS = {
+    workaround.name: workaround
+    for workaround in (
+        explicit_attributes,
+        aligned_ranks,
+        guarded_inputs,
+        narrow_padding,
+        whole_scales,
+        forward_slices,
+        plain_bool_casts,
+        private_gates,
+    )
+}

@@ -6,9 +6,8 @@ import onnx_ir as ir
 
 from p2o_opt.graph.load import load_onnx
 from p2o_opt.graph.model import census
-from p2o_opt.profiles.schema import Profile
 from p2o_opt.profiles.target import Target
-from p2o_opt.targets.legalize import legalize, offences
+from p2o_opt.targets.legalize import legalize_exactly, violations
 from tests.support import session
 
 
@@ -32,13 +31,13 @@ def random_feed(runner):
 def legalized(path, atol=1e-5, **limits):
     """The operators after legalizing, and what is still refused. The results are held to those of the file."""
     model, target = load_onnx(path), Target(**limits)
-    legalize(model, Profile("test", target=target))
+    legalize_exactly(model, target)
     before, after = session(path), session(model)
     feed = random_feed(before)
     for got, want in zip(after.run(None, feed), before.run(None, feed), strict=True):
         assert (got.dtype, got.shape) == (want.dtype, want.shape)
         np.testing.assert_allclose(got, want, rtol=1e-4, atol=atol)
-    return census(model), offences(model, target)
+    return census(model), violations(model, target)
 
 
 def metadata(path):

@@ -4,7 +4,13 @@ import numpy as np
 import pytest
 
 import p2o_opt
-from p2o_opt.errors import Unsupported
+from p2o_opt.errors import Unsupported, VerificationError
+from p2o_opt.graph.decompose import alternative, decomposes, decompositions
+from p2o_opt.graph.load import load_onnx
+from p2o_opt.graph.model import census
+from p2o_opt.profiles.target import Target
+from p2o_opt.targets.approximations import STAND_INS, StandIn
+from p2o_opt.targets.legalize import approximate, legalize_exactly, violations
 from tests.support import session
 from tests.targets.models import legalized, write
 
@@ -100,3 +106,26 @@ def test_an_approximation_is_reported_and_strict_refuses_it(tmp_path):
     assert "to within 4e-05" in report.warnings[0]
     x = np.linspace(-10, 10, 2001, dtype=np.float32)
     np.testing.assert_allclose(session(tmp_path / "out.onnx").run(None, {"x": x})[0], list(map(math.erf, x)), atol=4e-5)
+
+
+def test_the_exact_rewrites_leave_an_erf_for_the_approximation(tmp_path):
+    target = Target(operators=("Add", "Mul", "Div", "Clip", "Tanh"))
+    model = load_onnx(write(tmp_path, f"{IMAGE} {{ y = Gelu(x) }}", 20))
+    legalize_exactly(model, target)
+    assert "Erf" in census(model) and "Gelu" not in census(model)
+    assert [each.error for each in approximate(model, target)] == [4e-5]
+    assert not violations(model, target)
+
+
+def test_a_stand_in_that_misses_its_bound_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setitem(STAND_INS, "Erf", StandIn("a Tanh", lambda g, x: g.Tanh(x), 1e-3))
+    model = load_onnx(write(tmp_path, f"{IMAGE} {{ y = Erf(x) }}"))
+    with pytest.raises(VerificationError, match="over its bound"):
+        approximate(model, Target(operators=("Tanh",)))
+
+
+def test_a_second_registration_raises():
+    with pytest.raises(ValueError, match="already"):
+        decomposes("Relu")(lambda g, x: x)
+    with pytest.raises(ValueError, match="already"):
+        alternative("Neg")(decompositions("Neg")[0])

@@ -1,24 +1,11 @@
-"""Newer ONNX operators written with older ones, for low opsets and for targets that lack them."""
+"""Activations, written with arithmetic."""
 
 import math
-from collections.abc import Callable
-from typing import Any, TypeVar
 
 from onnx_ir import Value
 
-from p2o_opt.graph.builder import DECOMPOSITIONS, Builder
-
-F = TypeVar("F", bound=Callable[..., Any])
-
-
-def decomposes(op_type: str) -> Callable[[F], F]:
-    """Register a function that takes the operator's inputs and attributes, under ONNX's names and defaults."""
-
-    def register(function: F) -> F:
-        DECOMPOSITIONS[op_type] = function
-        return function
-
-    return register
+from p2o_opt.graph.builder import Builder
+from p2o_opt.graph.decompose import alternative, decomposes
 
 
 @decomposes("HardSwish")
@@ -34,24 +21,6 @@ def gelu(g: Builder, x: Value, *, approximate: str = "none") -> Value:
     else:
         gate = g.Erf(g.Div(x, math.sqrt(2)))
     return g.Mul(g.Mul(x, g.Add(gate, 1)), 0.5)
-
-
-@decomposes("LayerNormalization")
-def layer_normalization(
-    g: Builder,
-    x: Value,
-    scale: Value,
-    bias: Value | None = None,
-    *,
-    axis: int = -1,
-    epsilon: float = 1e-5,
-    stash_type: int = 1,
-) -> Value:
-    axes = list(range(axis % g.rank(x), g.rank(x)))
-    centred = g.Sub(x, g.ReduceMean(x, axes=axes))
-    variance = g.ReduceMean(g.Pow(centred, g.const(2, x)), axes=axes)
-    scaled = g.Mul(g.Div(centred, g.Sqrt(g.Add(variance, epsilon))), scale)
-    return scaled if bias is None else g.Add(scaled, bias)
 
 
 @decomposes("Mish")
@@ -73,8 +42,13 @@ def relu(g: Builder, x: Value) -> Value:
 
 
 @decomposes("PRelu")
-def prelu(g: Builder, x: Value, slope: Any) -> Value:
+def prelu(g: Builder, x: Value, slope: Value | float) -> Value:
     return g.Where(g.Less(x, 0), g.Mul(x, slope), x)
+
+
+@alternative("PRelu")
+def prelu_of_relus(g: Builder, x: Value, slope: Value) -> Value:
+    return g.Sub(g.Relu(x), g.Mul(g.Relu(g.Neg(x)), slope))
 
 
 @decomposes("LeakyRelu")

@@ -1,18 +1,67 @@
-"""Comparing, rounding and bit operators, for the opsets and types that lack them."""
+"""Arithmetic, comparing, rounding and bit operators, for the opsets, types and targets that lack them."""
 
 import functools
 from typing import Any
 
 import numpy as np
-from onnx_ir import Value
+from onnx_ir import DataType, Value
 
+from p2o_opt.errors import Unsupported
 from p2o_opt.graph.builder import Builder, data_type
-from p2o_opt.graph.decompose import decomposes
+from p2o_opt.graph.decompose import alternative, decomposes
+from p2o_opt.graph.query import constant, dims
 
 
 def _values(g: Builder, *operands: Any) -> list[Value]:
     like = next(operand for operand in operands if isinstance(operand, Value))
     return [operand if isinstance(operand, Value) else g.const(operand, like) for operand in operands]
+
+
+@alternative("Neg")
+def negative(g: Builder, x: Value) -> Value:
+    return g.Mul(x, -1)
+
+
+@alternative("Abs")
+def absolute(g: Builder, x: Value) -> Value:
+    return g.Max(x, g.Neg(x))
+
+
+@alternative("Sign")
+def sign(g: Builder, x: Value) -> Value:
+    return g.Sub(g.cast(g.Greater(x, 0), x), g.cast(g.Less(x, 0), x))
+
+
+@alternative("Reciprocal")
+def reciprocal(g: Builder, x: Value) -> Value:
+    return g.Div(1, x)
+
+
+@alternative("Ceil")
+def ceiling(g: Builder, x: Value) -> Value:
+    return g.Neg(g.Floor(g.Neg(x)))
+
+
+@alternative("Sum")
+def sum_(g: Builder, *terms: Value) -> Value:
+    return functools.reduce(g.Add, terms)
+
+
+@alternative("Cast")
+def bytes_to_float(g: Builder, x: Value, *, to: int, **float8_options: object) -> Value:
+    if (x.dtype, to) != (DataType.UINT8, DataType.FLOAT):
+        raise Unsupported("it is no cast of bytes")
+    return g.DequantizeLinear(x, g.const(1.0), g.const(0, "uint8"))
+
+
+@alternative("Not")
+def not_(g: Builder, x: Value) -> Value:
+    return g.Less(g.cast(x, DataType.FLOAT), 0.5)
+
+
+@alternative("Or")
+def or_(g: Builder, a: Value, b: Value) -> Value:
+    return g.Not(g.And(g.Not(a), g.Not(b)))
 
 
 @decomposes("Equal")
@@ -45,6 +94,26 @@ def maximum(g: Builder, *operands: Any) -> Value:
 @decomposes("Min")
 def minimum(g: Builder, *operands: Any) -> Value:
     return functools.reduce(lambda a, b: g.Where(g.Less(b, a), b, a), _values(g, *operands))
+
+
+@alternative("Max")
+def clip_from_below(g: Builder, *operands: Value) -> Value:
+    x, bound = _tensor_and_number(operands)
+    return g.Clip(x, min=bound)
+
+
+@alternative("Min")
+def clip_from_above(g: Builder, *operands: Value) -> Value:
+    x, bound = _tensor_and_number(operands)
+    return g.Clip(x, max=bound)
+
+
+def _tensor_and_number(operands: tuple[Value, ...]) -> tuple[Value, Value]:
+    numbers = [value for value in operands if constant(value) is not None and dims(value) == ()]
+    tensors = [value for value in operands if value not in numbers]
+    if len(numbers) != 1 or len(tensors) != 1:
+        raise Unsupported("neither side is a number")
+    return tensors[0], numbers[0]
 
 
 @decomposes("Clip")

@@ -1,0 +1,117 @@
+"""Operators that index and move elements, written with older or commoner ones."""
+
+import functools
+from typing import Any
+
+from onnx_ir import Value
+
+from p2o_opt.errors import NeedsOpset
+from p2o_opt.graph.builder import Builder
+from p2o_opt.graph.decompose import alternative, decomposes
+from p2o_opt.graph.decompose.fixed import result_shape
+from p2o_opt.graph.infer import refine
+from p2o_opt.graph.nested import loop, parameter
+from p2o_opt.graph.query import dims
+
+
+def _positions(g: Builder, x: Value, axis: int, trailing: int = 0) -> Value:
+    """0, 1, 2 and so on along an axis, followed by axes of size 1."""
+    steps = g.Range(0, g.Squeeze(g.shape(x, axis), axes=[0]), 1)
+    return g.Unsqueeze(steps, axes=list(range(1, trailing + 1))) if trailing else steps
+
+
+def _from_front(g: Builder, indices: Value, sizes: Value) -> Value:
+    """Indices that are not negative. onnxruntime refuses a modulus of 0, even with no indices to divide."""
+    return g.Mod(g.cast(indices, "int64"), g.Max(sizes, [1]))
+
+
+def _as_reshape(op_type: str, g: Builder, x: Value, *inputs: Value, **options: Any) -> Value:
+    return g.Reshape(x, result_shape(g, op_type, x, *inputs, **options))
+
+
+for _name in ("Flatten", "Squeeze", "Unsqueeze"):
+    alternative(_name)(functools.partial(_as_reshape, _name))
+
+
+@decomposes("Trilu")
+def trilu(g: Builder, x: Value, k: Value | None = None, *, upper: int = 1) -> Value:
+    rows, columns = _positions(g, x, -2, trailing=1), _positions(g, x, -1)
+    edge = rows if k is None else g.Add(rows, k)
+    return g.Where(g.Less(columns, edge) if upper else g.Less(edge, columns), g.const(0, x), x)
+
+
+def _flat_elements(g: Builder, x: Value, indices: Value, axis: int) -> Value:
+    """Where the elements that GatherElements would read lie in the flattened `x`."""
+    rank, flat = g.rank(x), g.const(0)
+    for each in range(rank):
+        if each == axis % rank:
+            index = _from_front(g, indices, g.shape(x, each))
+        else:
+            index = _positions(g, indices, each, trailing=rank - each - 1)
+        flat = g.Add(g.Mul(flat, g.shape(x, each)), index) if each else index
+    return flat
+
+
+def flat_rows(g: Builder, x: Value, indices: Value, depth: int) -> Value:
+    """Which rows GatherND would read, once the first `depth` axes of `x` are one."""
+    indices, last = _from_front(g, indices, g.shape(x, range(depth))), g.rank(indices) - 1
+    rows = g.Gather(indices, 0, axis=last)
+    for axis in range(1, depth):
+        rows = g.Add(g.Mul(rows, g.Gather(g.shape(x), axis)), g.Gather(indices, axis, axis=last))
+    return rows
+
+
+def _depth(g: Builder, indices: Value, op_type: str) -> int:
+    depth = g.size(indices, -1)
+    if depth is None:
+        raise NeedsOpset(f"ONNX's {op_type}", 11)
+    return depth
+
+
+@decomposes("GatherElements")
+def gather_elements(g: Builder, x: Value, indices: Value, *, axis: int = 0) -> Value:
+    result = g.Gather(g.Reshape(x, [-1]), _flat_elements(g, x, indices, axis))
+    refine(result, dims(indices))
+    return result
+
+
+@decomposes("GatherND")
+def gather_nd(g: Builder, x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
+    if batch_dims:
+        raise NeedsOpset("ONNX's GatherND with batch_dims", 12)
+    depth = _depth(g, indices, "GatherND")
+    rows = g.Reshape(x, g.vector(-1, [g.shape(x, axis) for axis in range(depth, g.rank(x))]))
+    return g.Gather(rows, flat_rows(g, x, indices, depth), axis=0)
+
+
+@decomposes("ScatterND")
+def scatter_nd(g: Builder, x: Value, indices: Value, updates: Value, *, reduction: str = "none") -> Value:
+    depth = _depth(g, indices, "ScatterND")
+    rows = g.Reshape(flat_rows(g, x, indices, depth), [-1, 1])
+    updates = g.Flatten(updates, axis=g.rank(indices) - 1)
+    kind = None if reduction == "none" else reduction
+    result = g.ScatterElements(g.Flatten(x, axis=depth), g.Expand(rows, g.shape(updates)), updates, reduction=kind)
+    return g.Reshape(result, g.shape(x))
+
+
+@decomposes("ScatterElements")
+def scatter_elements(
+    g: Builder, x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none"
+) -> Value:
+    if reduction == "none":
+        return g.Scatter(x, _from_front(g, indices, g.shape(x, axis)), updates, axis=axis)
+    flat = [g.Reshape(value, [-1]) for value in (x, _flat_elements(g, x, indices, axis), updates)]
+    return g.Reshape(_reduce_in_rounds(g, flat, reduction), g.shape(x))
+
+
+def _reduce_in_rounds(g: Builder, starts: list[Value], reduction: str) -> Value:
+    """Each round applies one of the waiting updates to every element, so there are as many as an index repeats."""
+    b = Builder(g.opset)
+    x, targets, updates = parameters = [parameter(start.type, [None]) for start in starts]
+    order = _positions(b, targets, 0)
+    is_chosen = b.Equal(b.Gather(b.ScatterElements(b.Expand(b.const(0), b.shape(x)), targets, order), targets), order)
+    now, later = (b.Squeeze(b.NonZero(mask), axes=[0]) for mask in (is_chosen, b.Not(is_chosen)))
+    reduced = b.emit(reduction.title(), b.Gather(x, b.Gather(targets, now)), b.Gather(updates, now))
+    ends = [b.ScatterElements(x, b.Gather(targets, now), reduced), b.Gather(targets, later), b.Gather(updates, later)]
+    has_work = g.Greater(g.Size(starts[1]), 0)
+    return loop(g, has_work, starts, parameters, (b, [b.Greater(b.Size(later), 0), *ends]))[0]
