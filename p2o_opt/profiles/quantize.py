@@ -12,3 +12,6 @@ class Quantize(Struct, frozen=True):
     coverage: Literal["fast", "all"] = "fast"  # what onnxruntime's CPU kernels speed up, or every operator
     error_budget: Annotated[float, Meta(gt=0)] = 0.12
     exclude: tuple[str, ...] = ()
+    float_layers: tuple[
+        str, ...
+    ] = ()  # exact names, as a search chose them; unlike `exclude`, they change no other layer

@@ -1,4 +1,4 @@
-"""Evening out the channels of a layer's input, so that one grid serves them all."""
+"""Cross-layer equalization and SmoothQuant: evening out a tensor's channels, so that one scale serves them all."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -13,7 +13,7 @@ from p2o_opt.graph.model import tidy
 from p2o_opt.graph.query import operands, private_producer
 from p2o_opt.optimize.engine import Pass, rewrite
 from p2o_opt.quant.calibrate import watch
-from p2o_opt.quant.placement import candidates, is_integer, place
+from p2o_opt.quant.placement import assign_roles, candidates, is_integer
 
 _MOST_GAIN = 16  # a channel that the samples hardly wake may be louder on other inputs
 _OUTLIER = 4  # times the median channel's peak
@@ -24,7 +24,7 @@ _Progress = Callable[[int, int], None]
 def equalize(model: ir.Model, samples: Sequence[Sample], progress: _Progress) -> None:
     """Scale quiet channels up in one convolution and down in the next, in place. Relu lets a positive factor pass.
 
-    A depthwise reader has a step for each channel, so it takes the whole factor; any other takes its square root.
+    A depthwise reader has a scale for each channel, so it takes the whole factor; any other takes its square root.
     """
     pairs = {}
     for node in model.graph:
@@ -45,31 +45,31 @@ def equalize(model: ir.Model, samples: Sequence[Sample], progress: _Progress) ->
     tidy(model)
 
 
-def damp_outliers(
+def smooth_quant(
     model: ir.Model, samples: Sequence[Sample], excluded: Callable[[ir.Node], bool], progress: _Progress
 ) -> None:
     """Scale a few loud channels down ahead of a matrix product, and its weights for them up, in place.
 
-    Transformers have such channels, which would leave the others only a few steps (Xiao et al., "SmoothQuant", 2022).
+    Transformers have such channels, which would leave the others only a few scales (Xiao et al., "SmoothQuant", 2022).
     It costs a Mul, so it is only for an input that has them and is computed in float.
     """
     inputs = _float_inputs(model.graph, excluded)
     peaks = _peaks(model, list(dict.fromkeys(inputs.values())), -1, samples, progress)
     damped: dict[str, ir.Value] = {}
-    rules = Pass("damp_outliers", "")
+    rules = Pass("smooth_quant", "")
 
     @rules.on("MatMul", "Gemm")
     def ahead_of_product(g: Builder, node: ir.Node) -> ir.Value | None:
-        found, source = layer(node), inputs.pop(node.outputs[0].name or "", None)
-        if not (found and source):
+        product, source = layer(node), inputs.pop(node.outputs[0].name or "", None)
+        if not (product and source):
             return None
         peak, usual = peaks[source], np.median(peaks[source])
         if not 0 < _OUTLIER * usual < peak.max() < np.inf:
             return None
         excess = np.maximum(peak / usual, 1) ** _DAMPING
         if source not in damped:
-            damped[source] = g.Mul(found.x, (1 / excess).astype(np.float32))
-        return replace(found.scale_inputs(excess), x=damped[source]).emit(g)
+            damped[source] = g.Mul(product.x, (1 / excess).astype(np.float32))
+        return replace(product.scale_inputs(excess), x=damped[source]).emit(g)
 
     rewrite(model, [rules])
 
@@ -77,8 +77,8 @@ def damp_outliers(
 def _float_inputs(graph: ir.Graph, excluded: Callable[[ir.Node], bool]) -> dict[str, str]:
     """For each integer product whose input is not in integers already, that input's name."""
     layers = candidates(graph, excluded, everywhere=False, trained=False)
-    roles = place(graph, set(layers), lambda _: True)
-    products = {name: found.x for name, found in layers.items() if not found.is_conv}
+    roles = assign_roles(graph, set(layers), lambda _: True)
+    products = {name: source.x for name, source in layers.items() if not source.is_conv}
     return {name: x.name or "" for name, x in products.items() if not is_integer(x, roles)}
 
 

@@ -10,7 +10,7 @@ from p2o_opt.evaluation.compare import after_decisions
 from p2o_opt.graph.layers import LAYER_OPS
 from p2o_opt.graph.model import named_values
 from p2o_opt.graph.query import operands, producer, reads
-from p2o_opt.quant.placement import care
+from p2o_opt.quant.placement import useful_range
 from p2o_opt.runtime.session import Session
 
 # From the float model's outputs and the quantized model's, for one sample, to an error: 0 is none.
@@ -65,7 +65,7 @@ def layer_errors(reference: ir.Model, model: ir.Model, names: Sequence[str], fee
     if not names:
         return {}
     want, got = (Session(each, taps=names).run(feed) for each in (reference, model))
-    spans = {name: care(values[name]) for name in names}
+    spans = {name: useful_range(values[name]) for name in names}
     return {name: relative_error([(got[name].clip(*span), want[name].clip(*span))]) for name, span in spans.items()}
 
 

@@ -23,14 +23,14 @@ def pad_channels(model: ir.Model, excluded: Callable[[ir.Node], bool]) -> None:
     """In place, wherever only convolutions lead in and out of the tensors that must share the new count."""
     seen: set[ir.Value] = set()
     for node in model.graph:
-        found = layer(node)
-        if not (found and found.is_depthwise and found.outputs % _ALIGNMENT) or found.x in seen:
+        source = layer(node)
+        if not (source and source.is_depthwise and source.outputs % _ALIGNMENT) or source.x in seen:
             continue
-        if not (gains_nothing(found) or is_narrow(found) or excluded(node)):
-            region, closed = _region(found.x, found.outputs)
+        if not (gains_nothing(source) or is_narrow(source) or excluded(node)):
+            region, closed = _region(source.x, source.outputs)
             seen |= region
             if closed:
-                _pad(region, np.arange(found.outputs + -found.outputs % _ALIGNMENT) % found.outputs, found.outputs)
+                _pad(region, np.arange(source.outputs + -source.outputs % _ALIGNMENT) % source.outputs, source.outputs)
     tidy(model)
 
 
@@ -52,9 +52,9 @@ def _region(start: ir.Value, channels: int) -> tuple[set[ir.Value], bool]:
 def _tied(node: ir.Node) -> list[ir.Value] | None:
     """The tensors whose channels the node maps one to one: none for a plain Conv, and None if it is of another kind."""
     inputs = operands(node)
-    if found := layer(node):
-        plain = found.op_type == "Conv" and found.groups == 1
-        return [] if plain else [found.x, node.outputs[0]] if found.is_depthwise else None
+    if source := layer(node):
+        plain = source.op_type == "Conv" and source.groups == 1
+        return [] if plain else [source.x, node.outputs[0]] if source.is_depthwise else None
     if node.domain or len(node.outputs) > 1:
         return None
     if node.op_type == "Resize" and ("axes" in node.attributes or not argument(node, "scales")):
@@ -65,18 +65,18 @@ def _tied(node: ir.Node) -> list[ir.Value] | None:
     return [*(v for v in inputs if v not in scalars), node.outputs[0]] if node.op_type in _TWO_OPERANDS else None
 
 
-def _pad(region: set[ir.Value], source: np.ndarray, channels: int) -> None:
-    """`source` says which old channel each new one is."""
+def _pad(region: set[ir.Value], order: np.ndarray, channels: int) -> None:
+    """`order` says which old channel each new one is."""
     for value in region:
         maker = value.producer()
         if maker is not None and (conv := layer(maker)):
             refill(
-                maker, replace(conv, weight=conv.weight[source], bias=None if conv.bias is None else conv.bias[source])
+                maker, replace(conv, weight=conv.weight[order], bias=None if conv.bias is None else conv.bias[order])
             )
             if conv.is_depthwise:
-                maker.attributes["group"] = ir.AttrInt64("group", len(source))
+                maker.attributes["group"] = ir.AttrInt64("group", len(order))
         for user in value.consumers():
             if (conv := layer(user)) and conv.groups == 1:
-                weight = conv.weight[:, source] * (np.arange(len(source)) < channels)[:, None, None]
+                weight = conv.weight[:, order] * (np.arange(len(order)) < channels)[:, None, None]
                 refill(user, replace(conv, weight=weight))
-        value.shape = ir.Shape(len(source) if axis == 1 else size for axis, size in enumerate(value.shape or ()))
+        value.shape = ir.Shape(len(order) if axis == 1 else size for axis, size in enumerate(value.shape or ()))

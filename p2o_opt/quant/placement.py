@@ -2,7 +2,7 @@
 
 import enum
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 import numpy as np
 import onnx_ir as ir
@@ -10,20 +10,20 @@ import onnx_ir as ir
 from p2o_opt.graph.layers import Layer, layer
 from p2o_opt.graph.query import RESHAPES, argument, constant, dims, operands, producer, rank
 from p2o_opt.optimize.affine import affine
-from p2o_opt.quant.grid import EVERYTHING, Range
+from p2o_opt.quant.qparams import EVERYTHING, Range
 
 
 class Role(enum.Enum):
     CONV = "an integer convolution"
     PRODUCT = "a MatMul or Gemm of integers, with a float result"
-    COMPUTES = "has an integer kernel, and a grid of its own"
-    MOVES = "moves integers about, and keeps their grid"
+    COMPUTES = "has an integer kernel, and a scale of its own"
+    MOVES = "moves integers about, and keeps their scale"
     CLAMPS = "bounds the integers, which their type often does already"
     RELABELS = "a scalar scale and shift, which only changes what the integers mean"
-    PINNED = "rounds to a grid that training chose"
+    PINNED = "rounds to a scale that training chose"
 
 
-PINNED = "pinned grid"  # in the meta of an Identity's result
+PINNED = "pinned scale"  # in the meta of an Identity's result
 _COMPUTE = ("Add", "Mul", "Concat", "GlobalAveragePool", "AveragePool", "Sigmoid", "LeakyRelu", "HardSwish")
 _MOVE = (*RESHAPES, "Transpose", "MaxPool", "Slice", "Split", "DepthToSpace")
 _FEW_CHANNELS = 8  # the integer kernels work on 16 at once
@@ -35,8 +35,8 @@ def role(node: ir.Node) -> Role | None:
         return None
     if PINNED in node.outputs[0].meta:
         return Role.PINNED
-    if found := layer(node):
-        return {"Conv": Role.CONV, "MatMul": Role.PRODUCT, "Gemm": Role.PRODUCT}.get(found.op_type)
+    if source := layer(node):
+        return {"Conv": Role.CONV, "MatMul": Role.PRODUCT, "Gemm": Role.PRODUCT}.get(source.op_type)
     if node.op_type in ("Relu", "Clip"):
         return Role.CLAMPS if None not in clamp(node) else None
     if line := affine(node):
@@ -61,7 +61,7 @@ def clamp(node: ir.Node) -> Range:
     return (0, np.inf) if node.op_type == "Relu" else (argument(node, "min", -np.inf), argument(node, "max", np.inf))
 
 
-def care(value: ir.Value) -> Range:
+def useful_range(value: ir.Value) -> Range:
     """The interval beyond which no reader of the value can tell one number from another."""
     if value.is_graph_output() or not value.uses():
         return EVERYTHING
@@ -79,41 +79,43 @@ def candidates(
     graph: ir.Graph, excluded: Callable[[ir.Node], bool], everywhere: bool, trained: bool
 ) -> dict[str, Layer]:
     """The layers to quantize, by name. Narrow ones stay float, unless that would leave none."""
-    layers = {node.outputs[0].name or "": found for node in graph if (found := layer(node)) and not excluded(node)}
+    layers = {node.outputs[0].name or "": source for node in graph if (source := layer(node)) and not excluded(node)}
     if trained:
         return {name: f for name, f in layers.items() if _reads_rounded(f.x) and (everywhere or not on_one_pixel(f))}
     if everywhere:
         return layers
-    gaining = {name: found for name, found in layers.items() if not gains_nothing(found)}
-    return {name: found for name, found in gaining.items() if not is_narrow(found)} or gaining
+    gaining = {name: source for name, source in layers.items() if not gains_nothing(source)}
+    return {name: source for name, source in gaining.items() if not is_narrow(source)} or gaining
 
 
 def _reads_rounded(x: ir.Value) -> bool:
     """Whether training rounded this input, perhaps with a constant factor or a reshape since."""
-    while step := producer(x, "Reshape", "Flatten", "Transpose", "Mul", "Div"):
-        x = operands(step)[0]
+    while between := producer(x, "Reshape", "Flatten", "Transpose", "Mul", "Div"):
+        x = operands(between)[0]
     return producer(x, "DequantizeLinear") is not None
 
 
-def gains_nothing(found: Layer) -> bool:
+def gains_nothing(source: Layer) -> bool:
     """Layers that measure no faster in integers: on an image's few channels, on a single pixel, or small."""
-    if not found.is_conv:
-        return found.weight.size < _SMALL_PRODUCT
-    return (found.groups == 1 and found.inputs < 4) or on_one_pixel(found)
+    if not source.is_conv:
+        return source.weight.size < _SMALL_PRODUCT
+    return (source.groups == 1 and source.inputs < 4) or on_one_pixel(source)
 
 
-def is_narrow(found: Layer) -> bool:
+def is_narrow(source: Layer) -> bool:
     """A convolution that leaves most of an integer kernel idle: few channels in all, or few in each group."""
-    thin_groups = found.inputs < 4 * found.groups and not found.is_depthwise
-    return found.is_conv and (thin_groups or max(found.inputs, found.outputs) <= _FEW_CHANNELS)
+    thin_groups = source.inputs < 4 * source.groups and not source.is_depthwise
+    return source.is_conv and (thin_groups or max(source.inputs, source.outputs) <= _FEW_CHANNELS)
 
 
-def on_one_pixel(found: Layer) -> bool:
+def on_one_pixel(source: Layer) -> bool:
     """As in a squeeze-excite. In float it costs nothing, and its result is not rounded."""
-    return found.is_conv and set((dims(found.x) or ())[2:]) == {1}
+    return source.is_conv and set((dims(source.x) or ())[2:]) == {1}
 
 
-def place(graph: ir.Graph, layers: set[str], has_range: Callable[[ir.Value], bool]) -> dict[ir.Node, Role]:
+def assign_roles(
+    graph: ir.Graph, layers: Collection[str], has_range: Callable[[ir.Value], bool]
+) -> dict[ir.Node, Role]:
     """The named layers, and the nodes that integers can pass through on their way from one of them to another."""
     roles: dict[ir.Node, Role] = {}
     for node in graph:

@@ -12,20 +12,18 @@ from p2o_opt.graph.layers import LAYER_OPS, layer
 from p2o_opt.graph.model import all_nodes, opset_of, serialized_bytes, weight_bytes
 from p2o_opt.optimize.schedule import tune
 from p2o_opt.profiles.schema import NEWEST_QDQ_OPSET
-from p2o_opt.quant.compact import pack_weights, quantize_dynamically
-from p2o_opt.quant.equalize import damp_outliers, equalize
 from p2o_opt.quant.half import to_half
 from p2o_opt.quant.judge import Judge, layer_errors, smooth_results
-from p2o_opt.quant.prepare import prepare
+from p2o_opt.quant.qat import rounds_activations, without_rounding
 from p2o_opt.quant.request import Request
-from p2o_opt.quant.static import Candidate, StaticQuantizer
-from p2o_opt.quant.trained import rounds_activations, without_rounding
+from p2o_opt.quant.search import Candidate, within
+from p2o_opt.quant.static import StaticQuantizer
+from p2o_opt.quant.weight_only import pack_weights, quantize_dynamically
 from p2o_opt.report import Layer, Quantization
 from p2o_opt.runtime.latency import median_ms
 from p2o_opt.runtime.session import Session
 
 _HELD_OUT = 24  # at most, and at most a quarter of the samples
-_EQUALIZED_ON = 32  # samples
 _SILENCE = 1.0  # the least energy that an output counts as having on made-up inputs, in which a detector finds nothing
 _TIMED_BELOW = 500_000_000  # bytes of weights
 
@@ -40,15 +38,13 @@ def lower_precision(
     if weight_bytes(model) < _TIMED_BELOW:
         fastest_float = without_rounding(model)
         tune(fastest_float, request.profile)
-    if request.precision == "int8" and not request.was_quantized and request.profile.quantize.coverage == "fast":
-        prepare(model, request.excludes)
     warnings = _check(model, request)
     held_out = spread(request.samples[1::4], _HELD_OUT)
     calibration = [sample for sample in request.samples if sample not in held_out]
     judged = held_out or [Sample("that verification used", feed.copy) for feed in feeds]
     if request.precision == "int8":
         method = "trained" if rounds_activations(model) else "static"
-        best = _static(model, request, calibration, judged)
+        model, best = _static(model, request, calibration, judged)
     else:
         method = request.precision.removeprefix("int8-")
         best = _without_calibration(model, request, calibration or judged, judged, warnings)
@@ -79,20 +75,17 @@ def lower_precision(
     return best.model, account, warnings + _warnings(account, request, bool(best.layers))
 
 
-def _static(model: ir.Model, request: Request, samples: list[Sample], judged: list[Sample]) -> Candidate:
-    """Equalization edits `model`, keeping its results."""
+def _static(
+    model: ir.Model, request: Request, samples: list[Sample], judged: list[Sample]
+) -> tuple[ir.Model, Candidate]:
+    """The float model as prepared for integer kernels, and its int8 form."""
     if not judged:
         raise InputError("The model takes no made-up input, so its int8 form cannot be checked. Give --data.")
-    trained, settings = rounds_activations(model), request.profile.quantize
-    if not trained:
-        few, progress = spread(samples, _EQUALIZED_ON), functools.partial(request.progress, "Equalizing")
-        equalize(model, few, progress)
-        if settings.coverage == "fast":
-            damp_outliers(model, few, request.excludes, progress)
-    names = smooth_results(without_rounding(model), logits=not trained)
-    judge = Judge(model, names, judged, request.metric, floor=0 if request.samples else _SILENCE)
+    settings = request.profile.quantize
     quantizer = StaticQuantizer(model, settings, samples, request.thresholds, request.excludes, request.progress)
-    return quantizer.within(settings.error_budget, judge)
+    names = smooth_results(without_rounding(quantizer.reference), logits=not quantizer.trained)
+    judge = Judge(quantizer.reference, names, judged, request.metric, floor=0 if request.samples else _SILENCE)
+    return quantizer.reference, within(quantizer, settings.error_budget, judge)
 
 
 def _without_calibration(

@@ -1,6 +1,6 @@
 """Replacing float nodes by the same nodes between DequantizeLinear and QuantizeLinear."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,14 +11,24 @@ from p2o_opt.graph.builder import Builder, const
 from p2o_opt.graph.layers import Layer
 from p2o_opt.graph.model import discard, opset_of
 from p2o_opt.profiles.quantize import Quantize
-from p2o_opt.quant.grid import Grid
-from p2o_opt.quant.weights import Rounded, finest_steps, largest_pair, must_not_saturate, rounded, rows_of, with_rows
+from p2o_opt.quant.plan import Plan
+from p2o_opt.quant.qparams import QParams
+from p2o_opt.quant.weights import (
+    QuantizedWeights,
+    already_rounded,
+    finest_scales,
+    largest_pair,
+    must_not_saturate,
+    rounded,
+    rows_of,
+    with_rows,
+)
 
 
 @dataclass(frozen=True)
-class Integers:
+class QuantizedTensor:
     value: ir.Value
-    grid: Grid
+    qparams: QParams
 
 
 @dataclass
@@ -27,24 +37,24 @@ class QuantizedLayer:
 
     source: Layer
     node: ir.Node
-    input_step: float
+    input_scale: float
     settings: Quantize
 
-    def steps_for(self, rows: np.ndarray, bias: np.ndarray) -> np.ndarray:
+    def scales_for(self, rows: np.ndarray, bias: np.ndarray) -> np.ndarray:
         """As fine as the weights allow, but coarse enough for the bias to fit 32 bits."""
-        steps = finest_steps(rows, must_not_saturate(self.source, self.settings), self.settings.per_channel)
-        steps = np.maximum(steps, np.abs(bias) / self.input_step / 2**29).astype(np.float32)
-        return steps if self.settings.per_channel else np.full_like(steps, steps.max())
+        scales = finest_scales(rows, must_not_saturate(self.source, self.settings), self.settings.per_channel)
+        scales = np.maximum(scales, np.abs(bias) / self.input_scale / 2**29).astype(np.float32)
+        return scales if self.settings.per_channel else np.full_like(scales, scales.max())
 
-    def store(self, weights: Rounded, bias: np.ndarray) -> None:
+    def store(self, weights: QuantizedWeights, bias: np.ndarray) -> None:
         unsigned = must_not_saturate(self.source, self.settings) and largest_pair(weights.rows).max() > 128
         offset, dtype = (128, "uint8") if unsigned else (0, "int8")  # x86 multiplies two unsigned bytes exactly
-        steps = weights.steps if self.settings.per_channel else weights.steps[0]
+        scales = weights.scales if self.settings.per_channel else weights.scales[0]
         integers = with_rows(self.source, weights.rows + offset).weight
-        self._fill(1, const(integers, dtype), const(steps, "float32"), const(np.full(steps.shape, offset), dtype))
+        self._fill(1, const(integers, dtype), const(scales, "float32"), const(np.full(scales.shape, offset), dtype))
         if len(self.node.inputs) > 2:
-            steps = (steps * np.float32(self.input_step)).astype(np.float32)
-            self._fill(2, const(np.rint(bias / steps).clip(-(2**30), 2**30), "int32"), const(steps))
+            scales = (scales * np.float32(self.input_scale)).astype(np.float32)
+            self._fill(2, const(np.rint(bias / scales).clip(-(2**30), 2**30), "int32"), const(scales))
 
     def _fill(self, index: int, *constants: ir.Value) -> None:
         dequantize = self.node.inputs[index].producer()  # type: ignore[union-attr]
@@ -56,57 +66,60 @@ class QuantizedLayer:
 class Editor:
     """Edits a model in place, from its first node to its last. Each result keeps its name, on a float tensor."""
 
-    def __init__(self, model: ir.Model, settings: Quantize, grids: Mapping[str | None, Grid]) -> None:
-        self.graph, self.settings, self.grids = model.graph, settings, grids
+    def __init__(self, model: ir.Model, plan: Plan) -> None:
+        self.graph, self.plan, self.settings, self.qparams = model.graph, plan, plan.settings, plan.qparams
         self.g = Builder(opset_of(model))
-        self.integers: dict[ir.Value, Integers] = {}  # behind each float tensor that has some
+        self.integers: dict[ir.Value, QuantizedTensor] = {}  # behind each float tensor that has some
         self.layers: dict[str, QuantizedLayer] = {}
-        self._converted: dict[ir.Value, Integers] = {}
-        self._reals: dict[tuple[ir.Value, Grid], ir.Value] = {}
-        self._constants: dict[Grid, tuple[ir.Value, ir.Value]] = {}
+        self._converted: dict[ir.Value, QuantizedTensor] = {}
+        self._reals: dict[tuple[ir.Value, QParams], ir.Value] = {}
+        self._constants: dict[QParams, tuple[ir.Value, ir.Value]] = {}
 
-    def as_integers(self, x: ir.Value, convert: Callable[[ir.Value, Grid], Integers]) -> Integers:
-        """Those behind x or, if it was computed in float, x converted to its grid once for all its readers."""
+    def as_integers(self, x: ir.Value, convert: Callable[[ir.Value, QParams], QuantizedTensor]) -> QuantizedTensor:
+        """Those behind x or, if it was computed in float, x converted to its scale once for all its readers."""
         if x not in self.integers and x not in self._converted:
-            self._converted[x] = convert(x, self.grids[x.name])
+            self._converted[x] = convert(x, self.qparams[x.name])
         return self.integers.get(x) or self._converted[x]
 
-    def quantize(self, x: ir.Value, grid: Grid) -> Integers:
-        return Integers(self.g.QuantizeLinear(x, *self._parameters(grid)), grid.unbounded())
+    def quantize(self, x: ir.Value, qparams: QParams) -> QuantizedTensor:
+        return QuantizedTensor(self.g.QuantizeLinear(x, *self._parameters(qparams)), qparams.unbounded())
 
-    def real(self, x: Integers) -> ir.Value:
-        key = x.value, x.grid.unbounded()
+    def real(self, x: QuantizedTensor) -> ir.Value:
+        key = x.value, x.qparams.unbounded()
         if key not in self._reals:
-            self._reals[key] = self.g.DequantizeLinear(x.value, *self._parameters(x.grid))
+            self._reals[key] = self.g.DequantizeLinear(x.value, *self._parameters(x.qparams))
         return self._reals[key]
 
-    def _parameters(self, grid: Grid) -> tuple[ir.Value, ir.Value]:
-        return self._constants.setdefault(grid.unbounded(), (const(grid.step, "float32"), const(grid.zero, grid.dtype)))
+    def _parameters(self, qparams: QParams) -> tuple[ir.Value, ir.Value]:
+        return self._constants.setdefault(
+            qparams.unbounded(), (const(qparams.scale, "float32"), const(qparams.zero_point, qparams.dtype))
+        )
 
-    def layer(self, name: str, source: Layer, x: Integers, trained: Rounded | None = None) -> ir.Value:
+    def layer(self, name: str, source: Layer, x: QuantizedTensor) -> ir.Value:
         """The layer's float result."""
         g, settings = self.g, self.settings
         if source.op_type == "ConvTranspose" and source.groups > 1:
             settings = replace(settings, per_channel=False)
         axes = (int(source.op_type != "Conv"), 0) if settings.per_channel else (None, None)
         weight, bias = (
-            g.DequantizeLinear(const(np.zeros(shape, np.int8)), const(1.0), *zero, axis=axis)
-            for shape, zero, axis in zip(
+            g.DequantizeLinear(const(np.zeros(shape, np.int8)), const(1.0), *zero_point, axis=axis)
+            for shape, zero_point, axis in zip(
                 (source.weight.shape, source.outputs), ([const(0, "int8")], []), axes, strict=True
             )
         )
         inputs = [self.real(x), weight] + [bias] * (source.op_type != "MatMul")
         result = g.emit(source.op_type, *inputs, **source.attributes)
         result.name = f"{name}.unrounded"
-        made = self.layers[name] = QuantizedLayer(source, g.nodes[-1], x.grid.step, settings)
+        made = self.layers[name] = QuantizedLayer(source, g.nodes[-1], x.qparams.scale, settings)
         rows, offsets = rows_of(source), np.zeros(source.outputs) if source.bias is None else source.bias
-        steps = made.steps_for(rows, offsets)
+        scales = made.scales_for(rows, offsets)
+        trained = already_rounded(rows) if self.plan.trained else None
         if trained is not None and settings.per_channel:
-            overflows = np.abs(offsets) / x.grid.step / 2**29 > trained.steps
-            steps = np.where(overflows, steps, trained.steps)
-            made.store(Rounded(np.rint(rows / steps[:, None]).clip(-128, 127), steps), offsets)
+            overflows = np.abs(offsets) / x.qparams.scale / 2**29 > trained.scales
+            scales = np.where(overflows, scales, trained.scales)
+            made.store(QuantizedWeights(np.rint(rows / scales[:, None]).clip(-128, 127), scales), offsets)
         else:
-            made.store(rounded(rows, steps), offsets)
+            made.store(rounded(rows, scales), offsets)
         return result
 
     def flush(self, before: ir.Node) -> None:
@@ -115,11 +128,11 @@ class Editor:
             self.graph.insert_before(before, self.g.nodes)
         self.g.nodes = []
 
-    def replace(self, node: ir.Node, results: Sequence[ir.Value | Integers]) -> None:
+    def replace(self, node: ir.Node, results: Sequence[ir.Value | QuantizedTensor]) -> None:
         for old, result in zip(node.outputs, results, strict=True):
             new = result
-            if isinstance(result, Integers):
-                self._reals.pop((result.value, result.grid.unbounded()), None)  # that one has a name of its own
+            if isinstance(result, QuantizedTensor):
+                self._reals.pop((result.value, result.qparams.unbounded()), None)  # that one has a name of its own
                 new = self.real(result)
                 self.integers[new] = result
             assert isinstance(new, ir.Value)

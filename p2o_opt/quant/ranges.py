@@ -1,4 +1,4 @@
-"""A grid for each tensor: from training where it chose one, else from calibration, else from its hints."""
+"""A scale for each tensor: from training where it chose one, else from calibration, else from its hints."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,33 +8,34 @@ import onnx_ir as ir
 
 from p2o_opt.graph.query import producer, sole_user
 from p2o_opt.optimize.affine import affine
-from p2o_opt.quant.grid import Grid, Histogram, Range, grid_over
-from p2o_opt.quant.placement import PINNED, Role, care, role
+from p2o_opt.quant.calibrate import HistogramObserver
+from p2o_opt.quant.placement import PINNED, Role, role, useful_range
+from p2o_opt.quant.qparams import QParams, Range, qparams_over
 
 
 @dataclass(frozen=True)
 class Ranges:
     dtype: str
-    seen: Mapping[str, Histogram]
+    seen: Mapping[str, HistogramObserver]
     thresholds: Mapping[str, float]
 
-    def grid(self, value: ir.Value) -> Grid | None:
+    def qparams(self, value: ir.Value) -> QParams | None:
         if pinned := _next_pinned(value):
             return pinned.unbounded()
         span = self._span(value)
         if span is None:
             return None
         for user in value.consumers():  # a shift that follows moves the zero point, which must stay in the type's range
-            if (zero := _zero_after(user)) is not None:
+            if (root := _zero_after(user)) is not None:
                 width = span[1] - span[0]
-                span = (min(span[0], zero), max(span[1], zero)) if span[0] - width < zero < span[1] + width else span
+                span = (min(span[0], root), max(span[1], root)) if span[0] - width < root < span[1] + width else span
         gated = any(user.op_type == "HardSwish" for user in value.consumers())
-        return grid_over(span, self.dtype, anchor=3 if gated else 0)
+        return qparams_over(span, self.dtype, anchor=3 if gated else 0)
 
     def _span(self, value: ir.Value) -> Range | None:
-        (low, high), seen = care(value), self.seen.get(value.name or "")
+        (low, high), seen = useful_range(value), self.seen.get(value.name or "")
         if seen:
-            return seen.best_span(int(np.iinfo(self.dtype).max) - int(np.iinfo(self.dtype).min), (low, high))
+            return seen.best_range(int(np.iinfo(self.dtype).max) - int(np.iinfo(self.dtype).min), (low, high))
         if saturates := _saturation(value):
             return max(saturates[0], low), min(saturates[1], high)
         hint = self._hint(value)
@@ -55,24 +56,24 @@ class Ranges:
 
 
 def _saturation(value: ir.Value) -> Range | None:
-    """The range before a HardSwish, beyond which the trained grid after it saturates anyway."""
+    """The range before a HardSwish, beyond which the trained scale after it saturates anyway."""
     user = sole_user(value)
     pinned = _next_pinned(user.outputs[0]) if user and user.op_type == "HardSwish" else None
     return (-3, max(pinned.span[1], 3)) if pinned else None
 
 
-def _next_pinned(value: ir.Value) -> Grid | None:
-    """The trained grid that all readers round this value to, at once or after operators that commute with that."""
-    grids = set()
+def _next_pinned(value: ir.Value) -> QParams | None:
+    """The trained scale that all readers round this value to, at once or after operators that commute with that."""
+    qparams = set()
     for user in value.consumers():
         kind = role(user)
         if kind is Role.PINNED:
-            grids.add(user.outputs[0].meta[PINNED])
+            qparams.add(user.outputs[0].meta[PINNED])
         elif kind in (Role.CLAMPS, Role.MOVES):
-            grids.update(map(_next_pinned, user.outputs))
+            qparams.update(map(_next_pinned, user.outputs))
         elif user.op_type != "Shape":
             return None
-    return grids.pop() if len(grids) == 1 and not value.is_graph_output() else None
+    return qparams.pop() if len(qparams) == 1 and not value.is_graph_output() else None
 
 
 def _zero_after(node: ir.Node | None) -> float | None:

@@ -1,7 +1,7 @@
 """Accuracy recovery: each layer, in turn, is fitted to give the float model's result from the input that it now gets.
 
 Least squares moves the weights a little, to undo what rounding did upstream. They are then rounded one input at a
-time, the others taking up each error (Frantar et al., "GPTQ", 2022). Last, the bias takes up the mean error.
+time, the others taking up each error (Frantar et al., "GPTQ", 2022). Last, bias correction takes up the mean error.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -16,7 +16,7 @@ from p2o_opt.graph.model import named_values
 from p2o_opt.graph.query import operands, scalar
 from p2o_opt.quant.qdq import QuantizedLayer
 from p2o_opt.quant.stepper import Stepper
-from p2o_opt.quant.weights import Rounded, must_not_saturate, rounded, rows_of
+from p2o_opt.quant.weights import QuantizedWeights, must_not_saturate, rounded, rows_of
 
 _MOST_PATCHES = 16_000
 _MOST_NUMBERS = 12_000_000  # in all patches together
@@ -40,9 +40,11 @@ def refit(
         assert original is not None and dequantize is not None
         if source.op_type == "ConvTranspose" or source.attributes.get("auto_pad", "NOTSET").startswith("SAME"):
             continue
-        step, zero = map(scalar, dequantize.inputs[1:])
+        scale, zero_point = map(scalar, dequantize.inputs[1:])
         wanted = _patches(source, exact.values(operands(original)[0]), 0)
-        got = (_patches(source, actual.values(dequantize.outputs[0]), zero) - np.float32(zero)) * np.float32(step)
+        got = (
+            _patches(source, actual.values(dequantize.outputs[0]), zero_point) - np.float32(zero_point)
+        ) * np.float32(scale)
         if wanted.shape == got.shape and got.size and np.isfinite(wanted).all():
             _fit(made, wanted, got)
 
@@ -51,14 +53,14 @@ def _patches(source: Layer, inputs: Sequence[np.ndarray], fill: float) -> np.nda
     """What the layer sees at a seeded choice of positions, as [groups, positions, inputs to one output]."""
     width = source.inputs * source.blocks().shape[3]
     each = -(-min(_MOST_PATCHES, _MOST_NUMBERS // width) // len(inputs))
-    random, found = np.random.default_rng(0), []
+    random, patches = np.random.default_rng(0), []
     for x in inputs:
         windows = _windows(source, x, fill) if source.is_conv else x.reshape(-1, x.shape[-1])
-        grid = windows.shape[: x.ndim - 1] if source.is_conv else windows.shape[:1]
-        count = int(np.prod(grid))
+        extent = windows.shape[: x.ndim - 1] if source.is_conv else windows.shape[:1]
+        count = int(np.prod(extent))
         chosen = np.sort(random.choice(count, min(each, count), replace=False))
-        found.append(windows[np.unravel_index(chosen, grid)].reshape(len(chosen), width))
-    return np.concatenate(found).astype(np.float32).reshape(-1, source.groups, width // source.groups).swapaxes(0, 1)
+        patches.append(windows[np.unravel_index(chosen, extent)].reshape(len(chosen), width))
+    return np.concatenate(patches).astype(np.float32).reshape(-1, source.groups, width // source.groups).swapaxes(0, 1)
 
 
 def _windows(conv: Layer, x: np.ndarray, fill: float) -> np.ndarray:
@@ -83,32 +85,32 @@ def _fit(made: QuantizedLayer, wanted: np.ndarray, got: np.ndarray) -> None:
     wanted_mean, got_mean = (x.mean(1, np.float64)[..., None] * has_bias for x in (wanted, got))
     target = bias + (weights @ wanted_mean).reshape(-1)
     if width > _WIDEST_FIT or count < 2 * width:
-        result = rounded(rows_of(source), made.steps_for(rows_of(source), bias))
+        result = rounded(rows_of(source), made.scales_for(rows_of(source), bias))
     else:
         error = (wanted - got) @ weights.swapaxes(1, 2)
         got = got - got_mean.swapaxes(1, 2).astype(np.float32)
         gram = (got.swapaxes(1, 2) @ got).astype(np.float64)
-        ridge = _RIDGE * np.einsum("gii->g", gram) / width + count * made.input_step**2 / 12
+        ridge = _RIDGE * np.einsum("gii->g", gram) / width + count * made.input_scale**2 / 12
         inverse = np.linalg.inv(gram + ridge[:, None, None] * np.eye(width))
         weights = weights + (inverse @ (got.swapaxes(1, 2) @ error)).swapaxes(1, 2)
-        result = _round_in_turn(made, weights, inverse, bias)
+        result = _gptq(made, weights, inverse, bias)
     made.store(result, target - (result.values().reshape(groups, -1, width) @ got_mean).reshape(-1))
 
 
-def _round_in_turn(made: QuantizedLayer, weights: np.ndarray, inverse: np.ndarray, bias: np.ndarray) -> Rounded:
+def _gptq(made: QuantizedLayer, weights: np.ndarray, inverse: np.ndarray, bias: np.ndarray) -> QuantizedWeights:
     groups, outputs, width = weights.shape
     rows = weights.reshape(-1, width)
-    steps = made.steps_for(rows, bias)
-    plain = rounded(rows, steps)
+    scales = made.scales_for(rows, bias)
+    plain = rounded(rows, scales)
     order = np.argsort(np.einsum("gii->i", inverse), kind="stable")  # the inputs that vary most go first
     spread = np.linalg.cholesky(inverse[:, order][:, :, order]).astype(np.float32)
-    left = np.ascontiguousarray((rows / steps[:, None]).reshape(weights.shape).swapaxes(1, 2)[:, order], np.float32)
+    left = np.ascontiguousarray((rows / scales[:, None]).reshape(weights.shape).swapaxes(1, 2)[:, order], np.float32)
     errors, limits = np.zeros_like(left), _limits(made, plain.rows).reshape(2, groups, outputs, width)[..., order]
     for index in range(width):
         value = left[:, index] - (spread[:, index, None, :index] @ errors[:, :index])[:, 0]
         left[:, index] = np.rint(value).clip(*limits[..., index])
         errors[:, index] = (value - left[:, index]) / spread[:, index, index, None]
-    return Rounded(left[:, np.argsort(order)].swapaxes(1, 2).reshape(-1, width), steps)
+    return QuantizedWeights(left[:, np.argsort(order)].swapaxes(1, 2).reshape(-1, width), scales)
 
 
 def _limits(made: QuantizedLayer, rows: np.ndarray) -> np.ndarray:

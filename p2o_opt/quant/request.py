@@ -13,7 +13,7 @@ from p2o_opt.graph.model import opset_of
 from p2o_opt.optimize.schedule import active, switched
 from p2o_opt.profiles.schema import DEFAULT_OPSET, Profile
 from p2o_opt.quant.judge import Metric
-from p2o_opt.quant.trained import is_quantized, rounds_activations, taken_apart
+from p2o_opt.quant.qat import is_quantized, rounds_activations, with_float_weights
 
 Progress = Callable[[str, int, int], None]  # the stage, how much of it is done, and of how much
 PRECISIONS = ("fp32", "fp16", "int8", "int8-dynamic", "int8-weights")
@@ -68,7 +68,7 @@ def plan(
     stays_quantized = own != "fp32" and precision.startswith("int8")
     too_old = precision == "int8" and (profile.opset or opset_of(baseline)) < 13  # for a step for each channel
     literal = stays_quantized and precision == own and not samples and (foreign or too_old or not active(profile))
-    start = baseline if literal else taken_apart(baseline, keep_rounding=precision == "int8")
+    start = baseline if literal else with_float_weights(baseline, keep_rounding=precision == "int8")
     profile = switched(profile, disable=_REGRIDDING if stays_quantized else ())
     return Request(precision, start, profile, own != "fp32", literal, samples, thresholds, metric, progress or _silent)
 

@@ -1,10 +1,9 @@
-"""Static int8: calibrate, write QDQ, refit, and give back to float the layers that the error budget cannot afford."""
+"""Static int8 (PTQ): prepare and calibrate once, then build the model for any choice of integer layers."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import onnx_ir as ir
 
 from p2o_opt.data.samples import Sample, spread
@@ -14,33 +13,36 @@ from p2o_opt.graph.model import named_values, opset_of, tidy
 from p2o_opt.graph.query import operands, producer
 from p2o_opt.profiles.quantize import Quantize
 from p2o_opt.quant.calibrate import calibrate
-from p2o_opt.quant.compact import pack_weights
-from p2o_opt.quant.everywhere import grid_for_compilers, write_everywhere
-from p2o_opt.quant.fast import write_fast
-from p2o_opt.quant.judge import Judge
+from p2o_opt.quant.equalize import equalize, smooth_quant
 from p2o_opt.quant.placement import candidates
+from p2o_opt.quant.plan import Plan
+from p2o_opt.quant.prepare import prepare
+from p2o_opt.quant.qat import pin_qparams, rounds_activations
 from p2o_opt.quant.qdq import Editor, fenced
 from p2o_opt.quant.ranges import Ranges
 from p2o_opt.quant.refit import refit
-from p2o_opt.quant.request import Progress
-from p2o_opt.quant.trained import pin_grids, rounds_activations
+from p2o_opt.quant.weight_only import pack_weights
+from p2o_opt.quant.write_all import qparams_for_compilers, write_all
+from p2o_opt.quant.write_fast import write_fast
 
+_EQUALIZED_ON = 32  # samples
 _REFIT_SAMPLES = 48
 _REFIT_BYTES = 120_000_000  # of the largest tensor, over all the samples that refitting holds
-_MOST_TRIALS = 48  # layers, or runs of layers, whose sensitivity is measured
-_TRIAL_SAMPLES = 3
-_COVERAGES = {"fast": (Ranges.grid, write_fast), "all": (grid_for_compilers, write_everywhere)}
+_COVERAGES = {"fast": (Ranges.qparams, write_fast), "all": (qparams_for_compilers, write_all)}
 
 
 @dataclass(frozen=True)
-class Candidate:
+class Quantized:
     model: ir.Model
     layers: list[str]  # those in integers
-    error: float
 
 
 class StaticQuantizer:
-    """`model` is optimized, with float weights. It may hold the QDQ pairs that training put on its activations."""
+    """`model` is optimized, with float weights, and is not changed. It may hold QAT's QDQ pairs on its activations.
+
+    `reference` is that model as prepared for integer kernels: float, with the same outputs, and with the tensor names
+    of the quantized models. `layers` has the multiply-adds of each layer that may be quantized, in the graph's order.
+    """
 
     def __init__(
         self,
@@ -49,74 +51,64 @@ class StaticQuantizer:
         samples: Sequence[Sample],
         thresholds: Mapping[str, float],
         excluded: Callable[[ir.Node], bool],
-        progress: Progress,
+        progress: Callable[[str, int, int], None],
     ) -> None:
-        self.model, self.settings, self.excluded, self.progress = model, settings, excluded, progress
+        self.settings, self.excluded, self.progress = settings, excluded, progress
         self.trained = rounds_activations(model)
-        seen = calibrate(model, samples, functools.partial(progress, "Calibrating")) if samples else {}
-        self.pinned, ranges = model.clone(), Ranges(settings.activations, seen, thresholds)
-        pin_grids(self.pinned, settings.activations)
-        grid_of, self.write = _COVERAGES[settings.coverage]
-        floats = (value for value in named_values(self.pinned).values() if value.dtype == ir.DataType.FLOAT)
-        self.grids = {value.name: grid for value in floats if (grid := grid_of(ranges, value))}
-        largest = 4 * max((histogram.elements for histogram in seen.values()), default=1)
-        self.refit_samples = (
-            [] if self.trained else spread(samples, max(2, min(_REFIT_SAMPLES, _REFIT_BYTES // largest)))
-        )
-        self.work = {}  # multiplications, for each layer that may be quantized
-        for name, found in candidates(model.graph, excluded, settings.coverage == "all", self.trained).items():
-            positions = seen[name].elements // found.outputs if name in seen else 1
-            self.work[name] = found.weight.size * max(positions, 1)
+        self.reference = model.clone()
+        if not self.trained:
+            self._prepare(spread(samples, _EQUALIZED_ON))
+        seen = calibrate(self.reference, samples, functools.partial(progress, "Calibrating")) if samples else {}
+        self._pinned, ranges = self.reference.clone(), Ranges(settings.activations, seen, thresholds)
+        pin_qparams(self._pinned, settings.activations)
+        qparams_of, self._write = _COVERAGES[settings.coverage]
+        floats = (value for value in named_values(self._pinned).values() if value.dtype == ir.DataType.FLOAT)
+        self._qparams = {value.name: qparams for value in floats if (qparams := qparams_of(ranges, value))}
+        largest = 4 * max((observer.elements for observer in seen.values()), default=1)
+        affordable = max(2, min(_REFIT_SAMPLES, _REFIT_BYTES // largest))
+        self._refit_samples = [] if self.trained else spread(samples, affordable)
+        self._candidates = candidates(self.reference.graph, excluded, settings.coverage == "all", self.trained)
+        self.layers: dict[str, int] = {}
+        for name, source in self._candidates.items():
+            positions = seen[name].elements // source.outputs if name in seen else 1
+            if name not in settings.float_layers:
+                self.layers[name] = source.weight.size * max(positions, 1)
 
-    def within(self, budget: float, judge: Judge) -> Candidate:
-        """As many layers in integers as the budget allows.
+    def plan(self, layers: Collection[str]) -> Plan:
+        return Plan(self.settings, frozenset(layers), self._qparams, self.trained)
 
-        If it allows none, a trained model keeps its own rounding alone. Any other gets them all, with a warning.
-        """
-        whole = self._candidate(list(self.work), judge)
-        if whole.error <= budget or self.settings.coverage == "all" or len(whole.layers) < 2:
-            return whole
-        runs = self._by_sensitivity(whole.layers, judge)
-        best, low, high = None, 1, len(runs) - 1
-        while low <= high:  # the fewest runs to give back; few are the likeliest, so the search starts there
-            count = (low + high) // 2 if best else min(2 * low - 1, high)
-            tried = self._candidate([name for run in runs[count:] for name in run], judge)
-            if tried.error <= budget:
-                best, high = tried, count - 1
-            else:
-                low = count + 1
-        return best or (self._candidate([], judge) if self.trained else whole)
+    def trial(self, layers: Collection[str]) -> Quantized:
+        """With these layers in integers and their weights rounded to the nearest: quick, for comparing choices."""
+        model, editor = self._written(layers)
+        return Quantized(model, list(editor.layers))
 
-    def _by_sensitivity(self, names: list[str], judge: Judge) -> list[list[str]]:
-        """Those first that cause the most error, when quantized alone, for the least work that they speed up."""
-        runs = [
-            run.tolist() for run in np.array_split(names, min(len(names), _MOST_TRIALS // (3 if self.trained else 1)))
-        ]
-        usual, scores = np.mean(list(self.work.values())), []
-        for done, run in enumerate(runs):
-            self.progress("Finding sensitive layers", done, len(runs))
-            error = judge.error(self._build(run, finish=False)[0], _TRIAL_SAMPLES)
-            scores.append(error**2 / (usual + sum(self.work[name] for name in run)))
-        return [runs[index] for index in np.argsort(scores, kind="stable")[::-1]]
+    def build(self, layers: Collection[str]) -> Quantized:
+        """With these layers in integers, refitted. The result depends on nothing that was built before."""
+        model, editor = self._written(layers)
+        if self._refit_samples:
+            feeds = [sample() for sample in self._refit_samples]
+            refit(self.reference, model, editor.layers, feeds, functools.partial(self.progress, "Refitting layers"))
+        if self.settings.coverage == "fast":
+            sensitive = () if self.trained else self._candidates
+            pack_weights(model, lambda n: not self.excluded(n) and n.outputs[0].name not in sensitive, self.trained)
+        tidy(model)
+        return Quantized(model, list(editor.layers))
 
-    def _candidate(self, names: list[str], judge: Judge) -> Candidate:
-        model, layers = self._build(names, finish=True)
-        return Candidate(model, layers, judge.error(model))
+    def _prepare(self, samples: Sequence[Sample]) -> None:
+        progress = functools.partial(self.progress, "Equalizing")
+        if self.settings.coverage == "fast":
+            prepare(self.reference, self.excluded)
+        equalize(self.reference, samples, progress)
+        if self.settings.coverage == "fast":
+            smooth_quant(self.reference, samples, self.excluded, progress)
 
-    def _build(self, names: list[str], finish: bool) -> tuple[ir.Model, list[str]]:
-        model = self.pinned.clone()
-        editor = Editor(model, self.settings, self.grids)
-        self.write(editor, set(names), self.trained)
+    def _written(self, layers: Collection[str]) -> tuple[ir.Model, Editor]:
+        model = self._pinned.clone()
+        editor = Editor(model, self.plan(layers))
+        self._write(editor)
         _shield_float_layers(model)
         tidy(model)
-        if finish and self.refit_samples:
-            feeds = [sample() for sample in self.refit_samples]
-            refit(self.model, model, editor.layers, feeds, functools.partial(self.progress, "Refitting layers"))
-        if finish and self.settings.coverage == "fast":
-            keep_float = set() if self.trained else set(self.work)
-            pack_weights(model, lambda n: not self.excluded(n) and n.outputs[0].name not in keep_float, self.trained)
-        tidy(model)
-        return model, list(editor.layers)
+        return model, editor
 
 
 def _shield_float_layers(model: ir.Model) -> None:

@@ -1,4 +1,4 @@
-"""Weights as integers with a step for each output channel."""
+"""Weights as integers with a scale for each output channel."""
 
 from dataclasses import dataclass
 
@@ -13,14 +13,14 @@ _SMALLEST_STEP = 1e-20
 
 
 @dataclass(frozen=True)
-class Rounded:
+class QuantizedWeights:
     """`rows` holds whole numbers, as [output channels, all that each of them weighs]."""
 
     rows: np.ndarray
-    steps: np.ndarray
+    scales: np.ndarray
 
     def values(self) -> np.ndarray:
-        return self.rows * self.steps[:, None]
+        return self.rows * self.scales[:, None]
 
 
 def rows_of(layer: Layer) -> np.ndarray:
@@ -42,34 +42,34 @@ def largest_pair(rows: np.ndarray) -> np.ndarray:
     return np.maximum(-ordered[:, :2].sum(1), ordered[:, -2:].sum(1))
 
 
-def finest_steps(rows: np.ndarray, in_pairs: bool = False, per_channel: bool = True) -> np.ndarray:
-    steps = (largest_pair(rows) if in_pairs else np.abs(rows).max(1)) / 127
-    return np.maximum(steps if per_channel else np.full_like(steps, steps.max()), _SMALLEST_STEP).astype(np.float32)
+def finest_scales(rows: np.ndarray, in_pairs: bool = False, per_channel: bool = True) -> np.ndarray:
+    scales = (largest_pair(rows) if in_pairs else np.abs(rows).max(1)) / 127
+    return np.maximum(scales if per_channel else np.full_like(scales, scales.max()), _SMALLEST_STEP).astype(np.float32)
 
 
-def rounded(rows: np.ndarray, steps: np.ndarray) -> Rounded:
-    whole = rows / steps[:, None]
-    return Rounded(np.rint(whole, out=whole).clip(-127, 127, out=whole), steps)
+def rounded(rows: np.ndarray, scales: np.ndarray) -> QuantizedWeights:
+    whole = rows / scales[:, None]
+    return QuantizedWeights(np.rint(whole, out=whole).clip(-127, 127, out=whole), scales)
 
 
-def already_rounded(rows: np.ndarray) -> Rounded | None:
-    """The integers and steps of weights that training has quantized, whatever has scaled each channel since."""
+def already_rounded(rows: np.ndarray) -> QuantizedWeights | None:
+    """The integers and scales of weights that training has quantized, whatever has scaled each channel since."""
     peaks = np.maximum(np.abs(rows).max(1), _SMALLEST_STEP)
-    steps, left = np.zeros(len(rows), np.float32), np.arange(len(rows))
+    scales, left = np.zeros(len(rows), np.float32), np.arange(len(rows))
     for top in (127, 128, *range(126, 0, -1)):
         whole = rows[left] / peaks[left, None] * top
         fits = np.abs(whole - np.rint(whole)).max(1) < 2e-3
-        steps[left[fits]] = peaks[left[fits]] / top
+        scales[left[fits]] = peaks[left[fits]] / top
         if not (left := left[~fits]).size:
-            return Rounded(np.rint(rows / steps[:, None]).clip(-128, 127), steps)
+            return QuantizedWeights(np.rint(rows / scales[:, None]).clip(-128, 127), scales)
     return None
 
 
-def packed(g: Builder, layer: Layer, weights: Rounded) -> Value:
+def packed(g: Builder, layer: Layer, weights: QuantizedWeights) -> Value:
     """A float layer's weight in 8 bits. Runtimes fold Cast and Mul on loading, but not DequantizeLinear."""
     integers = g.const(with_rows(layer, weights.rows).weight, "int8")
-    steps = with_rows(layer, np.broadcast_to(weights.steps[:, None], weights.rows.shape)).weight
-    for axis in range(steps.ndim):
-        first = steps.take([0], axis)
-        steps = first if (steps == first).all() else steps
-    return g.Mul(g.emit("Cast", integers, to=1, outputs=1)[0], steps)
+    scales = with_rows(layer, np.broadcast_to(weights.scales[:, None], weights.rows.shape)).weight
+    for axis in range(scales.ndim):
+        first = scales.take([0], axis)
+        scales = first if (scales == first).all() else scales
+    return g.Mul(g.emit("Cast", integers, to=1, outputs=1)[0], scales)

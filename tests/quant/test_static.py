@@ -6,8 +6,9 @@ import pytest
 
 import p2o_opt
 from p2o_opt.data.samples import Sample
-from p2o_opt.quant.equalize import damp_outliers
-from p2o_opt.quant.grid import Histogram, grid_over
+from p2o_opt.quant.calibrate import HistogramObserver
+from p2o_opt.quant.equalize import smooth_quant
+from p2o_opt.quant.qparams import qparams_over
 from tests.graphs import build, feed_for, random_graph, saved
 from tests.support import DIGITS, as_run, integer_kernels, session
 
@@ -142,7 +143,7 @@ def test_damping_keeps_the_float_results(transposed):
     before = build(head, ("N", 256))
     after, feed = before.clone(), feed_for(before, 0, {"N": 8})
     feed["x"][:, 3] *= 50
-    damp_outliers(after, [Sample("loud", feed.copy)], lambda _: False, lambda *_: None)
+    smooth_quant(after, [Sample("loud", feed.copy)], lambda _: False, lambda *_: None)
     assert [node.op_type for node in after.graph] == ["Mul", "Gemm"]
     want = session(before).run(None, feed)[0]
     np.testing.assert_allclose(session(after).run(None, feed)[0], want, atol=1e-3)
@@ -161,16 +162,16 @@ def test_the_example_keeps_its_accuracy_and_its_bytes(tmp_path):
 @pytest.mark.parametrize("seed", range(4))
 def test_the_chosen_range_has_about_the_least_error(seed):
     values = np.random.default_rng(seed).laplace(0.5, 1, 200_000).astype("float32")
-    histogram = Histogram()
+    histogram = HistogramObserver()
     for part in np.split(values, 4):
         histogram.add(part)
 
     def error(span):
-        grid = grid_over(span, "uint8")
-        return np.mean(np.square((np.rint(values / grid.step) * grid.step).clip(*grid.span) - values))
+        qparams = qparams_over(span, "uint8")
+        return np.mean(np.square((np.rint(values / qparams.scale) * qparams.scale).clip(*qparams.span) - values))
 
     searched = min(error((values.min() * a, values.max() * b)) for a in np.linspace(0.5, 1, 8) for b in (0.6, 0.8, 1))
-    assert error(histogram.best_span(255)) <= 1.03 * searched
+    assert error(histogram.best_range(255)) <= 1.03 * searched
 
 
 def test_a_recognizers_pool_and_head_run_in_integers(tmp_path):

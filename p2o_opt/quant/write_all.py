@@ -5,13 +5,12 @@ import onnx_ir as ir
 
 from p2o_opt.graph.layers import layer
 from p2o_opt.graph.query import RESHAPES, argument, attributes, constant, operands, subgraphs
-from p2o_opt.quant.grid import Grid, grid_over
-from p2o_opt.quant.placement import PINNED, care
-from p2o_opt.quant.qdq import Editor, Integers
+from p2o_opt.quant.placement import PINNED, useful_range
+from p2o_opt.quant.qdq import Editor, QuantizedTensor
+from p2o_opt.quant.qparams import QParams, qparams_over
 from p2o_opt.quant.ranges import Ranges
-from p2o_opt.quant.weights import already_rounded, rows_of
 
-# These move integers about, and keep their grid.
+# These move integers about, and keep their scale.
 _MOVES = (
     *RESHAPES,
     *("DepthToSpace", "Expand", "Gather", "GatherElements", "GatherND", "Identity", "MaxPool", "ReduceMax"),
@@ -21,14 +20,14 @@ _ONE_OPERAND = (*_MOVES, "Clip", "Pad", "Resize")  # their other float inputs ar
 _NORMS = ("InstanceNormalization", "LayerNormalization")
 # These have no integer form, or one that the HTP gets wrong. It runs them in fp16.
 _STAY_FLOAT = ("BatchNormalization", "Cast", "Equal", "GRU", "LSTM", "PRelu", "Range", "ScatterElements", "Shape")
-_BOUNDED = {"HardSigmoid": 0, "Sigmoid": 0, "Softmax": 0, "Tanh": -1}  # from this to 1, on a grid that NPUs prescribe
+_BOUNDED = {"HardSigmoid": 0, "Sigmoid": 0, "Softmax": 0, "Tanh": -1}  # from this to 1, on a scale that NPUs prescribe
 _HEADROOM = 2  # 16 bits can spare one for values that calibration did not see
 
 
-def write_everywhere(editor: Editor, layers: set[str], trained: bool) -> None:
+def write_all(editor: Editor) -> None:
     """A layer that is not named, and a node with a tensor of unknown range, stay in float."""
 
-    def integers(x: ir.Value) -> Integers:
+    def integers(x: ir.Value) -> QuantizedTensor:
         array = constant(x)
         return (
             editor.as_integers(x, editor.quantize)
@@ -38,25 +37,30 @@ def write_everywhere(editor: Editor, layers: set[str], trained: bool) -> None:
 
     def has_range(x: ir.Value) -> bool:
         array = constant(x)
-        return bool(x.name in editor.grids if array is None else array.size and np.isfinite(array).all())
+        return bool(x.name in editor.qparams if array is None else array.size and np.isfinite(array).all())
 
     for node in list(editor.graph):
-        found, name = layer(node), node.outputs[0].name or ""
-        data = operands(node)[: 1 if found or node.op_type in _ONE_OPERAND else None]
+        source, name = layer(node), node.outputs[0].name or ""
+        data = operands(node)[: 1 if source or node.op_type in _ONE_OPERAND else None]
         floats = [value for value in (*data, *node.outputs) if value.dtype == ir.DataType.FLOAT]
-        if _stays_float(node) or (found and name not in layers) or not floats or not all(map(has_range, floats)):
+        if (
+            _stays_float(node)
+            or (source and name not in editor.plan.layers)
+            or not floats
+            or not all(map(has_range, floats))
+        ):
             continue
         inputs = {value: integers(value) for value in data if value in floats}
-        if found:
-            results = [editor.layer(name, found, inputs[found.x], already_rounded(rows_of(found)) if trained else None)]
+        if source:
+            results = [editor.layer(name, source, inputs[source.x])]
         else:
             if node.op_type in _NORMS:
-                inputs |= _norm_weights(editor, node, inputs[data[0]].grid)
+                inputs |= _norm_weights(editor, node, inputs[data[0]].qparams)
             reals = [editor.real(inputs[value]) if value in inputs else value for value in node.inputs]
             results = editor.g.emit(node.op_type, *reals, outputs=len(node.outputs), **attributes(node))
         moves = node.op_type in _MOVES or (node.op_type == "Resize" and argument(node, "mode") in (None, "nearest"))
-        kept = inputs[data[0]].grid if moves and inputs and PINNED not in node.outputs[0].meta else None
-        targets = [kept or editor.grids[old.name] if old in floats else None for old in node.outputs]
+        kept = inputs[data[0]].qparams if moves and inputs and PINNED not in node.outputs[0].meta else None
+        targets = [kept or editor.qparams[old.name] if old in floats else None for old in node.outputs]
         editor.replace(node, [editor.quantize(y, to) if to else y for y, to in zip(results, targets, strict=True)])
 
 
@@ -67,29 +71,29 @@ def _stays_float(node: ir.Node) -> bool:
     return all(fixed) or (node.op_type == "MatMul" and fixed[0])
 
 
-def grid_for_compilers(ranges: Ranges, value: ir.Value) -> Grid | None:
+def qparams_for_compilers(ranges: Ranges, value: ir.Value) -> QParams | None:
     maker, limits = value.producer(), np.iinfo(ranges.dtype)
     if PINNED in value.meta:
         return value.meta[PINNED]
     if maker is not None and maker.op_type in _BOUNDED:
         low = _BOUNDED[maker.op_type]
-        step = (1 - low) / 2**limits.bits
-        return Grid(step, int(limits.min - low / step), ranges.dtype)
-    grid = ranges.grid(value)
-    if grid is None or np.iinfo(grid.dtype).bits < 16 or value.is_graph_input():
-        return grid
-    low, high = np.clip(np.multiply(grid.span, _HEADROOM), *care(value))
-    return grid_over((low, high), grid.dtype)
+        scale = (1 - low) / 2**limits.bits
+        return QParams(scale, int(limits.min - low / scale), ranges.dtype)
+    qparams = ranges.qparams(value)
+    if qparams is None or np.iinfo(qparams.dtype).bits < 16 or value.is_graph_input():
+        return qparams
+    low, high = np.clip(np.multiply(qparams.span, _HEADROOM), *useful_range(value))
+    return qparams_over((low, high), qparams.dtype)
 
 
-def _stored(editor: Editor, array: np.ndarray, dtype: str) -> Integers:
-    grid = grid_over((float(array.min()), float(array.max())), dtype)
-    whole = np.asarray(array / grid.step)
-    whole += grid.zero
-    return Integers(editor.g.const(whole.round(out=whole).clip(*grid.limits, out=whole), dtype), grid)
+def _stored(editor: Editor, array: np.ndarray, dtype: str) -> QuantizedTensor:
+    qparams = qparams_over((float(array.min()), float(array.max())), dtype)
+    whole = np.asarray(array / qparams.scale)
+    whole += qparams.zero_point
+    return QuantizedTensor(editor.g.const(whole.round(out=whole).clip(*qparams.limits, out=whole), dtype), qparams)
 
 
-def _norm_weights(editor: Editor, node: ir.Node, x: Grid) -> dict[ir.Value, Integers]:
+def _norm_weights(editor: Editor, node: ir.Node, x: QParams) -> dict[ir.Value, QuantizedTensor]:
     """The HTP wants a norm's scale in uint8, and its bias in int32."""
     scale, *rest = operands(node)[1:3]
     weights = {}
@@ -97,6 +101,8 @@ def _norm_weights(editor: Editor, node: ir.Node, x: Grid) -> dict[ir.Value, Inte
         weights[scale] = _stored(editor, array, "uint8")
         for bias in rest:
             if (array := constant(bias)) is not None and bias is not scale:
-                step = float(np.float32(max(x.step * weights[scale].grid.step, np.abs(array).max() / 2**30)))
-                weights[bias] = Integers(editor.g.const((array / step).round(), "int32"), Grid(step, 0, "int32"))
+                bias_scale = float(np.float32(max(x.scale * weights[scale].qparams.scale, np.abs(array).max() / 2**30)))
+                weights[bias] = QuantizedTensor(
+                    editor.g.const((array / bias_scale).round(), "int32"), QParams(bias_scale, 0, "int32")
+                )
     return weights

@@ -27,7 +27,7 @@ def test_the_completed_import_runs_on_integer_kernels(case, profile, tmp_path):
     assert integer_kernels(tmp_path / "out.onnx") >= rules["integer_kernels"]
 
 
-def activation_steps(path):
+def activation_scales(path):
     model = onnx.load(path)
     constants = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
     return {constants[node.input[1]].item() for node in model.graph.node if node.op_type == "QuantizeLinear"}
@@ -36,7 +36,7 @@ def activation_steps(path):
 def test_the_trained_scales_are_kept(tmp_path):
     for profile in ("none", "cpu"):
         p2o_opt.export(CASES / "quant/fake_qat_channel", tmp_path / f"{profile}.onnx", profile=profile)
-    assert activation_steps(tmp_path / "none.onnx") <= activation_steps(tmp_path / "cpu.onnx")
+    assert activation_scales(tmp_path / "none.onnx") <= activation_scales(tmp_path / "cpu.onnx")
 
 
 def test_a_quantized_model_can_go_back_to_float(tmp_path):

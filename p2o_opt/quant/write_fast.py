@@ -1,0 +1,123 @@
+"""QDQ for onnxruntime's CPU kernels: each role of placement.py in the form that runs fastest."""
+
+from dataclasses import replace
+
+import numpy as np
+import onnx_ir as ir
+
+from p2o_opt.graph.layers import layer
+from p2o_opt.graph.pixels import TO_NCHW, TO_NHWC, repeated, repeats, shuffled, wide_shuffle
+from p2o_opt.graph.query import attributes, dims, operands, producer, rank
+from p2o_opt.optimize.affine import affine
+from p2o_opt.quant.placement import PINNED, Role, assign_roles, clamp, data_inputs
+from p2o_opt.quant.qdq import Editor, QuantizedTensor, fenced
+from p2o_opt.quant.qparams import QParams
+
+
+def write_fast(editor: Editor) -> None:
+    writer = _Writer(editor)
+    for node, kind in assign_roles(
+        editor.graph, editor.plan.layers, lambda value: value.name in editor.qparams
+    ).items():
+        editor.replace(node, writer.results(node, kind))
+    for node in editor.graph:
+        if node.op_type == "Shape" and (x := editor.integers.get(operands(node)[0])):
+            node.replace_input_with(0, x.value)
+
+
+class _Writer:
+    def __init__(self, editor: Editor) -> None:
+        self.editor, self.g = editor, editor.g
+
+    def results(self, node: ir.Node, kind: Role) -> list[ir.Value | QuantizedTensor]:
+        editor, result = self.editor, node.outputs[0]
+        if kind is Role.PINNED:
+            return [self.pinned(operands(node)[0], result.meta[PINNED])]
+        inputs = [editor.as_integers(value, self.entering) for value in data_inputs(node, kind)]
+        x = inputs[0]
+        if source := layer(node):
+            y = editor.layer(result.name or "", source, x)
+            return [y if kind is Role.PRODUCT else editor.quantize(y, editor.qparams[result.name])]
+        if kind is Role.CLAMPS:
+            return [self.clamped(x, *map(x.qparams.nearest, clamp(node)))]
+        if kind is Role.RELABELS:
+            return [self.relabelled(node, x)]
+        if kind is Role.MOVES:
+            return self.moved(node, x)
+        reals = list(map(editor.real, inputs))
+        if node.op_type == "HardSwish" and (gate := self.hard_gate(x)):
+            y = self.g.Mul(reals[0], editor.real(gate))
+        elif node.op_type == "Mul" and len(inputs) == 2:
+            y = self.g.Mul(*(editor.real(self.widened(a, b)) for a, b in (inputs, inputs[::-1])))
+        else:
+            y = self.g.emit(node.op_type, *reals, **attributes(node))
+        return [editor.quantize(y, editor.qparams[result.name])]
+
+    def entering(self, x: ir.Value, qparams: QParams) -> QuantizedTensor:
+        """A float tensor in integers, such that onnxruntime runs all that follows with the channels last."""
+        g = self.g
+        pooled = producer(x, "MaxPool")  # it would move the rounding up, and pool bytes with the channels first
+        made = self.editor.quantize(fenced(g, x) if pooled else x, qparams)
+        if rank(x) != 4 or 1 in (dims(x) or ())[2:] or all(layer(user) for user in x.consumers()):
+            return made
+        pixels = g.Reshape(g.Transpose(made.value, perm=TO_NHWC), [0, 0, 0, 0])  # no Transpose cancels across this
+        return QuantizedTensor(g.Transpose(pixels, perm=TO_NCHW), made.qparams)
+
+    def pinned(self, x: ir.Value, qparams: QParams) -> QuantizedTensor:
+        have = self.editor.integers.get(x)
+        if have is None or have.qparams.unbounded() != qparams.unbounded():
+            have = self.editor.quantize(x if have is None else self.apart(x, have.qparams), qparams)
+        return self.clamped(have, *qparams.bounds)
+
+    def apart(self, x: ir.Value, qparams: QParams) -> ir.Value:
+        """x, in a form that onnxruntime does not merge with the scale before it."""
+        return self.g.Clip(x, min=np.float32(qparams.span[0]))
+
+    def clamped(self, x: QuantizedTensor, low: int, high: int) -> QuantizedTensor:
+        bottom, top = x.qparams.bounds
+        if low <= bottom and high >= top:
+            return x
+        value, low, high = x.value, max(low, bottom), min(high, top)
+        if earlier := producer(value, "Clip"):
+            value = operands(earlier)[0]
+        return QuantizedTensor(self.g.Clip(value, min=low, max=high), replace(x.qparams, low=low, high=high))
+
+    def relabelled(self, node: ir.Node, x: QuantizedTensor) -> ir.Value | QuantizedTensor:
+        """The shift is rounded to whole steps. Refitting the next layer's bias takes up the rest."""
+        line = affine(node)
+        assert line is not None
+        scale = x.qparams.scale * line.scale.item()
+        zero_point = x.qparams.zero_point - round(line.shift.item() / scale)
+        if x.qparams.limits[0] <= zero_point <= x.qparams.limits[1]:
+            return QuantizedTensor(x.value, replace(x.qparams, scale=float(np.float32(scale)), zero_point=zero_point))
+        return line.emit(self.g)
+
+    def hard_gate(self, x: QuantizedTensor) -> QuantizedTensor | None:
+        """HardSigmoid with no arithmetic: where -3 and 3 are whole steps, it is the same integers, clipped."""
+        half = 3 / x.qparams.scale
+        low, high = x.qparams.zero_point - round(half), x.qparams.zero_point + round(half)
+        if abs(half - round(half)) > 1e-3 or low < x.qparams.limits[0]:
+            return None
+        gate = self.clamped(x, low, high)
+        return QuantizedTensor(
+            gate.value, replace(gate.qparams, scale=float(np.float32(x.qparams.scale / 6)), zero_point=low)
+        )
+
+    def widened(self, x: QuantizedTensor, other: QuantizedTensor) -> QuantizedTensor:
+        """A gate of one pixel, repeated along a row: onnxruntime restarts its kernel at each repeat."""
+        own, full = dims(x.value) or (), dims(other.value) or ()
+        if len(own) != 4 or len(full) != 4 or own[2:] != (1, 1) or 1 in full[2:] or own[1] != full[1]:
+            return x
+        g = self.g
+        width = g.shape(g.Transpose(other.value, perm=TO_NHWC), 2)
+        row = g.Expand(g.Transpose(x.value, perm=TO_NHWC), g.vector(1, 1, width, 1))
+        return QuantizedTensor(g.Transpose(row, perm=TO_NCHW), x.qparams)
+
+    def moved(self, node: ir.Node, x: QuantizedTensor) -> list[ir.Value | QuantizedTensor]:
+        g, editor = self.g, self.editor
+        if factors := repeats(node):  # onnxruntime keeps integers channels last, where its Resize is slow
+            return [QuantizedTensor(repeated(g, x.value, factors), x.qparams)]
+        if wide := wide_shuffle(node):
+            return [QuantizedTensor(shuffled(g, x.value, *wide), x.qparams)]
+        moved = g.emit(node.op_type, editor.real(x), *node.inputs[1:], outputs=len(node.outputs), **attributes(node))
+        return [replace(editor.quantize(value, x.qparams), qparams=x.qparams) for value in moved]
