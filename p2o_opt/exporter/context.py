@@ -1,8 +1,9 @@
 """What a lowering works with: a Builder that knows Paddle's variables and the operator at hand."""
 
 from collections import ChainMap
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import onnx_ir as ir
@@ -17,6 +18,7 @@ from p2o_opt.graph.limits import MALFORMED, check_size
 from p2o_opt.graph.query import constant, dims, same_shape
 
 Ints = ir.Value | list[ir.Value]  # Paddle's IntArray: one vector, or a list of scalars
+Lowered = ir.Value | Sequence["Lowered"] | None  # what a lowering has for an operand, or gives for a result
 MAX_STORED = 1 << 20  # positions
 _MAX_NODES = 20_000  # for one operator, and ten more for each of its variables
 _MAX_SIZE = 1 << 20  # for these attributes, from which lowerings build tables
@@ -86,12 +88,12 @@ class Context(Builder):
         (number,) = [axis] if isinstance(axis, int) else self.fixed(axis, "axis")
         return number if number >= 0 else number + max(self.rank(x), 1)
 
-    def length(self, vector: ir.Value) -> int:
+    def rank_of_shape(self, vector: ir.Value) -> int:
         """How many sizes a shape holds. Where only the run could tell, it is the rank of the declared result."""
         size = self.size(vector, 0)
         return len(self.declared().shape or ()) if size is None else size
 
-    def positions(self, x: ir.Value, axis: int) -> ir.Value:
+    def indices(self, x: ir.Value, axis: int) -> ir.Value:
         """0, 1, 2 and so on, along one axis of `x`."""
         size = self.size(x, axis)
         if size is not None and size <= MAX_STORED:
@@ -108,23 +110,25 @@ class Context(Builder):
         refine(result, dims(like))
         return result
 
-    def read(self, operand: Operand) -> Any:
+    def read(self, operand: Operand) -> Lowered:
         if isinstance(operand, np.ndarray):
             return self.const(operand)
         if isinstance(operand, list):
             return [self.read(var) for var in operand]
-        if operand is not None and operand.name not in self.scope:
+        if operand is None:
+            return None
+        if operand.name not in self.scope:
             raise Unsupported(f"it reads {operand.name!r}, which no converted operator writes before it")
-        return operand and self.scope[operand.name]
+        return self.scope[operand.name]
 
-    def write(self, result: Result, value: Any) -> None:
-        if isinstance(result, list) and value is not None:
+    def write(self, result: Result, value: Lowered) -> None:
+        if isinstance(result, list) and isinstance(value, Sequence):
             for var, item in zip(result, value, strict=True):
                 self.write(var, item)
-        elif isinstance(result, Var) and value is not None:
-            if isinstance(value, ir.Value) and not items_of(value):
+        elif isinstance(result, Var) and isinstance(value, ir.Value):
+            if not items_of(value):
                 if result.shape == (1,) and dims(value) == ():  # a scalar of Paddle before 2.5
-                    value = self.Unsqueeze(value, axes=[0])
+                    value = cast(ir.Value, self.Unsqueeze(value, axes=[0]))
                 if value.dtype == ir.DataType.STRING:
                     raise TypeError("its result is no number")
                 value.name = value.name or result.name

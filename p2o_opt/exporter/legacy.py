@@ -87,8 +87,8 @@ def _pick(sources: str, slots: dict[str, list[Var]], attrs: dict[str, Any]) -> A
         if source.startswith("@") and (value := attrs.get(source[1:])) is not None:
             holds_variables = isinstance(value[0] if isinstance(value, list) and value else value, Var)
             return value if holds_variables else np.asarray(value, np.int64 if value == [] else None)
-        if found := slots.get(source.removesuffix("*")):
-            return found if source.endswith("*") else found[0]
+        if names := slots.get(source.removesuffix("*")):
+            return names if source.endswith("*") else names[0]
     return None
 
 

@@ -27,16 +27,16 @@ def with_real_weights(program: Program) -> Program:
 
 def thresholds(program: Program) -> dict[str, float]:
     """The largest magnitudes that training saw, by tensor. They change no result."""
-    found: dict[str, float] = {}
+    largest: dict[str, float] = {}
     for op in program.main.ops:
         source, result = next(variables(op.inputs), Var("")), next(variables(op.outputs), Var(""))
         if isinstance(seen := op.attrs.get("out_threshold"), int | float) and 0 < seen < math.inf:
-            found[result.name] = seen
-        if "dequantize_max_abs" in op.type and source.name in found:  # a frozen layer's own result is in steps
-            found[result.name] = found.pop(source.name)
+            largest[result.name] = seen
+        if "dequantize_max_abs" in op.type and source.name in largest:  # a frozen layer's own result is in steps
+            largest[result.name] = largest.pop(source.name)
         if op.type == "moving_average_abs_max_scale":
             for var in variables(op.outputs[1:2]):
                 scale = program.weights.get(var.name)
                 if scale is not None and scale.size and scale.dtype.kind == "f" and np.isfinite(scale).all():
-                    found[source.name] = float(scale.max())
-    return found
+                    largest[source.name] = float(scale.max())
+    return largest

@@ -15,7 +15,7 @@ legacy("gather_tree", "Ids Parents")
 def gather_tree(g: Context, ids: Value, parents: Value) -> Value:
     """Follow each beam back from the last step. All three tensors are [step, batch, beam]."""
     last = g.Sub(g.scalar(g.shape(ids, 0), "int64"), 1)
-    beams = g.Expand(g.cast(g.positions(ids, 2), parents), g.vector(1, g.shape(ids, [1, 2])))
+    beams = g.Expand(g.cast(g.indices(ids, 2), parents), g.vector(1, g.shape(ids, [1, 2])))
     body = g.child()
     step, path = parameter(last.type, ()), parameter(beams.type, [None] * 3)
     earlier = body.GatherElements(body.Gather(parents, body.vector(step)), body.Gather(path, [0]), axis=2)

@@ -70,7 +70,7 @@ def box_coder(
     pixel = int(not box_normalized)
     if code_type == "decode_center_size":
         if axis == 1:
-            priors, spread = g.Unsqueeze(priors, axes=[1]), spread and g.Unsqueeze(spread, axes=[1])
+            priors, spread = g.Unsqueeze(priors, axes=[1]), None if spread is None else g.Unsqueeze(spread, axes=[1])
         return decoded(g, priors, g.Mul(targets, spread or list(variance) or 1), pixel)
     (low, high), (start, end) = halves(g, priors), halves(g, g.Unsqueeze(targets, axes=[1]))
     size = g.Add(g.Sub(high, low), pixel)

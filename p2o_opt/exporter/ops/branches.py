@@ -104,7 +104,7 @@ def _merge(g: Context, condition: Value, then: _Arm, otherwise: _Arm, declared: 
         if g.opset < 11 and _static_sizes(a) != _static_sizes(b):  # its inference applies one branch's sizes to both
             raise NeedsOpset("an If whose branches give different shapes", 11)
         ours, theirs = items_of(a), items_of(b)
-        results[index] = holding(result, ours and theirs and ours | theirs)
+        results[index] = holding(result, ours | theirs if ours and theirs else None)
     return results
 
 
@@ -120,7 +120,7 @@ def _agreeing(g: Context, value: Value | None, other: Value | None, declared: Va
     if value.dtype != other.dtype and declared.dtype is not None:
         value = g.cast(value, declared.dtype)
     if {dims(value), dims(other)} == {(), (1,)}:
-        return g.Reshape(value, [1] * bool(declared.shape))
+        return g.Reshape(value, [1] if declared.shape else [])
     return value
 
 

@@ -5,7 +5,7 @@ import math
 from onnx_ir import Value
 
 from p2o_opt.exporter.context import Context
-from p2o_opt.exporter.ops.numeric import is_float, places
+from p2o_opt.exporter.ops.numeric import broadcast_indices, is_float
 from p2o_opt.exporter.registry import legacy, lowers
 from p2o_opt.graph.builder import Builder, data_type
 from p2o_opt.graph.decompose_series import running
@@ -54,7 +54,7 @@ def running_extreme(g: Context, x: Value, *, axis: int = -1, dtype: str = "int64
     op_type = "Max" if g.op.type == "cummax" else "Min"
     values = _running_extreme(g, op_type, line, along)
     reaches = g.Or(g.Equal(line, values), g.IsNaN(line)) if is_float(x) else g.Equal(line, values)
-    indices = _running_extreme(g, "Max", g.Where(reaches, places(g, line, along), 0), along)
+    indices = _running_extreme(g, "Max", g.Where(reaches, broadcast_indices(g, line, along), 0), along)
     return _restored(g, values, x), _restored(g, g.cast(indices, dtype), x)
 
 

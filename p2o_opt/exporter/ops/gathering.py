@@ -51,7 +51,7 @@ def take_along_axis(g: Context, x: Value, index: Value, *, axis: int) -> Value:
 
 @lowers("multiplex")
 def multiplex(g: Context, choices: list[Value], index: Value) -> Value:
-    rows = g.Add(g.Mul(g.vector(index), g.shape(choices[0], 0)), g.positions(index, 0))
+    rows = g.Add(g.Mul(g.vector(index), g.shape(choices[0], 0)), g.indices(index, 0))
     return g.Gather(g.Concat(*choices, axis=0), rows, axis=0)
 
 

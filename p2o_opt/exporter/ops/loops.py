@@ -39,7 +39,7 @@ class _State:
         return cls(var, start, dims(start), None if start is None else items_of(start))
 
     def loosened(self) -> "_State":
-        return replace(self, sizes=self.sizes and (None,) * len(self.sizes))
+        return self if self.sizes is None else replace(self, sizes=(None,) * len(self.sizes))
 
 
 @lowers("while")
@@ -127,7 +127,7 @@ def _emit(
     }
     if moving:
         starts, inputs, outputs = zip(*moving.values(), strict=True)
-        goes_on = body.scalar(body.read(g.op.blocks[0].outputs[0]), "bool")
+        goes_on = body.scalar(body.scope[g.op.blocks[0].outputs[0].name], "bool")
         for index, result in zip(moving, loop(g, condition, starts, inputs, (body, [goes_on, *outputs])), strict=True):
             results[index] = holding(result, states[index].items)
     return results

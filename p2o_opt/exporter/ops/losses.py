@@ -5,7 +5,7 @@ from onnx_ir import Value
 from p2o_opt.errors import Unsupported
 from p2o_opt.exporter.context import Context
 from p2o_opt.exporter.ops.activations import log_softmax
-from p2o_opt.exporter.ops.numeric import places
+from p2o_opt.exporter.ops.numeric import broadcast_indices
 from p2o_opt.exporter.ops.reductions import reduce
 from p2o_opt.exporter.registry import legacy, lowers
 
@@ -35,7 +35,9 @@ def cross_entropy_with_softmax(
         terms = g.Mul(logs, label)
     else:
         label = g.cast(label if g.rank(label) == g.rank(x) else g.Unsqueeze(label, axes=[axis]), "int64")
-        terms = g.Where(g.And(g.Equal(label, places(g, x, axis)), g.Not(g.Equal(label, ignore_index))), logs, 0)
+        terms = g.Where(
+            g.And(g.Equal(label, broadcast_indices(g, x, axis)), g.Not(g.Equal(label, ignore_index))), logs, 0
+        )
     return g.Exp(logs) if use_softmax else x, g.Neg(g.ReduceSum(terms, axes=[axis]))
 
 

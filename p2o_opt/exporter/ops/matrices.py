@@ -5,7 +5,7 @@ from onnx_ir import Value
 
 from p2o_opt.errors import Unsupported
 from p2o_opt.exporter.context import Context
-from p2o_opt.exporter.ops.numeric import places
+from p2o_opt.exporter.ops.numeric import broadcast_indices
 from p2o_opt.exporter.registry import legacy, lowers
 
 legacy("inverse", "Input", "Output")
@@ -20,7 +20,7 @@ def inverse(g: Context, x: Value) -> Value:
     if size is None or size > MAX_INVERSE:
         raise Unsupported(f"ONNX has no inverse, and it is written out only for a fixed size of up to {MAX_INVERSE}")
     table = g.Concat(x, g.Expand(g.const(np.eye(size), x), g.Shape(x)), axis=rows + 1)
-    numbers, used, pivots = places(g, x, rows), g.const(False), []
+    numbers, used, pivots = broadcast_indices(g, x, rows), g.const(False), []
     for step in range(size):
         column = g.Slice(table, [step], [step + 1], [rows + 1])
         pivot = g.Equal(g.ArgMax(g.Where(used, -1, g.Abs(column)), axis=rows), numbers)

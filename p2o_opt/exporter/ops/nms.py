@@ -8,6 +8,7 @@ from onnx_ir import Value
 from p2o_opt.errors import Unsupported
 from p2o_opt.exporter.context import Context
 from p2o_opt.exporter.ops.boxes import halves, measured, overlap
+from p2o_opt.exporter.ops.counted_loop import counted_loop
 from p2o_opt.exporter.ops.regions import images_of
 from p2o_opt.exporter.ops.spatial import length, positions
 from p2o_opt.exporter.ops.suppression import (
@@ -19,7 +20,6 @@ from p2o_opt.exporter.ops.suppression import (
     survivors,
     where_true,
 )
-from p2o_opt.exporter.ops.turns import loop
 from p2o_opt.exporter.registry import legacy, lowers
 
 legacy(
@@ -112,19 +112,19 @@ def multiclass_nms(
         own = g.Equal(g.Reshape(positions(g, batch), [-1, 1, 1]), owners)
         scores = g.Where(own, g.Transpose(scores), -np.inf)
     batch, classes, each = (length(g, scores, axis) for axis in range(3))
-    found = _candidates(g, scores, score_threshold, nms_top_k, background_label)
+    passing = _candidates(g, scores, score_threshold, nms_top_k, background_label)
     if shared:
-        index = g.Add(found.columns, g.Unsqueeze(g.Mul(found.images, each), axes=[1]))
+        index = g.Add(passing.columns, g.Unsqueeze(g.Mul(passing.images, each), axes=[1]))
     else:
-        index = g.Add(g.Mul(found.columns, classes), g.Unsqueeze(found.labels, axes=[1]))
+        index = g.Add(g.Mul(passing.columns, classes), g.Unsqueeze(passing.labels, axes=[1]))
 
     ranked = g.Gather(flat, index, axis=0)
-    rows, ranks = survivors(g, ranked, found.valid, nms_threshold, nms_eta, int(not normalized), keep_top_k)
+    rows, ranks = survivors(g, ranked, passing.valid, nms_threshold, nms_eta, int(not normalized), keep_top_k)
     places = g.Add(g.Mul(rows, length(g, index, 1)), ranks)
-    top, index = at(g, found.scores, places), at(g, index, places)
-    kept, totals = _best_of_each_image(g, at(g, found.images, rows), top, batch, keep_top_k)
+    top, index = at(g, passing.scores, places), at(g, index, places)
+    kept, totals = _best_of_each_image(g, at(g, passing.images, rows), top, batch, keep_top_k)
     keys = kept if shared else at(g, g.Add(g.Mul(rows, length(g, flat, 0)), index), kept)
-    table, index = _detections(g, at(g, found.labels, rows), top, index, flat, at(g, kept, ordering(g, keys)))
+    table, index = _detections(g, at(g, passing.labels, rows), top, index, flat, at(g, kept, ordering(g, keys)))
 
     if g.op.outputs[1] is None:  # the first version, without an index, reports no detection as [[-1]]
         shape = g.Where(g.Equal(g.shape(kept), 0), g.const([1, 1]), g.shape(table))
@@ -150,9 +150,9 @@ def matrix_nms(
 ) -> tuple[Value, Value, Value]:
     """Each row takes a turn of a loop, so that its matrix is only as large as its own candidates need."""
     flat = _flat(g, boxes)
-    found = _candidates(g, scores, score_threshold, nms_top_k, background_label)
-    index = g.Add(found.columns, g.Unsqueeze(g.Mul(found.images, length(g, scores, 2)), axes=[1]))
-    width, counts = length(g, index, 1), g.Max(g.cast(row_counts(g, found.valid), "int64"), 1)
+    passing = _candidates(g, scores, score_threshold, nms_top_k, background_label)
+    index = g.Add(passing.columns, g.Unsqueeze(g.Mul(passing.images, length(g, scores, 2)), axes=[1]))
+    width, counts = length(g, index, 1), g.Max(g.cast(row_counts(g, passing.valid), "int64"), 1)
 
     def decay_row(g: Context, row: Value, unused: Value) -> list[Value | None]:
         count = g.Gather(counts, row, axis=0)
@@ -170,11 +170,13 @@ def matrix_nms(
         least = g.ReduceMin(g.Where(g.Less(decay, 1), decay, 1), axes=[1], keepdims=0)
         return [None, unused, g.Concat(least, g.Expand(g.const(0, least), g.vector(g.Sub(width, count))), axis=0)]
 
-    decayed = g.Mul(loop(g, length(g, index, 0), None, [width], decay_row)[1], found.scores)  # opset 10 wants a state
-    places = where_true(g, g.And(found.valid, g.Greater(decayed, post_threshold)))
+    decayed = g.Mul(
+        counted_loop(g, length(g, index, 0), None, [width], decay_row)[1], passing.scores
+    )  # opset 10 wants a state
+    places = where_true(g, g.And(passing.valid, g.Greater(decayed, post_threshold)))
     rows, top = g.Div(places, width), at(g, decayed, places)
-    kept, totals = _best_of_each_image(g, at(g, found.images, rows), top, length(g, scores, 0), keep_top_k)
-    return *_detections(g, at(g, found.labels, rows), top, at(g, index, places), flat, kept), totals
+    kept, totals = _best_of_each_image(g, at(g, passing.images, rows), top, length(g, scores, 0), keep_top_k)
+    return *_detections(g, at(g, passing.labels, rows), top, at(g, index, places), flat, kept), totals
 
 
 @lowers("nms")
@@ -182,5 +184,5 @@ def nms(g: Context, boxes: Value, *, threshold: float = 1.0) -> Value:
     """The boxes come best first. One that is inside out overlaps nothing."""
     count, (low, high) = length(g, boxes, 0), halves(g, g.Unsqueeze(g.cast(boxes, "float32"), axes=[0]))
     priority = g.Unsqueeze(g.cast(g.Sub(count, positions(g, count)), "float32"), axes=[0, 1])
-    found = non_max_suppression(g, g.Concat(low, g.Max(low, high), axis=2), priority, count, threshold)
-    return g.Gather(found, 2, axis=1)
+    selected = non_max_suppression(g, g.Concat(low, g.Max(low, high), axis=2), priority, count, threshold)
+    return g.Gather(selected, 2, axis=1)

@@ -77,11 +77,15 @@ def layer_norm(
     """Paddle stores the scale and the bias flat."""
     axes = range(begin_norm_axis % g.rank(x), g.rank(x))
     shape = g.shape(x, axes)
-    scale, bias = (
-        given and g.cast(given if len(axes) == g.rank(given) == 1 else g.Reshape(given, shape), x)
-        for given in (scale, bias)
+
+    def shaped(flat: Value | None) -> Value | None:
+        if flat is None:
+            return None
+        return g.cast(flat if len(axes) == g.rank(flat) == 1 else g.Reshape(flat, shape), x)
+
+    return g.LayerNormalization(
+        x, _or_filled(g, shaped(scale), 1, x, shape), shaped(bias), axis=-len(axes), epsilon=epsilon
     )
-    return g.LayerNormalization(x, _or_filled(g, scale, 1, x, shape), bias, axis=-len(axes), epsilon=epsilon)
 
 
 @lowers("instance_norm")

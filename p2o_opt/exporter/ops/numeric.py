@@ -53,9 +53,9 @@ def scaled(g: Context, x: Value, factor: float) -> Value:
     return x if factor == 1 else g.Mul(x, factor)
 
 
-def places(g: Context, x: Value, axis: int) -> Value:
+def broadcast_indices(g: Context, x: Value, axis: int) -> Value:
     """The indices along an axis, shaped to broadcast against `x`."""
-    line, after = g.positions(x, axis), g.rank(x) - axis - 1
+    line, after = g.indices(x, axis), g.rank(x) - axis - 1
     return g.Unsqueeze(line, axes=list(range(1, after + 1))) if after else line
 
 

@@ -82,7 +82,7 @@ def median(
         has_nan = g.cast(g.ReduceMax(is_nan, axes=[1]), "bool")
         result = g.Where(has_nan, g.const(float("nan"), result), result)
         place = g.Where(has_nan, g.ArgMax(is_nan, axis=1), place)
-    shape = g.vector([g.shape(x, each) if each in kept else [1] * keepdim for each in range(g.rank(x))])
+    shape = g.vector([g.shape(x, each) if each in kept else 1 for each in (range(g.rank(x)) if keepdim else kept)])
     return g.Reshape(result, shape), g.Reshape(place, shape)
 
 

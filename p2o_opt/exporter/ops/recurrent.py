@@ -6,9 +6,9 @@ import numpy as np
 from onnx_ir import Value
 
 from p2o_opt.exporter.context import Context
+from p2o_opt.exporter.ops.counted_loop import counted_loop
 from p2o_opt.exporter.ops.sampling import leave_out_dropout
 from p2o_opt.exporter.ops.spatial import in_float32, length, positions
-from p2o_opt.exporter.ops.turns import loop
 from p2o_opt.exporter.registry import legacy, lowers
 
 legacy("rnn", "Input PreState* WeightList* SequenceLength", "Out - State*")
@@ -35,7 +35,7 @@ def rnn(
 ) -> tuple[Value, None, list[Value]]:
     """`weights` holds two matrices for each layer and direction, and after them all, two biases for each."""
     leave_out_dropout(g, dropout_prob if num_layers > 1 else 0, is_test)
-    directions = 1 + is_bidirec
+    directions = 2 if is_bidirec else 1
     rows = (np.array(_GATES.get(mode, [0]))[:, None] * hidden_size + np.arange(hidden_size)).ravel()
     cells: dict[str, dict[str, Any]] = {
         "LSTM": {},
@@ -58,7 +58,7 @@ def rnn(
             stacked(matrix),
             stacked(matrix + 1),
             g.Concat(stacked(bias), stacked(bias + 1), axis=1) if bias < len(weights) else None,
-            lengths and g.cast(lengths, "int32"),
+            None if lengths is None else g.cast(lengths, "int32"),
             *(state if num_layers == 1 else g.Slice(state, *span) for state in states),
             hidden_size=hidden_size,
             direction="bidirectional" if is_bidirec else "forward",
@@ -100,7 +100,7 @@ def viterbi_decode(
         best = g.Add(g.ReduceMax(paths, axes=[2], keepdims=0), g.Gather(emissions, step, axis=0))
         return [None, g.Where(runs, best, scores), g.Where(runs, g.ArgMax(paths, axis=2, keepdims=0), tags)]
 
-    scores, pointers = loop(g, steps, None, [g.Gather(emissions, 0, axis=0)], forward)
+    scores, pointers = counted_loop(g, steps, None, [g.Gather(emissions, 0, axis=0)], forward)
     firsts = g.Mul(positions(g, length(g, scores, 0)), length(g, scores, 1))
     backwards = g.Sub(g.Sub(steps, 1), positions(g, steps))
     pointers = g.Gather(g.Flatten(pointers, axis=1), backwards, axis=0)
@@ -109,6 +109,6 @@ def viterbi_decode(
         before = g.Gather(g.Gather(pointers, step, axis=0), g.Add(firsts, tag), axis=0)
         return [None, before, before]
 
-    _, path = loop(g, steps, None, [g.ArgMax(scores, axis=1, keepdims=0)], backward)
+    _, path = counted_loop(g, steps, None, [g.ArgMax(scores, axis=1, keepdims=0)], backward)
     path = g.Transpose(g.Gather(path, backwards, axis=0), perm=[1, 0])
     return g.ReduceMax(scores, axes=[1], keepdims=0), g.Mul(path, g.cast(g.Less(positions(g, steps), lengths), path))

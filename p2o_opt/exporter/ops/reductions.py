@@ -59,8 +59,8 @@ def reduce(g: Context, op_type: str, x: Value, axes: Axes = None, keep: bool = F
 def truth(g: Context, x: Value, axes: Axes = None, keep: bool = False, *, every: bool) -> Value:
     """Whether every element is true, or any. A count is right for no elements too."""
     x = g.cast(x, "bool")
-    found = g.Greater(reduce(g, "ReduceSum", g.cast(g.Not(x) if every else x, "float32"), axes, keep), 0)
-    return g.Not(found) if every else found
+    is_any = g.Greater(reduce(g, "ReduceSum", g.cast(g.Not(x) if every else x, "float32"), axes, keep), 0)
+    return g.Not(is_any) if every else is_any
 
 
 @lowers(*_ONNX)

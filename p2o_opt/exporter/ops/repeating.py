@@ -23,7 +23,7 @@ legacy(
 @lowers("tile")
 def tile(g: Context, x: Value, repeat_times: Ints) -> Value:
     times = g.vector(repeat_times)
-    extra = g.length(times) - g.rank(x)
+    extra = g.rank_of_shape(times) - g.rank(x)
     x = g.Unsqueeze(x, axes=list(range(extra))) if extra > 0 else x
     times = g.vector([1] * -extra, times) if extra < 0 else times
     if g.rank(x) == 0:

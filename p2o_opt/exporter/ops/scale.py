@@ -45,13 +45,15 @@ def increment(g: Context, x: Value, *, value: float = 1.0) -> Value:
 
 @lowers("clip")
 def clip(g: Context, x: Value, low: Value | None, high: Value | None) -> Value:
-    return g.Clip(x, min=low and _bound(g, low, x), max=high and _bound(g, high, x))
+    return g.Clip(x, min=_bound(g, low, x), max=_bound(g, high, x))
 
 
-def _bound(g: Context, bound: Value, x: Value) -> Value | None:
+def _bound(g: Context, bound: Value | None, x: Value) -> Value | None:
     """Old programs leave a side open with the largest float, which no integer type can hold."""
     known, kind = scalar(bound), data_type(x)
-    return None if known is not None and kind.is_integer() and not kind.min <= known <= kind.max else g.scalar(bound, x)
+    if bound is None or (known is not None and kind.is_integer() and not kind.min <= known <= kind.max):
+        return None
+    return g.scalar(bound, x)
 
 
 @lowers("label_smooth")

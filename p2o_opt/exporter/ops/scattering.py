@@ -86,8 +86,8 @@ def _coordinates(g: Context, index: Value) -> list[Value]:
     """An index for each axis that this one covers."""
     if not _is_mask(index):
         return [g.cast(index, "int64")]
-    found = g.NonZero(index)
-    return [g.Gather(found, axis, axis=0) for axis in range(g.rank(index))]
+    coordinates = g.NonZero(index)
+    return [g.Gather(coordinates, axis, axis=0) for axis in range(g.rank(index))]
 
 
 @lowers("put_along_axis")

@@ -209,7 +209,7 @@ def _write(g: Context, x: Value, spans: list[Span], value: Value) -> Value:
         tail = [g.Slice(x, [end], [END], [axis])] if end != END else []
         result = g.Concat(*head, part, *tail, axis=axis)
     else:
-        places = span.start if span.is_index else _cut(g, g.positions(x, axis), [span._replace(axis=0)])
+        places = span.start if span.is_index else _cut(g, g.indices(x, axis), [span._replace(axis=0)])
         places = g.Reshape(places, [-1] + [1] * (g.rank(x) - axis - 1))
         result = g.ScatterElements(x, g.expand(places, part), part, axis=axis)
     refine(result, dims(x))

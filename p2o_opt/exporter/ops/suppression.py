@@ -5,8 +5,8 @@ from onnx_ir import Value
 
 from p2o_opt.exporter.context import Context
 from p2o_opt.exporter.ops.boxes import halves, measured, overlap
+from p2o_opt.exporter.ops.counted_loop import counted_loop
 from p2o_opt.exporter.ops.spatial import length, positions
-from p2o_opt.exporter.ops.turns import loop
 from p2o_opt.graph.infer import refine
 
 
@@ -37,9 +37,9 @@ def row_counts(g: Context, mask: Value) -> Value:
 
 def non_max_suppression(g: Context, boxes: Value, priority: Value, most: Value, threshold: float) -> Value:
     """Rows of (row, 0, rank) for the boxes that stay, of those whose priority is at least 1."""
-    found = g.NonMaxSuppression(boxes, priority, g.vector(most), [min(threshold, 1)], [0.5])
-    refine(found, [None, 3])
-    return found
+    selected = g.NonMaxSuppression(boxes, priority, g.vector(most), [min(threshold, 1)], [0.5])
+    refine(selected, [None, 3])
+    return selected
 
 
 def survivors(
@@ -62,8 +62,8 @@ def survivors(
         usual = g.And(valid, g.Unsqueeze(g.Not(odd), axes=[1]))
         priority = g.Mul(g.cast(usual, "float32"), g.cast(g.Sub(width, positions(g, width)), "float32"))
         corners = g.cast(g.Concat(low, g.Max(g.Add(high, pixel), low), axis=2), "float32")
-        found = non_max_suppression(g, corners, g.Unsqueeze(priority, axes=[1]), most, threshold)
-        quick = g.Add(g.Mul(g.Gather(found, 0, axis=1), width), g.Gather(found, 2, axis=1))
+        selected = non_max_suppression(g, corners, g.Unsqueeze(priority, axes=[1]), most, threshold)
+        quick = g.Add(g.Mul(g.Gather(selected, 0, axis=1), width), g.Gather(selected, 2, axis=1))
 
         rows = where_true(g, odd)
         kept = _one_by_one(g, g.Gather(boxes, rows, axis=0), g.Gather(valid, rows, axis=0), threshold, 1, pixel, most)
@@ -92,4 +92,4 @@ def _one_by_one(g: Context, boxes: Value, valid: Value, threshold: float, eta: f
         return [any_of(g, unsettled), g.Or(kept, chosen), unsettled, worst, bound]
 
     start = [g.Xor(valid, valid), valid, g.Expand(g.const(-np.inf, boxes), g.shape(valid)), g.const(threshold, boxes)]
-    return loop(g, most, any_of(g, valid), start, turn)[0]
+    return counted_loop(g, most, any_of(g, valid), start, turn)[0]

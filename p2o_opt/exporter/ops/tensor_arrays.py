@@ -98,7 +98,7 @@ def array_pop(g: Context, array: Value, *, index: int = -1) -> tuple[Value, Valu
 @lowers("array_to_tensor")
 def array_to_tensor(g: Context, array: Value, *, axis: int = 0, use_stack: bool = False) -> Value:
     sizes = _items(array).sizes
-    rank = len(g.declared().shape or ()) if sizes is None else len(sizes) + use_stack
+    rank = len(g.declared().shape or ()) if sizes is None else len(sizes) + int(use_stack)
     axis %= max(rank, 1)
     if g.opset >= SEQUENCE_OPSET:
         result = g.ConcatFromSequence(array, axis=axis, new_axis=int(use_stack))
@@ -108,7 +108,7 @@ def array_to_tensor(g: Context, array: Value, *, axis: int = 0, use_stack: bool 
         if not use_stack:
             result = g.Reshape(result, g.vector([0] * axis, -1, [g.shape(array, i + 1) for i in range(axis + 1, rank)]))
     if sizes is not None:
-        refine(result, [*sizes[:axis], None, *sizes[axis + (not use_stack) :]])
+        refine(result, [*sizes[:axis], None, *sizes[axis if use_stack else axis + 1 :]])
     return result
 
 

@@ -50,7 +50,7 @@ def fill_diagonal(g: Context, x: Value, *, value: float = 0.0, offset: int = 0, 
     rank = g.rank(x)
     if rank > 2 and offset:
         raise Unsupported("it has an offset on more than two axes")
-    rows, *others = (g.Reshape(g.positions(x, axis), [-1] + [1] * (rank - axis - 1)) for axis in range(rank))
+    rows, *others = (g.Reshape(g.indices(x, axis), [-1] + [1] * (rank - axis - 1)) for axis in range(rank))
     rows = g.Mod(rows, g.Add(g.shape(x, 1), 1)) if wrap else rows
     matches = [g.Equal(g.Add(rows, offset), other) for other in others]
     return g.Where(functools.reduce(g.And, matches, g.Less(rows, g.shape(x, 1))), g.const(value, x), x)
