@@ -10,13 +10,15 @@ import numpy as np
 
 from p2o_opt.data import images
 from p2o_opt.data.archives import Damaged, opened_zip
-from p2o_opt.data.config import Preprocessing
+from p2o_opt.data.config import Config
+from p2o_opt.data.preprocessing import Preprocessing
 from p2o_opt.errors import InputError
 from p2o_opt.graph.signature import Port
+from p2o_opt.inference.decoders import Geometry
+from p2o_opt.limits import MAX_NPZ_BYTES, MAX_SAMPLES_IN_FILE
 
 Feed = dict[str, np.ndarray]
-MAX_NPZ_BYTES = 1 << 30  # unpacked
-MAX_ROWS = 1_000_000  # samples in one file
+_LOOKED_AT = 64  # for blank samples
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,12 +27,17 @@ class Sample:
 
     origin: object  # for messages
     read: Callable[[], Feed]
+    path: Path | None = None  # its file
+    photo: Callable[[], tuple[Feed, Geometry]] | None = None  # reads an image, and says where it lies in the input
 
     def __call__(self) -> Feed:
         return self.read()
 
     def __str__(self) -> str:
         return str(self.origin)
+
+    def geometry(self) -> Geometry | None:
+        return self.photo()[1] if self.photo else None
 
 
 def find_samples(path: Path, ports: Sequence[Port], preprocessing: Preprocessing | None = None) -> list[Sample]:
@@ -39,20 +46,14 @@ def find_samples(path: Path, ports: Sequence[Port], preprocessing: Preprocessing
         raise InputError(
             f"There is no data at {path}. Give a folder of images or .npz files, or one .npy or .npz file."
         )
-    found = sorted(path.rglob("*")) if path.is_dir() else [path]
     samples: list[Sample] = []
-    for file in found:
+    for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
         if file != path and (not file.is_file() or any(part.startswith(".") for part in file.relative_to(path).parts)):
             continue
         if file.suffix.lower() in (".npz", ".npy"):
             samples += _rows(file, ports, alone=file == path)
         elif file.suffix.lower() in images.SUFFIXES:
-            if preprocessing is None:
-                raise InputError(
-                    f"{file} is an image, but the model has no inference.yml that says how to prepare one. "
-                    "Give --mean, --std and --channels, or .npz samples."
-                )
-            samples.append(Sample(file, functools.partial(images.image_feed, file, ports, preprocessing)))
+            samples.append(_photo(file, ports, preprocessing))
     if not samples:
         raise InputError(f"{path} holds no samples. Give a folder of images or .npz files, or one .npy or .npz file.")
     return samples
@@ -63,17 +64,59 @@ def spread(samples: Sequence[Sample], count: int) -> list[Sample]:
     return [samples[index * len(samples) // count] for index in range(count)] if len(samples) > count else list(samples)
 
 
+def sample_warnings(samples: Sequence[Sample], config: Config) -> list[str]:
+    """What may be amiss with the samples, or with the way in which they are prepared."""
+    warnings = preprocessing_warnings(config) if any(sample.photo for sample in samples) else []
+    looked_at = spread(samples, _LOOKED_AT)
+    if blank := [sample for sample in looked_at if _is_blank(sample)]:
+        warnings.append(
+            f"{len(blank)} of {len(looked_at)} samples are constant, with one value or colour all over, such as "
+            f"{blank[0]}. They tell nothing about the model; replace them."
+        )
+    return warnings
+
+
+def preprocessing_warnings(config: Config) -> list[str]:
+    warnings = [config.assumed] if config.assumed else []
+    if config.preprocessing and config.preprocessing.unknown_steps:
+        warnings.append(
+            f"Photos are prepared without the unknown steps {', '.join(config.preprocessing.unknown_steps)} of the "
+            "model's YAML. Give --preset with a YAML file of known steps, or .npz samples."
+        )
+    return warnings
+
+
+def _is_blank(sample: Sample) -> bool:
+    if sample.photo and sample.path:
+        values = images.read_photo(sample.path)
+        return bool((values == values[0, 0]).all())
+    values = max(sample().values(), key=lambda array: array.size, default=np.zeros(0))
+    if values.ndim == 4 and values.shape[1] == 3 and values.size > 3 * len(values):  # normalized channel by channel
+        return bool((values == values[:1, :, :1, :1]).all())
+    return values.size > 1 and bool(values.min() == values.max())
+
+
+def _photo(path: Path, ports: Sequence[Port], preprocessing: Preprocessing | None) -> Sample:
+    if preprocessing is None:
+        raise InputError(
+            f"{path} is an image, but the model has no inference.yml that says how to prepare one. "
+            "Give --preset; or --mean, --std, --channels and --resize; or .npz samples."
+        )
+    prepare = functools.partial(images.prepare_photo, path, ports, preprocessing)
+    return Sample(path, lambda: prepare()[0], path, prepare)
+
+
 def _rows(path: Path, ports: Sequence[Port], alone: bool) -> Iterator[Sample]:
     """A file in a folder is one sample. A file given alone may stack many along its first axis."""
     if not alone:
-        yield Sample(path, lambda: _checked(_arrays(path, ports), ports, path))
+        yield Sample(path, lambda: _checked(_arrays(path, ports), ports, path), path)
         return
     arrays = _arrays(path, ports)
     lengths = {len(array) if array.ndim else 0 for array in arrays.values()}
     extra = all(arrays[port.name].ndim == len(port.shape) + 1 for port in ports)
     batched = all(arrays[port.name].ndim == len(port.shape) > 1 for port in ports)
     if len(lengths) != 1 or not (extra or batched):
-        yield Sample(path, lambda: _checked(arrays, ports, path))
+        yield Sample(path, lambda: _checked(arrays, ports, path), path)
         return
     step = 1 if extra else ports[0].shape[0] or 1
 
@@ -81,10 +124,12 @@ def _rows(path: Path, ports: Sequence[Port], alone: bool) -> Iterator[Sample]:
         return _checked({k: a[start] if extra else a[start : start + step] for k, a in arrays.items()}, ports, path)
 
     starts = range(0, lengths.pop() - step + 1, step)
-    if starts[MAX_ROWS:]:
-        raise InputError(f"{path} stacks over {MAX_ROWS:,} samples, which is the limit. A few hundred are enough.")
+    if starts[MAX_SAMPLES_IN_FILE:]:
+        raise InputError(
+            f"{path} stacks over {MAX_SAMPLES_IN_FILE:,} samples, which is the limit. A few hundred are enough."
+        )
     for start in starts:
-        yield Sample(f"{path}, row {start}", functools.partial(row, start))
+        yield Sample(f"{path}, row {start}", functools.partial(row, start), path)
 
 
 def _arrays(path: Path, ports: Sequence[Port]) -> Feed:

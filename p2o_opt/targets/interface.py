@@ -9,13 +9,13 @@ import onnx
 import onnx_ir as ir
 from msgspec.structs import replace
 
-from p2o_opt.data.config import Preprocessing
-from p2o_opt.data.images import channels_last, image_port
+from p2o_opt.data.preprocessing import Preprocessing
 from p2o_opt.errors import InputError, nearest
 from p2o_opt.graph.builder import Builder
 from p2o_opt.graph.load import infer_graph
 from p2o_opt.graph.model import opset_of, tidy
 from p2o_opt.graph.signature import Port, port
+from p2o_opt.inference.preprocess import channels_last, fixed_size, image_port, steps_at_size, without_normalization
 
 
 def edit_interface(
@@ -86,7 +86,9 @@ def _take_images(model: ir.Model, steps: Preprocessing | None) -> Preprocessing:
     if target is None or not target.dtype.startswith("float"):
         raise InputError("--image-input needs an input of float images, and the model has none. Leave it out.")
     if steps is None:
-        raise InputError("The model has no inference.yml that says how to normalize images. Give --mean and --std.")
+        raise InputError(
+            "The model has no inference.yml that says how to normalize images. Give --mean and --std, or --preset."
+        )
     if steps.unknown_steps:
         raise InputError(
             f"--image-input cannot fold the preprocessing steps {', '.join(steps.unknown_steps)}. Leave it out."
@@ -107,11 +109,11 @@ def _take_images(model: ir.Model, steps: Preprocessing | None) -> Preprocessing:
     x = x if last else g.Transpose(x, perm=[0, 3, 1, 2])
     model.graph.inputs[model.graph.inputs.index(old)] = pixels
     _substitute(model, old, g.Add(g.Mul(x, steps.scale / std), -mean / std), g)
-    fill = (
-        np.resize(steps.fill, depth) * std.ravel() + mean.ravel()
-    ) / steps.scale  # the pixel that becomes the old fill
-    fill = fill.round().clip(0, 255).tolist()
-    return replace(steps, scale=1.0, mean=(0.0,) * depth, std=(1.0,) * depth, fill=tuple(fill))
+    left = without_normalization(steps_at_size(steps.parsed(), fixed_size(target)))
+    fill = (np.resize(steps.fill, depth) * std.ravel() + mean.ravel()) / steps.scale  # the pixel that becomes the old
+    return replace(
+        Preprocessing.of(left), mean=(0.0,) * depth, std=(1.0,) * depth, fill=tuple(fill.round().clip(0, 255).tolist())
+    )
 
 
 def _substitute(model: ir.Model, old: ir.Value, new: ir.Value, g: Builder) -> None:

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from p2o_opt.data.config import Preprocessing, read_config
+from p2o_opt.data.config import read_config
 from p2o_opt.data.images import image_feed
+from p2o_opt.data.preprocessing import Preprocessing
 from p2o_opt.data.samples import find_samples
 from p2o_opt.errors import InputError
 from p2o_opt.graph.signature import Port
