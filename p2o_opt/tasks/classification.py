@@ -1,0 +1,47 @@
+"""One class for a sample, or any number of them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from p2o_opt.data.samples import Feed
+from p2o_opt.inference.decoders.common import probabilities
+from p2o_opt.tasks.endings import ends_in, is_float, shape
+from p2o_opt.tasks.regret import divergence, regret
+from p2o_opt.tasks.statistics import SampleLoss
+from p2o_opt.tasks.task import Outputs, Task
+
+_IMAGENET_CLASSES = (1000, 1001)
+
+
+class Classification(Task):
+    name, metric, layout = "classification", "accuracy", "scores [batch, class]"
+
+    @staticmethod
+    def fits(model: ir.Model) -> bool:
+        scores = model.graph.outputs[0]
+        return is_float(scores) and len(shape(scores)) >= 2 and all(size == 1 for size in shape(scores)[2:])
+
+    @staticmethod
+    def recognizes(model: ir.Model, labels: Sequence[str]) -> bool:
+        """Bare logits look like an embedding, unless their name or their number gives them away."""
+        scores = model.graph.outputs[0]
+        if ends_in(scores, "Softmax", "LogSoftmax"):
+            return True
+        return scores.name == "logits" or shape(scores)[1] in (len(labels), *_IMAGENET_CLASSES)
+
+    def _loss(self, reference: Outputs, candidate: Outputs, feed: Feed) -> SampleLoss:
+        want, got = _choices(reference[0], candidate[0])
+        return SampleLoss(sum(map(regret, want, got)), len(want))
+
+    def _divergence(self, reference: Outputs, candidate: Outputs, feed: Feed) -> float:
+        return divergence(*_choices(reference[0], candidate[0])).mean()
+
+
+def _choices(reference: np.ndarray, candidate: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each model's probabilities [choice, alternative]. Where they do not add up to 1, each class is a yes or no."""
+    want, got = (probabilities(scores.reshape(len(scores), -1)).clip(0, 1) for scores in (reference, candidate))
+    if want.shape[1] > 1 and np.allclose(want.sum(axis=1), 1, atol=0.02):
+        return want, got
+    return np.stack([want, 1 - want], axis=-1).reshape(-1, 2), np.stack([got, 1 - got], axis=-1).reshape(-1, 2)

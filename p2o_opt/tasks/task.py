@@ -1,0 +1,82 @@
+"""What every task can do."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+import onnx_ir as ir
+
+from p2o_opt.data.samples import Feed
+from p2o_opt.errors import InputError
+from p2o_opt.inference import decoders
+from p2o_opt.tasks.statistics import Loss, SampleLoss, margin, shares, stacked
+
+Outputs = Sequence[np.ndarray]  # in the model's order
+Answer = dict[str, Any]  # as the task's decoder gives it
+
+
+@dataclass(frozen=True)
+class Task(ABC):
+    name: ClassVar[str]
+    metric: ClassVar[str]  # the score whose points `loss` counts
+    layout: ClassVar[str]  # the outputs that it reads, for messages
+
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    labels: Sequence[str] = ()  # the names of the classes, or a recognizer's dictionary
+    known: bool = True  # False for the fallback, when nothing says what the outputs mean
+
+    @staticmethod
+    @abstractmethod
+    def fits(model: ir.Model) -> bool:
+        """Whether the outputs have shapes that this task can read."""
+
+    @staticmethod
+    @abstractmethod
+    def recognizes(model: ir.Model, labels: Sequence[str]) -> bool:
+        """Whether a model that fits also ends as this task's models do."""
+
+    def decode(self, outputs: Outputs, geometry: decoders.Geometry) -> Answer:
+        try:
+            return decoders.decode(self.name, outputs, geometry, self.parameters, self.labels)
+        except ValueError as error:
+            raise InputError(f"The outputs cannot be read as {self.name}: {error}. Give another --task.") from error
+
+    def loss(self, reference: Outputs, candidate: Outputs, feed: Feed) -> SampleLoss:
+        """What the candidate is expected to lose on one sample, going by the reference's probabilities."""
+        if _is_broken(reference, candidate):
+            total = self._loss(reference, reference, feed).total
+            return SampleLoss(total, total)
+        return self._loss(reference, candidate, feed)
+
+    def divergence(self, reference: Outputs, candidate: Outputs, feed: Feed) -> float:
+        """A smooth distance between what the task reads of both, by which a few samples rank candidates.
+
+        It has no unit. It grows as the square of a small error, so that those of several layers add up.
+        """
+        return np.inf if _is_broken(reference, candidate) else float(self._divergence(reference, candidate, feed))
+
+    def pool(self, samples: Sequence[SampleLoss]) -> Loss:
+        lost, total = stacked([each.lost for each in samples]), stacked([each.total for each in samples])
+
+        def points(indices: np.ndarray) -> float:
+            return 100 * self._overall(shares(lost[indices], total[indices]))
+
+        return Loss(points(np.arange(len(samples))), margin(points, len(samples)))
+
+    def _overall(self, lost_shares: np.ndarray) -> float:
+        """One share from those of the classes."""
+        return float(lost_shares.mean())
+
+    @abstractmethod
+    def _loss(self, reference: Outputs, candidate: Outputs, feed: Feed) -> SampleLoss: ...
+
+    @abstractmethod
+    def _divergence(self, reference: Outputs, candidate: Outputs, feed: Feed) -> float: ...
+
+
+def _is_broken(reference: Outputs, candidate: Outputs) -> bool:
+    """Whether an output has NaN or infinity where the reference's has none."""
+    pairs = zip(reference, candidate, strict=False)
+    return any(np.isfinite(want).all() and not np.isfinite(got).all() for want, got in pairs)

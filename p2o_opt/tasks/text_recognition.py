@@ -1,0 +1,87 @@
+"""A line of text, read by CTC."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from p2o_opt.data.samples import Feed
+from p2o_opt.inference.decoders.common import probabilities
+from p2o_opt.inference.decoders.text_recognition import BLANK, character, starts_character
+from p2o_opt.tasks.endings import ends_in, is_float, shape, takes_image
+from p2o_opt.tasks.regret import divergence, regret
+from p2o_opt.tasks.statistics import SampleLoss
+from p2o_opt.tasks.task import Outputs, Task
+
+_UNLIKELY = 1e-3  # a character that no frame gives more is in no likely reading
+_RIVALS = 4  # readings besides its best, for each model
+
+
+def plain(text: str) -> str:
+    """Word accuracy is counted without case, spaces and punctuation, as scene-text benchmarks count it."""
+    return re.sub(r"[\W_]", "", text.lower())
+
+
+class TextRecognition(Task):
+    name, metric, layout = "text_recognition", "word accuracy", "scores [batch, frame, class]"
+
+    @staticmethod
+    def fits(model: ir.Model) -> bool:
+        return is_float(model.graph.outputs[0]) and len(shape(model.graph.outputs[0])) == 3
+
+    @staticmethod
+    def recognizes(model: ir.Model, labels: Sequence[str]) -> bool:
+        scores = model.graph.outputs[0]
+        has_dictionary = bool(labels) and shape(scores)[2] in (len(labels) + 1, len(labels) + 2)
+        return takes_image(model) and (has_dictionary or ends_in(scores, "Softmax", "LogSoftmax"))
+
+    def _loss(self, reference: Outputs, candidate: Outputs, feed: Feed) -> SampleLoss:
+        """Each line is a choice among the readings that either model finds likely."""
+        lost = 0.0
+        for line in zip(probabilities(reference[0]), probabilities(candidate[0]), strict=True):
+            want, got = self._merged(np.stack(line).clip(0, 1))
+            readings = sorted(_likely_readings(want) | _likely_readings(got))
+            lost += regret(*(np.array([_probability(each, text) for text in readings]) for each in (want, got)))
+        return SampleLoss(lost, len(reference[0]))
+
+    def _divergence(self, reference: Outputs, candidate: Outputs, feed: Feed) -> float:
+        return divergence(probabilities(reference[0]), probabilities(candidate[0])).sum(axis=1).mean()
+
+    def _merged(self, frames: np.ndarray) -> np.ndarray:
+        """[model, frame, class] with the likely classes alone, and those as one that word accuracy takes as one."""
+        columns = {"": [BLANK]}
+        for index in np.flatnonzero(frames.max(axis=(0, 1)) > _UNLIKELY).tolist():
+            if index != BLANK:
+                columns.setdefault(plain(character(index, self.labels)), []).append(index)
+        return np.stack([frames[..., alike].sum(axis=-1, dtype=np.float64) for alike in columns.values()], axis=-1)
+
+
+def _likely_readings(frames: np.ndarray) -> set[tuple[int, ...]]:
+    """The best path's reading, and those of the best paths that leave it at one frame."""
+    best = frames.argmax(axis=1)
+    odds = frames / np.maximum(frames.max(axis=1, keepdims=True), 1e-30)
+    readings = {tuple(best[starts_character(best)].tolist())}
+    for place in np.argsort(-odds, axis=None, kind="stable"):
+        if len(readings) > _RIVALS or odds.flat[place] < _UNLIKELY:
+            break
+        frame, rival = divmod(place, odds.shape[1])
+        path = best.copy()
+        path[frame] = rival
+        readings.add(tuple(path[starts_character(path)].tolist()))
+    return readings
+
+
+def _probability(frames: np.ndarray, reading: tuple[int, ...]) -> float:
+    """The sum over all paths that give the reading, by CTC's forward algorithm."""
+    states = np.full(2 * len(reading) + 1, BLANK)
+    states[1::2] = reading
+    may_skip = states[2:] != states[:-2]
+    reached = np.zeros(len(states))
+    reached[0] = 1
+    for emitted in frames[:, states]:
+        arriving = reached.copy()
+        arriving[1:] += reached[:-1]
+        arriving[2:] += reached[:-2] * may_skip
+        reached = arriving * emitted
+    return float(reached[-2:].sum())
