@@ -10,18 +10,17 @@ import onnx_ir as ir
 
 from p2o_opt.errors import NeedsOpset, Unsupported
 from p2o_opt.exporter.arrays import items_of
-from p2o_opt.exporter.program import Block, Op, Operand, Result, Var, variables
+from p2o_opt.exporter.program import MALFORMED, Block, Op, Operand, Result, Var, variables
 from p2o_opt.exporter.registry import LOWERINGS
 from p2o_opt.graph.builder import Builder
 from p2o_opt.graph.infer import refine
-from p2o_opt.graph.limits import MALFORMED, check_size
 from p2o_opt.graph.query import constant, dims, same_shape
+from p2o_opt.graph.sizes import check_size
+from p2o_opt.limits import MAX_ATTRIBUTE_SIZE, MAX_LOWERED_NODES
 
 Ints = ir.Value | list[ir.Value]  # Paddle's IntArray: one vector, or a list of scalars
 Lowered = ir.Value | Sequence["Lowered"] | None  # what a lowering has for an operand, or gives for a result
 MAX_STORED = 1 << 20  # positions
-_MAX_NODES = 20_000  # for one operator, and ten more for each of its variables
-_MAX_SIZE = 1 << 20  # for these attributes, from which lowerings build tables
 _SIZES = {
     *("axis", "frame_length", "groups", "hidden_size", "kernel_size", "kernel_sizes", "max_level", "min_level"),
     *("out_d", "out_h", "out_w", "pooled_height", "pooled_width", "power_iters", "strides"),
@@ -49,12 +48,12 @@ class Context(Builder):
         super().__init__(opset)
         self.scope, self.notes = scope, notes
         self.op = Op("", [], [])  # the operator being lowered
-        self._room = _MAX_NODES
+        self._room = MAX_LOWERED_NODES
 
     def emit(self, op_type: str, *inputs: Any, outputs: int | None = None, **keywords: Any) -> Any:
         self._room -= outputs or 1
         if self._room < 0:
-            raise Unsupported(f"it would take over {_MAX_NODES:,} nodes, which is the limit")
+            raise Unsupported(f"it would take over {MAX_LOWERED_NODES:,} nodes, which is the limit")
         return super().emit(op_type, *inputs, outputs=outputs, **keywords)
 
     def child(self) -> "Context":
@@ -159,9 +158,12 @@ class Context(Builder):
         operands += [None] * ((lowering.operands or 0) - len(operands))
         attrs = {name: value for name, value in op.attrs.items() if name in lowering.attributes}
         for name in sorted(_SIZES & attrs.keys()):
-            if any(isinstance(size, int) and abs(size) > _MAX_SIZE for size in np.ravel(attrs[name]).tolist()):
-                raise Unsupported(f"its {name} is past the limit of {_MAX_SIZE:,}")
-        first, self._room = len(self.nodes), _MAX_NODES + 10 * len([*variables([*op.inputs, *op.outputs]), *op.carried])
+            if any(isinstance(size, int) and abs(size) > MAX_ATTRIBUTE_SIZE for size in np.ravel(attrs[name]).tolist()):
+                raise Unsupported(f"its {name} is past the limit of {MAX_ATTRIBUTE_SIZE:,}")
+        first, self._room = (
+            len(self.nodes),
+            MAX_LOWERED_NODES + 10 * len([*variables([*op.inputs, *op.outputs]), *op.carried]),
+        )
         with np.errstate(all="ignore"):  # Paddle overflows in silence too
             results = lowering.function(self, *operands, **attrs)
         for node in self.nodes[first:]:

@@ -15,9 +15,9 @@ from p2o_opt.exporter.ranking import spell_out_ranked_sigmoids
 from p2o_opt.exporter.registry import LOWERINGS
 from p2o_opt.graph.builder import const, data_type
 from p2o_opt.graph.infer import fresh_dim
-from p2o_opt.graph.limits import check_size
 from p2o_opt.graph.model import copy_of, new_model
 from p2o_opt.graph.signature import Shapes, set_input_shapes
+from p2o_opt.graph.sizes import check_size
 from p2o_opt.profiles.schema import DEFAULT_OPSET
 
 

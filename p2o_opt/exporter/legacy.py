@@ -8,10 +8,10 @@ import numpy as np
 from p2o_opt.errors import InputError
 from p2o_opt.exporter.flow import pair_branches
 from p2o_opt.exporter.framework import ATTRIBUTE_FIELDS, DTYPES, ProgramDesc
-from p2o_opt.exporter.program import MAX_NESTING, Block, Op, Program, Var, declared_shape, variables
+from p2o_opt.exporter.program import Block, Op, Program, Var, declared_shape, variables
 from p2o_opt.exporter.registry import TRANSLATIONS
+from p2o_opt.limits import MAX_BLOCK_DEPTH, MAX_LEGACY_ENTRIES
 
-MAX_ENTRIES = 2_000_000  # an empty one takes two bytes of the file, and hundreds of memory
 _PADDLE_3 = 3_000_000
 _TENSOR, _TENSOR_ARRAY = 7, 13
 _DTYPE_ATTRIBUTES = ("dtype", "in_dtype", "out_dtype")
@@ -22,8 +22,8 @@ def read(data: bytes) -> Program:
     """Raises DecodeError, ValueError, LookupError or TypeError if the data is no such program."""
     program = ProgramDesc.FromString(data)
     blocks = program.blocks
-    if sum(len(block.ops) + len(block.vars) for block in blocks) > MAX_ENTRIES:
-        raise InputError(f"The program has over {MAX_ENTRIES:,} operators and variables, which is the limit.")
+    if sum(len(block.ops) + len(block.vars) for block in blocks) > MAX_LEGACY_ENTRIES:
+        raise InputError(f"The program has over {MAX_LEGACY_ENTRIES:,} operators and variables, which is the limit.")
     main = _block(blocks, 0, ChainMap(), set())
     if program.version.version >= _PADDLE_3:  # a few of its operators mean what they do in PIR
         for op in main.walk():
@@ -47,8 +47,8 @@ def _variable(desc: Any) -> Var:
 def _block(blocks: Any, index: int, outer: ChainMap[str, Var], visited: set[int]) -> Block:
     if index in visited or index < 0:
         raise ValueError(f"block {index} is entered twice, or is none")
-    if len(outer.maps) > MAX_NESTING + 1:
-        raise InputError(f"The program nests blocks more than {MAX_NESTING} deep, which is the limit.")
+    if len(outer.maps) > MAX_BLOCK_DEPTH + 1:
+        raise InputError(f"The program nests blocks more than {MAX_BLOCK_DEPTH} deep, which is the limit.")
     visited.add(index)
     scope = outer.new_child({desc.name: _variable(desc) for desc in blocks[index].vars})
     ops = [Op("create_array", [], [var]) for var in scope.maps[0].values() if var.is_array]  # empty at each entry

@@ -8,11 +8,11 @@ from typing import Any
 import msgspec
 
 from p2o_opt.errors import InputError
-from p2o_opt.exporter.program import MAX_NESTING, Block, Op, Program, Result, Var, declared_shape, variables
+from p2o_opt.exporter.program import Block, Op, Program, Result, Var, declared_shape, variables
 from p2o_opt.exporter.registry import LOWERINGS
+from p2o_opt.limits import MAX_BLOCK_DEPTH, MAX_JSON_CONTAINERS
 
 VERSION = 4  # up to this one, a version only widened the types of attributes, or added some with defaults
-MAX_CONTAINERS = 10_000_000  # an empty one takes three bytes of the file, and sixty of memory
 _DTYPES = {
     "bool": "bool",
     "i8": "int8",
@@ -36,8 +36,8 @@ _NOT_FINITE = {"INF": float("inf"), "-INF": float("-inf"), "NaN": float("nan")}
 
 def read(data: bytes) -> Program:
     """Raises DecodeError, ValueError, LookupError, TypeError or AttributeError if the data is no such program."""
-    if data.count(b"[") + data.count(b"{") > MAX_CONTAINERS:
-        raise InputError(f"The program has over {MAX_CONTAINERS:,} lists and objects, which is the limit.")
+    if data.count(b"[") + data.count(b"{") > MAX_JSON_CONTAINERS:
+        raise InputError(f"The program has over {MAX_JSON_CONTAINERS:,} lists and objects, which is the limit.")
     file = msgspec.json.decode(data.removeprefix(codecs.BOM_UTF8))
     (region,) = file["program"]["regions"]
     reader = _Reader(set(_given_names(region)))
@@ -73,8 +73,8 @@ class _Reader:
         self.fetches: list[tuple[int, str, Var]] = []
 
     def block(self, region: dict[str, Any], depth: int) -> Block:
-        if depth > MAX_NESTING:
-            raise InputError(f"The program nests blocks more than {MAX_NESTING} deep, which is the limit.")
+        if depth > MAX_BLOCK_DEPTH:
+            raise InputError(f"The program nests blocks more than {MAX_BLOCK_DEPTH} deep, which is the limit.")
         source = region["blocks"][0] if region["blocks"] else {"args": [], "ops": []}
         inputs = [self.result(arg["#"], arg["TT"], f"argument_{-arg['#']}") for arg in source["args"]]
         block = Block(list(variables(inputs)), [], [])

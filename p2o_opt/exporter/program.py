@@ -11,9 +11,13 @@ from typing import Any
 import numpy as np
 
 from p2o_opt.errors import InputError, nearest
+from p2o_opt.limits import MAX_RANK
 
-MAX_NESTING = 32  # blocks within blocks
-MAX_RANK = 32
+# Readers and lowerings take a well-formed program for granted, and fail on a corrupt one in any of these ways.
+MALFORMED = (
+    *(ArithmeticError, AssertionError, AttributeError, LookupError),
+    *(RuntimeError, StopIteration, TypeError, ValueError),
+)
 
 
 @dataclass(frozen=True)
@@ -80,6 +84,7 @@ class Program:
     output_names: list[str]
     parameters: list[Var]
     weights: dict[str, np.ndarray] = field(default_factory=dict)
+    has_weights: bool = True  # or else they are made up
     doubts: list[str] = field(default_factory=list)  # why it may not mean what it was read to mean
 
     def pruned(self, outputs: Sequence[str] | None = None) -> "Program":

@@ -7,14 +7,13 @@ import p2o_opt.exporter.ops  # noqa: F401 (the readers need the registry filled)
 from p2o_opt.errors import InputError
 from p2o_opt.exporter import legacy, pir, weights
 from p2o_opt.exporter.locate import ModelFiles
-from p2o_opt.exporter.program import Program
+from p2o_opt.exporter.program import MALFORMED, Program
 from p2o_opt.files import unreadable
-from p2o_opt.graph.limits import MALFORMED
-
-MAX_PROGRAM_BYTES = 128_000_000
+from p2o_opt.limits import MAX_PROGRAM_BYTES
 
 
-def read_program(files: ModelFiles) -> Program:
+def read_program(files: ModelFiles, made_up_weights: bool = False) -> Program:
+    """With `made_up_weights`, a program that comes with none gets stand-ins, so that it can be inspected."""
     path = files.program
     if path.stat().st_size > MAX_PROGRAM_BYTES:
         raise InputError(
@@ -29,6 +28,8 @@ def read_program(files: ModelFiles) -> Program:
         raise InputError(f"{path} has no outputs, so it is no inference model. Export one with paddle.jit.save.")
     if files.weights is not None:
         program.weights = weights.read_combined(files.weights, program.parameters)
+    elif made_up_weights and weights.can_be_made_up(path.parent, program.parameters):
+        program.weights, program.has_weights = weights.made_up(program.parameters), False
     else:
         program.weights = weights.read_separate(path.parent, program.parameters)
     return program

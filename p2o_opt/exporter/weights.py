@@ -13,6 +13,7 @@ from p2o_opt.errors import InputError
 from p2o_opt.exporter.framework import DTYPES, TensorDesc
 from p2o_opt.exporter.program import Var
 from p2o_opt.files import mapped, unreadable
+from p2o_opt.limits import MAX_GENERATED_ELEMENTS
 
 
 def read_combined(path: Path, parameters: list[Var]) -> dict[str, np.ndarray]:
@@ -43,6 +44,26 @@ def read_separate(folder: Path, parameters: list[Var]) -> dict[str, np.ndarray]:
             )
         weights[var.name] = _checked(var, tensor, path)
     return weights
+
+
+def can_be_made_up(folder: Path, parameters: list[Var]) -> bool:
+    """Whether there are parameters, no file for any of them, and room for them all."""
+    if not parameters or any(var.dtype is None or (folder / var.name).exists() for var in parameters):
+        return False
+    return sum(math.prod(_sizes(var)) for var in parameters) <= MAX_GENERATED_ELEMENTS
+
+
+def made_up(parameters: list[Var]) -> dict[str, np.ndarray]:
+    """Seeded stand-ins: floats between 0.5 and 1, and integers of 1."""
+    generator, weights = np.random.default_rng(0), {}
+    for var in parameters:
+        numbers = generator.random(_sizes(var), np.float32) / 2 + 0.5 if "float" in str(var.dtype) else 1
+        weights[var.name] = np.full(_sizes(var), numbers, var.dtype)
+    return weights
+
+
+def _sizes(var: Var) -> list[int]:
+    return [1 if size is None else size for size in var.shape or ()]
 
 
 def _checked(var: Var, tensor: np.ndarray, path: Path) -> np.ndarray:

@@ -80,6 +80,35 @@ def multiclass_nms_of_saturated_scores(boxes, logits):
     return _multiclass(boxes, paddle.nn.functional.sigmoid(logits).transpose([0, 2, 1]), nms_top_k=40, keep_top_k=70)
 
 
+def polygons_of(*shape, corners, seed=0):
+    """Star-shaped, so that some are not convex and none crosses itself. Every other one runs clockwise."""
+    angles = (np.arange(corners) + floats(*shape, corners, low=0, high=0.9, seed=seed)) * 2 * np.pi / corners
+    angles[..., ::2, :] *= -1
+    rays = np.stack([np.cos(angles), np.sin(angles)], -1) * floats(*shape, corners, 1, low=2, high=9, seed=seed)
+    return (rays + floats(*shape, 1, 2, low=0, high=12, seed=seed)).reshape(*shape, -1).astype("float32")
+
+
+_SQUARES = boxes_of(2, 20, span=4, least=0, most=4).round()[..., [0, 1, 2, 1, 2, 3, 0, 3]]  # they share edges
+
+
+@case(quads=[polygons_of(3, 20, corners=4), _SQUARES, polygons_of(1, 5, corners=4)], scores=[*_SCORES[:2], _SCORES[3]])
+def rotated_nms(quads, scores):
+    return [
+        *_multiclass(quads, scores, nms_threshold=0.21),
+        *_multiclass(quads, scores, nms_threshold=0.0, keep_top_k=-1),
+    ]
+
+
+@case(polygons=polygons_of(2, 20, corners=8), scores=_SCORES[1], only="legacy")
+def polygon_nms(polygons, scores):
+    return _multiclass(polygons, scores, nms_threshold=0.2, keep_top_k=-1, nms_top_k=-1, normalized=False)
+
+
+@case(boxes=boxes_of(1, 300, span=60), scores=floats(1, 2, 300, low=0, high=1), only="pir")
+def matrix_nms_of_several_blocks(boxes, scores):
+    return [ops.matrix_nms(boxes, scores, 0.05, 0.1, -1, keep, background_label=-1)[0] for keep in (-1, 40)]
+
+
 @case(boxes=_BOXES, scores=_SCORES)
 def matrix_nms(boxes, scores):
     return [
@@ -218,5 +247,5 @@ def proposals_first_version(scores, deltas, info, anchors):
     inputs = {"Scores": scores, "BboxDeltas": deltas, "ImInfo": info, "Anchors": anchors, "Variances": anchors * 0.05}
     outputs = {"RpnRois": "float32", "RpnRoiProbs": "float32", "RpnRoisNum": "int32"}
     attrs = {"pre_nms_topN": 20, "post_nms_topN": 12, "nms_thresh": 0.4, "min_size": 4.0, "eta": 1.0}
-    *found, counts = raw("generate_proposals", inputs, outputs, **attrs)
-    return [*plain(*found), counts]
+    *tables, counts = raw("generate_proposals", inputs, outputs, **attrs)
+    return [*plain(*tables), counts]

@@ -8,7 +8,7 @@ from p2o_opt.exporter.context import Context
 from p2o_opt.exporter.ops.numeric import broadcast_indices, is_float
 from p2o_opt.exporter.registry import legacy, lowers
 from p2o_opt.graph.builder import Builder, data_type
-from p2o_opt.graph.decompose_series import running
+from p2o_opt.graph.decompose.series import running
 
 legacy("cumsum", "X @axis", axis=-1)
 legacy("cumprod logcumsumexp")

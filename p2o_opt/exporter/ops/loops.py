@@ -17,10 +17,10 @@ from p2o_opt.exporter.registry import legacy, lowers
 from p2o_opt.graph.model import discard
 from p2o_opt.graph.nested import loop, parameter
 from p2o_opt.graph.query import dims, producer, scalar
+from p2o_opt.limits import MAX_LOOP_DEPTH
 
 legacy("while", "Condition", "")
 
-_MAX_DEPTH = 8  # each loop lowers those inside it several times
 _MAX_ATTEMPTS = 20
 
 
@@ -47,8 +47,8 @@ def while_(g: Context, condition: Value, *starts: Value) -> tuple[Value | None, 
     op = g.op
     if scalar(condition) is not None and not scalar(condition):
         return starts
-    if len(g.scope.maps) > _MAX_DEPTH:
-        raise Unsupported(f"it is nested more than {_MAX_DEPTH} blocks deep")
+    if len(g.scope.maps) > MAX_LOOP_DEPTH:
+        raise Unsupported(f"it is nested more than {MAX_LOOP_DEPTH} blocks deep")
     states = [_State.entering(var, start) for var, start in zip(op.blocks[0].inputs, starts, strict=True)]
     states += [_State.entering(var, g.scope.get(var.name)) for var in op.carried]
     for _ in range(_MAX_ATTEMPTS):

@@ -8,7 +8,7 @@ from p2o_opt.errors import Unsupported
 from p2o_opt.exporter.context import Context
 from p2o_opt.exporter.ops.numeric import promoted, scaled, swapped
 from p2o_opt.exporter.registry import legacy, lowers
-from p2o_opt.graph import decompose_einsum
+from p2o_opt.graph.decompose.einsum import einsum as decomposed_einsum
 from p2o_opt.graph.query import dims
 
 legacy("matmul_v2", "X Y", to="matmul", rename={"trans_x": "transpose_x", "trans_y": "transpose_y"})
@@ -108,7 +108,7 @@ def einsum(g: Context, operands: list[Value], *, equation: str) -> Value:
     terms = zip(operands, equation.partition("->")[0].split(","), strict=True)
     lengths = {g.rank(x) - len(term) for x, term in terms if "..." in term}
     if len(lengths) > 1 or any(1 in (dims(x) or ()) for x in operands):
-        return decompose_einsum.einsum(g, *operands, equation=equation)
+        return decomposed_einsum(g, *operands, equation=equation)
     return g.Einsum(*operands, equation=equation)
 
 

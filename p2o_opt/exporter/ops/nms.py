@@ -1,7 +1,5 @@
 """Non-maximum suppression: plain, over classes, and by a matrix of overlaps."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from onnx_ir import Value
 
@@ -10,17 +8,11 @@ from p2o_opt.exporter.context import Context
 from p2o_opt.exporter.ops.boxes import halves, measured, overlap
 from p2o_opt.exporter.ops.counted_loop import counted_loop
 from p2o_opt.exporter.ops.regions import images_of
+from p2o_opt.exporter.ops.selecting import at, best, ordering, row_counts, where_true
 from p2o_opt.exporter.ops.spatial import length, positions
-from p2o_opt.exporter.ops.suppression import (
-    at,
-    best,
-    non_max_suppression,
-    ordering,
-    row_counts,
-    survivors,
-    where_true,
-)
+from p2o_opt.exporter.ops.suppression import Suppression, non_max_suppression, survivors
 from p2o_opt.exporter.registry import legacy, lowers
+from p2o_opt.graph.infer import refine
 
 legacy(
     "multiclass_nms multiclass_nms2 multiclass_nms3",
@@ -31,46 +23,22 @@ legacy(
 legacy("matrix_nms", "BBoxes Scores", "Out Index RoisNum")
 legacy("nms", "Boxes", "KeepBoxesIdxs", rename={"iou_threshold": "threshold"})
 
-
-@dataclass
-class Candidates:
-    """One row for each image and class that has a score above the threshold, with its best boxes first."""
-
-    images: Value  # [row]
-    labels: Value  # [row]
-    scores: Value  # [row, rank]
-    valid: Value  # [row, rank]
-    columns: Value  # [row, rank]: which of the image's boxes
+_BLOCK = 128  # boxes whose overlaps Matrix NMS holds at once
 
 
-def _candidates(g: Context, scores: Value, threshold: float, limit: int, background: int) -> Candidates:
-    """From scores [image, class, box]. Few pass the threshold, so the table is cut down before it is sorted.
-
-    The first row and a spare column always stay, which saves the later steps from empty tensors.
-    """
-
-    def promising(table: Value, axis: int) -> Value:
-        return g.Greater(g.ReduceMax(table, axes=[axis], keepdims=0), threshold)
-
-    classes, table = length(g, scores, 1), g.Flatten(scores, axis=2)
-    every = positions(g, length(g, table, 0))
-    counted = g.Not(g.Equal(g.Mod(every, classes), background))
-    rows = where_true(g, g.Or(g.And(counted, promising(table, 1)), g.Equal(every, 0)))
-    counted = g.Unsqueeze(at(g, counted, rows), axes=[1])
-    table = g.Add(g.Gather(table, rows, axis=0), g.Where(counted, g.const(0, table), -np.inf))
-    columns = where_true(g, promising(table, 0))
-    table = g.Concat(g.Gather(table, columns, axis=1), g.Expand(g.const(-np.inf, table), g.shape(counted)), axis=1)
-    most = g.cast(g.ReduceMax(row_counts(g, g.Greater(table, threshold)), keepdims=0), "int64")
-    top, which = best(g, table, limit, g.Max(most, 1))
-    columns = g.Gather(g.vector(columns, 0), which, axis=0)
-    return Candidates(g.Div(rows, classes), g.Mod(rows, classes), top, g.Greater(top, threshold), columns)
+def _passing_classes(g: Context, scores: Value, threshold: float, background: int) -> Value:
+    """The classes of [image, class, box] with a score above the threshold. One always stays: no empty tensor."""
+    labels = positions(g, length(g, scores, 1))
+    highest = g.ReduceMax(g.ReduceMax(scores, axes=[2], keepdims=0), axes=[0], keepdims=0)
+    passes = g.Or(g.Greater(highest, threshold), g.Equal(labels, 1 if background == 0 else 0))
+    return where_true(g, g.And(passes, g.Not(g.Equal(labels, background))))
 
 
-def _flat(g: Context, boxes: Value) -> Value:
-    """All boxes as rows, and a spare one for the places that are not valid to point at when there are none."""
-    if g.size(boxes, 2) not in (4, None):
-        raise Unsupported("its boxes are polygons, whose overlap ONNX cannot compute")
-    return g.Concat(g.Flatten(boxes, axis=2), g.const(np.zeros((1, 4)), boxes), axis=0)
+def _unravelled(g: Context, indices: Value, x: Value) -> tuple[Value, Value, Value]:
+    """Flat indices into a tensor of three axes, as an index for each axis."""
+    middle, last = (g.Max(length(g, x, axis), 1) for axis in (1, 2))
+    rows = g.Div(indices, last)
+    return g.Div(rows, middle), g.Mod(rows, middle), g.Mod(indices, last)
 
 
 def _best_of_each_image(g: Context, images: Value, scores: Value, batch: Value, limit: int) -> tuple[Value, Value]:
@@ -84,10 +52,17 @@ def _best_of_each_image(g: Context, images: Value, scores: Value, batch: Value, 
 def _detections(
     g: Context, labels: Value, scores: Value, index: Value, boxes: Value, kept: Value
 ) -> tuple[Value, Value]:
-    """Rows of (label, score, x1, y1, x2, y2), and the column of their boxes' indices."""
+    """Rows of a label, a score and a box's coordinates, and the column of their boxes' flat indices."""
     label, score, which = (g.Unsqueeze(g.Gather(part, kept, axis=0), axes=[1]) for part in (labels, scores, index))
-    corners = g.Gather(boxes, g.Squeeze(which, axes=[1]), axis=0)
+    corners = g.Gather(g.Flatten(boxes, axis=2), g.Squeeze(which, axes=[1]), axis=0)
     return g.Concat(g.cast(label, scores), score, corners, axis=1), g.cast(which, "int32")
+
+
+def or_minus_one(g: Context, table: Value) -> Value:
+    """Fluid's operators report an empty table as [[-1]]."""
+    shape = g.Where(g.Equal(g.shape(table, 0), 0), g.const([1, 1]), g.shape(table))
+    values = g.Concat(g.Reshape(table, [-1]), g.const([-1], table), axis=0)
+    return g.Reshape(g.Slice(values, [0], g.ReduceProd(shape), [0]), shape)
 
 
 @lowers("multiclass_nms3")
@@ -106,31 +81,33 @@ def multiclass_nms(
     background_label: int = 0,
 ) -> tuple[Value, Value, Value]:
     """Scores are [image, class, box] over boxes that the classes share, or [box, class] over a box for each class."""
-    shared, flat = g.rank(scores) == 3, _flat(g, boxes)
+    rule = Suppression(score_threshold, nms_top_k, keep_top_k, nms_threshold, nms_eta, 0 if normalized else 1)
+    columns = (g.declared().shape or (None,))[-1]
+    if g.size(boxes, 2) is None and columns is not None and columns > 6:
+        refine(boxes, [None, None, columns - 2])
+    shared = g.rank(scores) == 3
     if not shared:
         owners, batch = images_of(g, boxes, counts)
-        own = g.Equal(g.Reshape(positions(g, batch), [-1, 1, 1]), owners)
-        scores = g.Where(own, g.Transpose(scores), -np.inf)
+        scores = g.Where(g.Equal(g.Reshape(positions(g, batch), [-1, 1, 1]), owners), g.Transpose(scores), -np.inf)
     batch, classes, each = (length(g, scores, axis) for axis in range(3))
-    passing = _candidates(g, scores, score_threshold, nms_top_k, background_label)
+    passing = _passing_classes(g, scores, score_threshold, background_label)
+    scores = g.Gather(scores, passing, axis=1)
     if shared:
-        index = g.Add(passing.columns, g.Unsqueeze(g.Mul(passing.images, each), axes=[1]))
-    else:
-        index = g.Add(g.Mul(passing.columns, classes), g.Unsqueeze(passing.labels, axes=[1]))
+        chosen = survivors(g, boxes, scores, rule)
+        images, slots, box = _unravelled(g, chosen, scores)
+    else:  # here it is the images that share the boxes of one class
+        scores = g.Transpose(scores, perm=[1, 0, 2])
+        chosen = survivors(g, g.Gather(g.Transpose(boxes, perm=[1, 0, 2]), passing, axis=0), scores, rule)
+        slots, images, box = _unravelled(g, chosen, scores)
 
-    ranked = g.Gather(flat, index, axis=0)
-    rows, ranks = survivors(g, ranked, passing.valid, nms_threshold, nms_eta, int(not normalized), keep_top_k)
-    places = g.Add(g.Mul(rows, length(g, index, 1)), ranks)
-    top, index = at(g, passing.scores, places), at(g, index, places)
-    kept, totals = _best_of_each_image(g, at(g, passing.images, rows), top, batch, keep_top_k)
-    keys = kept if shared else at(g, g.Add(g.Mul(rows, length(g, flat, 0)), index), kept)
-    table, index = _detections(g, at(g, passing.labels, rows), top, index, flat, at(g, kept, ordering(g, keys)))
-
-    if g.op.outputs[1] is None:  # the first version, without an index, reports no detection as [[-1]]
-        shape = g.Where(g.Equal(g.shape(kept), 0), g.const([1, 1]), g.shape(table))
-        values = g.Concat(g.Reshape(table, [-1]), g.const([-1], table), axis=0)
-        table = g.Reshape(g.Slice(values, [0], g.ReduceProd(shape), [0]), shape)
-    return table, index, totals
+    labels, top = at(g, passing, slots), at(g, scores, chosen)
+    kept, totals = _best_of_each_image(g, images, top, batch, keep_top_k)
+    keys = g.Add(g.Mul(images, classes), labels)  # within a class, shared boxes go by score and the others by index
+    keys = keys if shared else g.Add(g.Mul(keys, each), box)
+    index = g.Add(g.Mul(images, each), box) if shared else g.Add(g.Mul(box, classes), labels)
+    table, index = _detections(g, labels, top, index, boxes, at(g, kept, ordering(g, at(g, keys, kept))))
+    is_first_version = g.op.outputs[1] is None
+    return or_minus_one(g, table) if is_first_version else table, index, totals
 
 
 @lowers("matrix_nms")
@@ -148,41 +125,68 @@ def matrix_nms(
     background_label: int = 0,
     normalized: bool = True,
 ) -> tuple[Value, Value, Value]:
-    """Each row takes a turn of a loop, so that its matrix is only as large as its own candidates need."""
-    flat = _flat(g, boxes)
-    passing = _candidates(g, scores, score_threshold, nms_top_k, background_label)
-    index = g.Add(passing.columns, g.Unsqueeze(g.Mul(passing.images, length(g, scores, 2)), axes=[1]))
-    width, counts = length(g, index, 1), g.Max(g.cast(row_counts(g, passing.valid), "int64"), 1)
+    """A score only falls, and only lowers those below it, so a candidate must pass both thresholds."""
+    if g.size(boxes, 2) not in (4, None):
+        raise Unsupported("its boxes are polygons, which Paddle's Matrix NMS does not define")
+    threshold = max(score_threshold, post_threshold)
+    passing = _passing_classes(g, scores, threshold, background_label)
+    scores = g.Gather(scores, passing, axis=1)
+    table, classes = g.Flatten(scores, axis=2), g.Max(length(g, scores, 1), 1)
+    counts = g.cast(row_counts(g, g.Greater(table, threshold)), "int64")
+    top, columns = best(g, table, nms_top_k, g.ReduceMax(g.vector(counts, 0), keepdims=0))
+    width, every_row = length(g, top, 1), positions(g, length(g, top, 0))
+    index = g.Add(columns, g.Unsqueeze(g.Mul(g.Div(every_row, classes), length(g, scores, 2)), axes=[1]))
+    flat, sigma = g.Flatten(boxes, axis=2), gaussian_sigma if use_gaussian else None
 
-    def decay_row(g: Context, row: Value, unused: Value) -> list[Value | None]:
-        count = g.Gather(counts, row, axis=0)
-        ranks = positions(g, count)
-        own = g.Gather(flat, g.Gather(g.Gather(index, row, axis=0), ranks, axis=0), axis=0)
-        parts = measured(g, own, int(not normalized))
-        ratio = overlap(g, [g.Unsqueeze(part, axes=[1]) for part in parts], parts, int(not normalized))
-        counted = g.And(g.Less(ranks, g.Unsqueeze(ranks, axes=[1])), g.Greater(ratio, 0))
-        ratio = g.Where(counted, ratio, 0)  # with each better box
-        worst = g.ReduceMax(ratio, axes=[1], keepdims=0)
-        if use_gaussian:
-            decay = g.Exp(g.Mul(g.Sub(g.Mul(worst, worst), g.Mul(ratio, ratio)), gaussian_sigma))
+    def decay_row(g: Context, row: Value, decayed: Value) -> list[Value | None]:
+        count = g.vector(g.Min(g.Gather(counts, row, axis=0), width))
+        own_index, own_scores = (g.Slice(g.Gather(part, row, axis=0), [0], count) for part in (index, top))
+        parts = measured(g, g.Gather(flat, own_index, axis=0), 0 if normalized else 1)
+        own_scores = _decayed(g, parts, own_scores, 0 if normalized else 1, sigma, keep_top_k)
+        rest = g.Expand(g.const(-np.inf, top), g.Sub(width, count))
+        return [None, decayed, g.Concat(own_scores, rest, axis=0)]
+
+    _, decayed = counted_loop(g, length(g, top, 0), None, [width], decay_row)  # opset 10 wants a state
+    chosen = where_true(g, g.Greater(decayed, post_threshold))
+    rows, top = g.Div(chosen, g.Max(width, 1)), at(g, decayed, chosen)
+    kept, totals = _best_of_each_image(g, g.Div(rows, classes), top, length(g, scores, 0), keep_top_k)
+    return *_detections(g, at(g, passing, g.Mod(rows, classes)), top, at(g, index, chosen), boxes, kept), totals
+
+
+def _decayed(g: Context, boxes: list[Value], scores: Value, pixel: int, sigma: float | None, wanted: int) -> Value:
+    """The scores of one class's measured boxes, which come best first, after their decay: Gaussian, or else linear.
+
+    The matrix of overlaps is taken a block of rows at a time. Once `wanted` boxes stand above all that are left, the
+    rest stay at -inf.
+    """
+    count = length(g, scores, 0)
+
+    def decay_block(g: Context, block: Value, decayed: Value, worst: Value) -> list[Value | None]:
+        start = g.Mul(block, _BLOCK)
+        end = g.Min(g.Add(start, _BLOCK), count)
+        own, better = g.Range(start, end, 1), positions(g, end)
+        column = g.Unsqueeze(own, axes=[1])
+        iou = overlap(g, [at(g, part, column) for part in boxes], [at(g, part, better) for part in boxes], pixel)
+        iou = g.Where(g.And(g.Less(better, column), g.Greater(iou, 0)), iou, 0)
+        worst = g.ScatterElements(worst, own, g.ReduceMax(iou, axes=[1], keepdims=0))
+        theirs = at(g, worst, better)
+        if sigma is None:
+            decay = g.Div(g.Sub(1, iou), g.Sub(1, theirs))
         else:
-            decay = g.Div(g.Sub(1, ratio), g.Sub(1, worst))
+            decay = g.Exp(g.Mul(g.Sub(g.Mul(theirs, theirs), g.Mul(iou, iou)), sigma))
         least = g.ReduceMin(g.Where(g.Less(decay, 1), decay, 1), axes=[1], keepdims=0)
-        return [None, unused, g.Concat(least, g.Expand(g.const(0, least), g.vector(g.Sub(width, count))), axis=0)]
+        decayed = g.ScatterElements(decayed, own, g.Mul(at(g, scores, own), least))
+        above = g.ReduceSum(g.cast(g.Greater(decayed, at(g, scores, g.Sub(end, 1))), "int32"), keepdims=0)
+        return [None if wanted < 0 else g.Less(above, wanted), decayed, worst]
 
-    decayed = g.Mul(
-        counted_loop(g, length(g, index, 0), None, [width], decay_row)[1], passing.scores
-    )  # opset 10 wants a state
-    places = where_true(g, g.And(passing.valid, g.Greater(decayed, post_threshold)))
-    rows, top = g.Div(places, width), at(g, decayed, places)
-    kept, totals = _best_of_each_image(g, at(g, passing.images, rows), top, length(g, scores, 0), keep_top_k)
-    return *_detections(g, at(g, passing.labels, rows), top, at(g, index, places), flat, kept), totals
+    start = [g.Expand(g.const(fill, scores), g.shape(scores)) for fill in (-np.inf, 0)]
+    return counted_loop(g, g.Div(g.Add(count, _BLOCK - 1), _BLOCK), None, start, decay_block)[0]
 
 
 @lowers("nms")
 def nms(g: Context, boxes: Value, *, threshold: float = 1.0) -> Value:
     """The boxes come best first. One that is inside out overlaps nothing."""
-    count, (low, high) = length(g, boxes, 0), halves(g, g.Unsqueeze(g.cast(boxes, "float32"), axes=[0]))
-    priority = g.Unsqueeze(g.cast(g.Sub(count, positions(g, count)), "float32"), axes=[0, 1])
-    selected = non_max_suppression(g, g.Concat(low, g.Max(low, high), axis=2), priority, count, threshold)
+    count, (low, high) = length(g, boxes, 0), halves(g, g.Unsqueeze(boxes, axes=[0]))
+    priority = g.Unsqueeze(g.Sub(count, positions(g, count)), axes=[0, 1])
+    selected = non_max_suppression(g, g.Concat(low, g.Max(low, high), axis=2), priority, -1, threshold, 0)
     return g.Gather(selected, 2, axis=1)

@@ -8,8 +8,9 @@ from onnx_ir import Value
 from p2o_opt.exporter.context import Context
 from p2o_opt.exporter.ops.boxes import decoded, halves, measured
 from p2o_opt.exporter.ops.regions import images_of
+from p2o_opt.exporter.ops.selecting import at, best, counts_of, ordering, row_counts, where_true
 from p2o_opt.exporter.ops.spatial import length, positions
-from p2o_opt.exporter.ops.suppression import at, best, ordering, row_counts, survivors, where_true
+from p2o_opt.exporter.ops.suppression import Suppression, survivors
 from p2o_opt.exporter.registry import legacy, lowers
 
 for _name, _size in (("generate_proposals", "ImInfo"), ("generate_proposals_v2", "ImShape")):
@@ -30,10 +31,6 @@ legacy(
 )
 
 _LARGEST_GROWTH = math.log(1000 / 16)
-
-
-def _counts(g: Context, images: Value, batch: Value) -> Value:
-    return row_counts(g, g.Equal(g.Unsqueeze(positions(g, batch), axes=[1]), images))
 
 
 @lowers("generate_proposals")
@@ -75,12 +72,13 @@ def generate_proposals(
     boxes, top = g.Pad(boxes, pads=[0, 0, 0, 0, 1, 0]), g.Pad(top, pads=[0, 0, 0, 1])
     width = length(g, valid, 1)
     if nms_thresh > 0:
-        rows, ranks = survivors(g, boxes, valid, nms_thresh, eta, pixel, post_nms_top_n or -1)
-        places = g.Add(g.Mul(rows, width), ranks)
+        priority = g.Where(valid, g.cast(g.Sub(width, positions(g, width)), "float32"), 0)
+        rule = Suppression(0, -1, post_nms_top_n or -1, nms_thresh, eta, pixel)
+        places = survivors(g, boxes, g.Unsqueeze(priority, axes=[1]), rule)
     else:
         places = where_true(g, valid)
     chosen = g.Gather(g.Flatten(boxes, axis=2), places, axis=0)
-    return chosen, g.Unsqueeze(at(g, top, places), axes=[1]), _counts(g, g.Div(places, width), batch)
+    return chosen, g.Unsqueeze(at(g, top, places), axes=[1]), counts_of(g, g.Div(places, width), batch)
 
 
 @lowers("distribute_fpn_proposals")
@@ -104,7 +102,7 @@ def distribute_fpn_proposals(
     totals = None
     if counts is not None:
         images, batch = images_of(g, boxes, counts)
-        totals = [_counts(g, at(g, images, member), batch) for member in members]
+        totals = [counts_of(g, at(g, images, member), batch) for member in members]
     return [g.Gather(boxes, member, axis=0) for member in members], totals, restore
 
 
@@ -117,4 +115,4 @@ def collect_fpn_proposals(
     images = g.Concat(*(images for images, _ in owners), axis=0)
     kept = g.Reshape(best(g, g.Flatten(g.Concat(*scores, axis=0), axis=0), post_nms_topn)[1], [-1])
     kept = at(g, kept, ordering(g, at(g, images, kept)))
-    return g.Gather(g.Concat(*boxes, axis=0), kept, axis=0), _counts(g, at(g, images, kept), owners[0][1])
+    return g.Gather(g.Concat(*boxes, axis=0), kept, axis=0), counts_of(g, at(g, images, kept), owners[0][1])

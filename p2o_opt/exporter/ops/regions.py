@@ -5,8 +5,8 @@ from onnx_ir import DataType, Value
 
 from p2o_opt.exporter.context import Context
 from p2o_opt.exporter.ops.boxes import assume_one_image, coordinates, halves
+from p2o_opt.exporter.ops.selecting import row_counts
 from p2o_opt.exporter.ops.spatial import length, positions
-from p2o_opt.exporter.ops.suppression import row_counts
 from p2o_opt.exporter.registry import legacy, lowers
 
 legacy("roi_align roi_pool psroi_pool", "X ROIs RoisNum")

@@ -6,7 +6,7 @@ from p2o_opt.errors import Unsupported
 from p2o_opt.exporter.context import Context
 from p2o_opt.exporter.registry import legacy, lowers
 from p2o_opt.graph.builder import data_type
-from p2o_opt.graph.decompose_tensor import flat_rows
+from p2o_opt.graph.decompose.tensor import flat_rows
 from p2o_opt.graph.query import dims, same_shape
 
 legacy("scatter", "X Ids Updates")

@@ -8,7 +8,7 @@ from onnx_ir import DataType, Value
 from p2o_opt.exporter.context import Context, Ints
 from p2o_opt.exporter.ops.spatial import filter_size, length, positions
 from p2o_opt.exporter.registry import legacy, lowers
-from p2o_opt.graph import decompose_sampling
+from p2o_opt.graph.decompose import sampling
 
 legacy("grid_sampler", "X Grid", "Output", to="grid_sample", halves_away=True)
 legacy("affine_grid", "Theta OutputShape|@output_shape", "Output")
@@ -33,12 +33,10 @@ def grid_sample(
     if mode == "bilinear" and g.opset >= 20:
         mode = "linear"
     elif mode == "nearest" and halves_away:
-        mode = decompose_sampling.NEAREST_AWAY
-    other_ties = mode == decompose_sampling.NEAREST_AWAY or (mode, padding_mode) == ("nearest", "reflection")
+        mode = sampling.NEAREST_AWAY
+    other_ties = mode == sampling.NEAREST_AWAY or (mode, padding_mode) == ("nearest", "reflection")
     if other_ties or (g.opset < 20 and (g.rank(x) != 4 or x.dtype == DataType.DOUBLE)):
-        return decompose_sampling.grid_sample(
-            g, x, grid, mode=mode, padding_mode=padding_mode, align_corners=align_corners
-        )
+        return sampling.grid_sample(g, x, grid, mode=mode, padding_mode=padding_mode, align_corners=align_corners)
     return g.GridSample(x, grid, mode=mode, padding_mode=padding_mode, align_corners=align_corners)
 
 

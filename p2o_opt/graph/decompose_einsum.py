@@ -1,1 +1,0 @@
-from p2o_opt.graph.decompose.einsum import einsum  # noqa: F401

@@ -1,1 +1,0 @@
-from p2o_opt.graph.decompose.sampling import NEAREST_AWAY, grid_sample  # noqa: F401

@@ -1,1 +1,0 @@
-from p2o_opt.graph.decompose.series import running  # noqa: F401

@@ -1,1 +1,0 @@
-from p2o_opt.graph.decompose.tensor import flat_rows  # noqa: F401
