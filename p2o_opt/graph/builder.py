@@ -36,7 +36,8 @@ def const(value: Any, dtype: Any = None) -> ir.Value:
         array = np.asarray(value)
     else:
         array = np.asarray(value)
-        array = array.astype(np.int64 if array.size == 0 else np.float32 if array.dtype.kind == "f" else array.dtype)
+        if array.dtype.kind == "f":
+            array = array.astype(np.float32 if array.size else np.int64)  # numpy takes [] for floats
     tensor = ir.Tensor(np.asarray(array, order="C"))
     return ir.Value(type=ir.TensorType(tensor.dtype), shape=ir.Shape(array.shape), const_value=tensor)
 
@@ -64,9 +65,10 @@ class Builder:
 
     def emit(self, op_type: str, *inputs: Any, outputs: int | None = None, **keywords: Any) -> Any:
         keywords = {name: value for name, value in keywords.items() if value is not None}
-        node = _node(op_type, self.opset, inputs, keywords, outputs or 1)
-        if node is None:
+        arguments = _bind(op_type, self.opset, inputs, keywords)
+        if arguments is None:
             return self._substitute(op_type, inputs, keywords, outputs)
+        node = ir.Node("", op_type, *arguments, num_outputs=outputs or 1)
         try:
             infer(node, max(self.opset, _INFERRED_FROM.get(op_type, 0)))
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
@@ -79,24 +81,30 @@ class Builder:
         return node.outputs[0] if outputs is None else list(node.outputs)
 
     def _substitute(self, op_type: str, inputs: Sequence[Any], keywords: dict[str, Any], outputs: int | None) -> Any:
-        data = next((value for value in inputs[op_type == "Where" :] if isinstance(value, ir.Value)), None)
-        narrow = None if data is None else data.dtype
+        data = inputs[1:] if op_type == "Where" else inputs
+        narrow = next((value.dtype for value in data if isinstance(value, ir.Value)), None)
         decomposition = fallback(op_type)
-        for wide in stand_ins(op_type, narrow) if narrow else ():
-            if decomposition is None or narrow == ir.DataType.BFLOAT16:
+        if narrow is not None and (decomposition is None or narrow == ir.DataType.BFLOAT16):
+            for wide in stand_ins(op_type, narrow):
                 result = self._computed_in(wide, narrow, op_type, inputs, keywords, outputs)
                 if result is not None:
                     return result
         if decomposition is not None:
             return decomposition(self, *inputs, **keywords)
         for opset in range(self.opset + 1, onnx.defs.onnx_opset_version() + 1):
-            if _node(op_type, opset, inputs, keywords, 1, dry=True):
+            if _bind(op_type, opset, inputs, keywords):
                 raise NeedsOpset(f"ONNX's {op_type}, as used here,", opset)
         types = ", ".join(str(value.dtype).lower() for value in inputs if isinstance(value, ir.Value))
         raise Unsupported(f"ONNX's {op_type} does not take ({types}) with {sorted(keywords)}")
 
     def _computed_in(
-        self, wide: Any, narrow: Any, op_type: str, inputs: Sequence[Any], keywords: dict[str, Any], outputs: int | None
+        self,
+        wide: ir.DataType,
+        narrow: ir.DataType,
+        op_type: str,
+        inputs: Sequence[Any],
+        keywords: dict[str, Any],
+        outputs: int | None,
     ) -> Any:
         """The operator between casts, or None if it does not take the type `wide` either."""
         definition = schema(op_type, self.opset)
@@ -111,7 +119,7 @@ class Builder:
 
         inputs = [widened(order[min(index, len(order) - 1)], value) for index, value in enumerate(inputs)]
         keywords = {name: widened(name, value) for name, value in keywords.items()}
-        if not _node(op_type, self.opset, inputs, keywords, 1, dry=True):
+        if not _bind(op_type, self.opset, inputs, keywords):
             for cast in trial.nodes:
                 detach(cast)
             return None
@@ -182,15 +190,10 @@ def detach(node: ir.Node) -> None:
         node.replace_input_with(index, None)
 
 
-def _node(
-    op_type: str,
-    opset: int,
-    positional: Sequence[Any],
-    keywords: dict[str, Any],
-    outputs: int,
-    dry: bool = False,
-) -> Any:
-    """The node, or None if the operator does not take these arguments at this opset."""
+def _bind(
+    op_type: str, opset: int, positional: Sequence[Any], keywords: dict[str, Any]
+) -> tuple[list[ir.Value | None], list[ir.Attr]] | None:
+    """A node's inputs and attributes, or None if the operator does not take these arguments at this opset."""
     definition = schema(op_type, opset)
     if definition is None:
         return None
@@ -224,7 +227,7 @@ def _node(
             runs = kind != "T" or has_kernel(op_type, opset, value.type.dtype)
             if not runs or _type_name(value.type) not in allowed.get(kind, (kind,)):
                 return None
-    return True if dry else ir.Node("", definition.name, inputs, attributes, num_outputs=outputs)
+    return inputs, attributes
 
 
 @functools.cache

@@ -72,7 +72,7 @@ def _compute(node: ir.Node, shape: tuple[int, ...]) -> Any:
     inputs = operands(node)
     if node.op_type == "Shape":
         known = dims(inputs[0])
-        return known and np.array(known, object)[argument(node, "start", 0) : argument(node, "end")]
+        return None if known is None else np.array(known, object)[argument(node, "start", 0) : argument(node, "end")]
     if node.op_type == "Size":
         sizes = _static_shape(inputs[0])
         return None if sizes is None else math.prod(sizes)

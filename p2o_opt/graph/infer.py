@@ -28,8 +28,8 @@ def schema(op_type: str, opset: int) -> onnx.defs.OpSchema | None:
     """The operator's definition at this opset, if it has one."""
     if not onnx.defs.has(op_type, opset):
         return None
-    found = onnx.defs.get_schema(op_type, opset)
-    return None if found.deprecated else found
+    definition = onnx.defs.get_schema(op_type, opset)
+    return None if definition.deprecated else definition
 
 
 def refine(value: ir.Value, shape: Sequence[Dim | None] | None) -> None:
@@ -71,13 +71,13 @@ def infer(node: ir.Node, opset: int) -> None:
                 data[name] = ir.serde.serialize_tensor(value.const_value)
     proto.output.extend(f"o{index}" for index in range(len(node.outputs)))
     proto.attribute.extend(map(ir.serde.serialize_attribute, node.attributes.values()))
-    found = onnx.shape_inference.infer_node_outputs(
+    inferred = onnx.shape_inference.infer_node_outputs(
         definition, proto, types, data, opset_imports=[onnx.helper.make_opsetid("", opset)]
     )
     for name, value in zip(proto.output, node.outputs, strict=True):
-        if name in found:
-            value.type = ir.serde.deserialize_type_proto_for_type(found[name]) or value.type
-            shape = ir.serde.deserialize_type_proto_for_shape(found[name])
+        if name in inferred:
+            value.type = ir.serde.deserialize_type_proto_for_type(inferred[name]) or value.type
+            shape = ir.serde.deserialize_type_proto_for_shape(inferred[name])
             if shape is not None and isinstance(value.type, ir.TensorType):
                 doubted = node.op_type == "Slice" and opset < 11  # its inference keeps the symbol of a sliced axis
                 refine(value, [None if doubted and not isinstance(size, int) else size for size in shape])

@@ -165,9 +165,9 @@ def _readable(tensor: ir.TensorProtocol, path: Path, files: Callable[[Path], mma
         array = tensor.numpy()
     else:
         array = np.frombuffer(files(file), tensor.dtype.numpy(), tensor.size, tensor.offset or 0)
-    found = ir.Tensor(array.reshape(tensor.shape.numpy()), tensor.dtype, name=tensor.name)
-    found.meta[LOCATION] = Path(tensor.location).as_posix()
-    return found
+    loaded = ir.Tensor(array.reshape(tensor.shape.numpy()), tensor.dtype, name=tensor.name)
+    loaded.meta[LOCATION] = Path(tensor.location).as_posix()
+    return loaded
 
 
 def _is_hollow(proto: onnx.TensorProto) -> bool:

@@ -31,11 +31,11 @@ class Match:
 def match(node: Node, *patterns: Pattern) -> Match | None:
     """The first of the patterns that ends in this node. Operands beyond those in a pattern are not looked at."""
     for pattern in patterns:
-        for found in _matches(node.outputs[0], pattern, Match({})):
-            inner = [value for each in found.nodes if each is not node for value in each.outputs]
-            shared = any(value.is_graph_output() or set(value.consumers()) - set(found.nodes) for value in inner)
-            if not shared and rank(node.outputs[0]) in map(rank, found.values.values()):  # no constant adds an axis
-                return found
+        for matched in _matches(node.outputs[0], pattern, Match({})):
+            inner = [value for each in matched.nodes if each is not node for value in each.outputs]
+            shared = any(value.is_graph_output() or set(value.consumers()) - set(matched.nodes) for value in inner)
+            if not shared and rank(node.outputs[0]) in map(rank, matched.values.values()):  # no constant adds an axis
+                return matched
     return None
 
 
@@ -59,5 +59,5 @@ def _each(values: list[Value | None], patterns: tuple[Pattern, ...], so_far: Mat
     if not patterns:
         yield so_far
         return
-    for found in _matches(values[0], patterns[0], so_far):
-        yield from _each(values[1:], patterns[1:], found)
+    for matched in _matches(values[0], patterns[0], so_far):
+        yield from _each(values[1:], patterns[1:], matched)

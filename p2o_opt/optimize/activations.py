@@ -6,7 +6,7 @@ import numpy as np
 from onnx_ir import DataType, Node, Value
 
 from p2o_opt.graph.builder import Builder
-from p2o_opt.graph.patterns import match
+from p2o_opt.graph.patterns import Match, Pattern, match
 from p2o_opt.graph.query import (
     argument,
     attributes,
@@ -20,7 +20,7 @@ from p2o_opt.graph.query import (
     scalar,
 )
 from p2o_opt.optimize.affine import chain
-from p2o_opt.optimize.engine import Pass
+from p2o_opt.optimize.engine import Declined, Pass
 
 fuse_activations = Pass("fuse_activations", "Write HardSwish, HardSigmoid, LeakyRelu and Gelu as one operator each")
 fuse_layer_norm = Pass("fuse_layer_norm", "Write layer normalization as one operator, from opset 17")
@@ -33,30 +33,30 @@ def _sixth(pattern: object) -> list[tuple]:
     return [("Div", pattern, 6), ("Mul", pattern, 1 / 6)]
 
 
-def _is_float32(node: Node) -> bool:
-    return node.outputs[0].dtype == DataType.FLOAT
+def _match_float32(node: Node, *patterns: Pattern) -> Match | None:
+    return match(node, *patterns) if node.outputs[0].dtype == DataType.FLOAT else None
 
 
 @fuse_activations.on("Mul", "Div")
 def spelt_hard_swish(g: Builder, node: Node) -> Value | None:
-    found = _is_float32(node) and match(node, *_sixth(("Mul", "x", _RELU6)))
-    return g.HardSwish(found["x"]) if found else None
+    matched = _match_float32(node, *_sixth(("Mul", "x", _RELU6)))
+    return g.HardSwish(matched["x"]) if matched else None
 
 
 @fuse_activations.on("Mul")
 def gated_hard_swish(g: Builder, node: Node) -> Value | None:
-    found = match(node, ("Mul", "x", ("HardSigmoid", "x")))
-    if not found or g.opset < 14:
+    matched = match(node, ("Mul", "x", ("HardSigmoid", "x")))
+    if not matched or g.opset < 14:
         return None
-    gate = found.all("HardSigmoid")[0]
+    gate = matched.all("HardSigmoid")[0]
     sixth = math.isclose(argument(gate, "alpha", 0.2), 1 / 6, rel_tol=1e-5)
-    return g.HardSwish(found["x"]) if sixth and argument(gate, "beta", 0.5) == 0.5 else None
+    return g.HardSwish(matched["x"]) if sixth and argument(gate, "beta", 0.5) == 0.5 else None
 
 
 @fuse_activations.on("Mul", "Div")
 def spelt_hard_sigmoid(g: Builder, node: Node) -> Value | None:
-    found = _is_float32(node) and match(node, *_sixth(_RELU6))
-    return g.HardSigmoid(found["x"], alpha=1 / 6, beta=0.5) if found else None
+    matched = _match_float32(node, *_sixth(_RELU6))
+    return g.HardSigmoid(matched["x"], alpha=1 / 6, beta=0.5) if matched else None
 
 
 @fuse_activations.on("Clip")
@@ -81,32 +81,32 @@ def uniform_slope(g: Builder, node: Node) -> Value | None:
 
 
 @fuse_activations.on("Mul")
-def spelt_gelu(g: Builder, node: Node) -> Value | None:
-    if g.opset < 20 or not _is_float32(node):
-        return None
+def spelt_gelu(g: Builder, node: Node) -> Value | Declined | None:
     for gate in _ERF_GATES:
         orders = [("Mul", ("Mul", a, b), c) for a, b, c in (("x", gate, 0.5), ("x", 0.5, gate), (gate, 0.5, "x"))]
-        if found := match(node, *orders):
-            return g.Gelu(found["x"])
+        if matched := _match_float32(node, *orders):
+            return g.Gelu(matched["x"]) if g.opset >= 20 else Declined("Gelu needs opset 20")
     return None
 
 
 @fuse_layer_norm.on("Div")
-def spelt_layer_norm(g: Builder, node: Node) -> Value | None:
+def spelt_layer_norm(g: Builder, node: Node) -> Value | Declined | None:
     """Over the last axis, which is static. The gain and bias that follow are folded in by fold_after_layer."""
     centred = ("Sub", "x", ("ReduceMean", "x"))
     squares = [("Pow", centred, 2), ("Mul", centred, centred)]
     patterns = [("Div", centred, ("Sqrt", ("Add", ("ReduceMean", square), "epsilon"))) for square in squares]
-    found = g.opset >= 17 and _is_float32(node) and match(node, *patterns)
-    if not found or scalar(found["epsilon"]) is None or not (shape := dims(found["x"])):
+    matched = _match_float32(node, *patterns)
+    if not matched or scalar(matched["epsilon"]) is None or not (shape := dims(matched["x"])):
         return None
+    if g.opset < 17:
+        return Declined("LayerNormalization needs opset 17")
     last = ([-1], [len(shape) - 1])
-    if not all(argument(mean, "axes") in last and argument(mean, "keepdims", 1) for mean in found.all("ReduceMean")):
-        return None
+    if not all(argument(mean, "axes") in last and argument(mean, "keepdims", 1) for mean in matched.all("ReduceMean")):
+        return Declined("the means are not over the last axis alone")
     if not isinstance(shape[-1], int) or rank(node.outputs[0]) != len(shape):
         return None
     gain, bias = np.ones(shape[-1], np.float32), np.zeros(shape[-1], np.float32)
-    return g.LayerNormalization(found["x"], gain, bias, axis=-1, epsilon=scalar(found["epsilon"]))
+    return g.LayerNormalization(matched["x"], gain, bias, axis=-1, epsilon=scalar(matched["epsilon"]))
 
 
 fuse_gate_shortcut = Pass("fuse_gate_shortcut", "Write x + x*s, a squeeze-excite with a shortcut, as x * (1 + s)")
@@ -115,10 +115,10 @@ fuse_gate_shortcut = Pass("fuse_gate_shortcut", "Write x + x*s, a squeeze-excite
 @fuse_gate_shortcut.on("Add")
 def gate_with_shortcut(g: Builder, node: Node) -> Value | None:
     """Only where the gate has one value to a channel, so that the new Add is small."""
-    found = _is_float32(node) and match(node, ("Add", "x", ("Mul", "x", "gate")))
-    if not found or set((dims(found["gate"]) or ())[2:]) != {1} or same_shape(found["x"], found["gate"]):
+    matched = _match_float32(node, ("Add", "x", ("Mul", "x", "gate")))
+    if not matched or set((dims(matched["gate"]) or ())[2:]) != {1} or same_shape(matched["x"], matched["gate"]):
         return None
-    return g.Mul(found["x"], g.Add(found["gate"], 1))
+    return g.Mul(matched["x"], g.Add(matched["gate"], 1))
 
 
 drop_softmax = Pass("drop_softmax", "Drop a Softmax of which only the place of the largest is used")

@@ -49,8 +49,8 @@ def affine(node: Node | None) -> Affine | None:
     if node is None or node.domain or node.op_type not in AFFINE_OPS or node.outputs[0].dtype != DataType.FLOAT:
         return None
     with np.errstate(all="ignore"):
-        found = _batch_norm(node) if node.op_type == "BatchNormalization" else _arithmetic(node)
-    return found if found and fits(found.scale, found.shift) else None
+        step = _batch_norm(node) if node.op_type == "BatchNormalization" else _arithmetic(node)
+    return step if step and fits(step.scale, step.shift) else None
 
 
 def chain(value: Value, shared: bool = False) -> Affine | None:
@@ -77,7 +77,7 @@ def biased_linear(value: Value | None) -> Layer | None:
     if product is None or bias is None:
         return product
     vectors = bias.along(-1, product.outputs)
-    return vectors and product.shift_outputs(vectors[1])
+    return None if vectors is None else product.shift_outputs(vectors[1])
 
 
 def fits(*arrays: np.ndarray) -> bool:

@@ -31,39 +31,39 @@ def _with_rows(g: Builder, conv: Layer, activation: Node | None, rows: np.ndarra
 
 def reordered(g: Builder, x: Value, order: np.ndarray) -> Value | None:
     """x[:, order], if a convolution that makes x can make that instead."""
-    found = _feeding_conv(x)
-    return found and _with_rows(g, *found, order)
+    feeding = _feeding_conv(x)
+    return _with_rows(g, *feeding, order) if feeding else None
 
 
-def _channel_shuffle(node: Node | None) -> tuple[Value, np.ndarray] | None:
+def channel_shuffle(node: Node | None) -> tuple[Value, np.ndarray] | None:
     """The input and the channel order of a Reshape, Transpose, Reshape that only shuffles channels."""
-    found = node and match(node, ("Reshape", ("Transpose", ("Reshape", "x"))))
-    if not node or not found or argument(transpose := found.all("Transpose")[0], "perm") != [0, 2, 1, 3, 4]:
+    if node is None or (matched := match(node, ("Reshape", ("Transpose", ("Reshape", "x"))))) is None:
         return None
-    whole, split = dims(found["x"]), dims(transpose.inputs[0])
-    if not whole or not split or len(whole) != 4 or not same_shape(found["x"], node.outputs[0]):
+    x, transpose = matched["x"], matched.all("Transpose")[0]
+    whole, split = dims(x), dims(transpose.inputs[0])
+    if argument(transpose, "perm") != [0, 2, 1, 3, 4] or not same_shape(x, node.outputs[0]):
+        return None
+    if not whole or not split or len(whole) != 4 or not all(map(same_dim, whole[2:], split[3:])):
         return None
     groups, size = split[1:3]
-    if not (isinstance(groups, int) and isinstance(size, int) and all(map(same_dim, whole[2:], split[3:]))):
+    if not (isinstance(groups, int) and isinstance(size, int) and whole[1] == groups * size):
         return None
-    return (
-        (found["x"], np.arange(groups * size).reshape(groups, size).T.reshape(-1))
-        if whole[1] == groups * size
-        else None
-    )
+    return x, np.arange(groups * size).reshape(groups, size).T.reshape(-1)
 
 
 @fold_channel_shuffle.on("Reshape")
 def into_conv_before(g: Builder, node: Node) -> Value | None:
-    found = _channel_shuffle(node)
-    return found and reordered(g, *found)
+    shuffle = channel_shuffle(node)
+    return reordered(g, *shuffle) if shuffle else None
 
 
 @fold_channel_shuffle.on("Conv")
 def into_conv_after(g: Builder, node: Node) -> Value | None:
     conv = layer(node)
-    found = conv and conv.groups == 1 and _channel_shuffle(private_producer(conv.x, "Reshape"))
-    return replace(conv, x=found[0], weight=conv.weight[:, np.argsort(found[1])]).emit(g) if conv and found else None
+    if conv is None or conv.groups != 1 or (shuffle := channel_shuffle(private_producer(conv.x, "Reshape"))) is None:
+        return None
+    x, order = shuffle
+    return replace(conv, x=x, weight=conv.weight[:, np.argsort(order)]).emit(g)
 
 
 @align_channels.on("Conv")
@@ -72,9 +72,9 @@ def pad_between(g: Builder, node: Node) -> Value | None:
     second = layer(node)
     if second is None or second.groups != 1 or second.inputs < _ALIGNMENT / 2 or not second.inputs % _ALIGNMENT:
         return None
-    if (found := _feeding_conv(operands(node)[0])) is None:
+    if (feeding := _feeding_conv(operands(node)[0])) is None:
         return None
     extra = -second.inputs % _ALIGNMENT
-    wider = _with_rows(g, *found, np.pad(np.arange(second.inputs), (0, extra)))
+    wider = _with_rows(g, *feeding, np.pad(np.arange(second.inputs), (0, extra)))
     weight = np.pad(second.weight, [(0, 0), (0, extra), *[(0, 0)] * (second.weight.ndim - 2)])
     return replace(second, x=wider, weight=weight).emit(g)

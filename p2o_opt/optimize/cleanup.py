@@ -73,7 +73,7 @@ def single_part(g: Builder, node: Node) -> Value | None:
 @drop_noops.on("Add", "Sub", "Mul", "Div", "Pow")
 def neutral_operand(g: Builder, node: Node) -> Value | None:
     """x + 0 and x * 1, unless the constant broadcasts x to a larger shape."""
-    neutral, (a, b) = int(node.op_type not in ("Add", "Sub")), operands(node)
+    neutral, (a, b) = 0 if node.op_type in ("Add", "Sub") else 1, operands(node)
     for x, other in [(a, b), (b, a)] if node.op_type in ("Add", "Mul") else [(a, b)]:
         filled, maker = constant(other), other.producer()
         if maker is not None and maker.op_type == "ConstantOfShape" and "value" in maker.attributes:

@@ -8,20 +8,20 @@ from onnx_ir import Node, Value
 from p2o_opt.graph.builder import Builder
 from p2o_opt.graph.layers import Layer, layer
 from p2o_opt.graph.query import argument, attributes, operands, private_producer, producer, rank
-from p2o_opt.optimize.engine import Pass
+from p2o_opt.optimize.engine import Declined, Pass
 
 merge_convs = Pass("merge_convs", "Merge convolutions in a row or side by side, where that saves arithmetic")
 fold_pads = Pass("fold_pads", "Move zero padding into the Conv or MaxPool that follows")
 
 
 @merge_convs.on("Conv")
-def then_pointwise(g: Builder, node: Node) -> Value | None:
+def then_pointwise(g: Builder, node: Node) -> Value | Declined | None:
     second = layer(node)
-    first = second and layer(private_producer(second.x, "Conv"))
+    first = layer(private_producer(node.inputs[0], "Conv"))
     if not second or not first or not second.is_pointwise or first.groups != 1:
         return None
     if first.weight[0].size * second.outputs >= first.weight.size + second.weight.size:
-        return None
+        return Declined("one convolution would be more work than the two")
     mixing = second.weight.reshape(second.outputs, -1).astype(np.float64)
     merged = replace(first, weight=np.tensordot(mixing, first.weight, 1), bias=second.bias)
     return (merged if first.bias is None else merged.shift_outputs(mixing @ first.bias)).emit(g)
@@ -52,14 +52,14 @@ def _is_centred(conv: Layer) -> bool:
 
 
 @fold_pads.on("Conv", "MaxPool")
-def absorb_pad(g: Builder, node: Node) -> Value | None:
+def absorb_pad(g: Builder, node: Node) -> Value | Declined | None:
     """MaxPool pads with minus infinity, which is the same as zero only if its input is never negative."""
     pad, ndim = private_producer(node.inputs[0], "Pad"), rank(node.inputs[0])
     if pad is None or ndim is None or len(pad.inputs) > 3 or argument(node, "auto_pad", "NOTSET") != "NOTSET":
         return None
     pads, fill = argument(pad, "pads"), argument(pad, "value" if g.opset < 11 else "constant_value", 0)
     if argument(pad, "mode", "constant") != "constant" or fill not in (0, [0]) or pads is None or min(pads) < 0:
-        return None
+        return Declined("the Pad does not add a fixed number of zeros")
     if any(pads[:2] + pads[ndim : ndim + 2]):
         return None
     total = np.add(pads[2:ndim] + pads[ndim + 2 :], argument(node, "pads", 0))

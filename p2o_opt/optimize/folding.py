@@ -7,9 +7,19 @@ from onnx_ir import Node, Value
 
 from p2o_opt.graph.builder import Builder
 from p2o_opt.graph.layers import LAYER_OPS, layer
-from p2o_opt.graph.query import argument, attributes, constant, operand, operands, private_producer, producer, rank
+from p2o_opt.graph.query import (
+    argument,
+    attributes,
+    constant,
+    operand,
+    operands,
+    private_producer,
+    producer,
+    rank,
+    sole_user,
+)
 from p2o_opt.optimize.affine import AFFINE_OPS, Affine, affine, chain
-from p2o_opt.optimize.engine import Pass
+from p2o_opt.optimize.engine import Declined, Pass
 
 fold_after_layer = Pass("fold_after_layer", "Fold batch norm, bias and scale into the layer or norm before them")
 fold_before_layer = Pass("fold_before_layer", "Fold a scale and a shift into the layer after them")
@@ -20,23 +30,27 @@ _MAX_OFFSET = 100  # of shift over scale; beyond it, x + shift / scale would rou
 
 
 @fold_after_layer.on(*AFFINE_OPS)
-def into_layer(g: Builder, node: Node) -> Value | None:
-    """The constants vary by output channel only, and nothing else reads the layer's result."""
+def into_layer(g: Builder, node: Node) -> Value | Declined | None:
     after = chain(node.outputs[0], shared=True)
-    before = after and layer(private_producer(after.x, *LAYER_OPS))
-    vectors = after and before and after.along(before.axis, before.outputs, before.ndim)
-    if not after or not before or not vectors:
+    if after is None or (before := layer(producer(after.x, *LAYER_OPS))) is None:
         return None
     if before.op_type == "MatMul" and node.op_type == "Add" and after.nodes == 1:
         return None  # that Add is the bias
+    if sole_user(after.x) is None:
+        return Declined("the layer's result has another reader")
+    vectors = after.along(before.axis, before.outputs, before.ndim)
+    if vectors is None:
+        return Declined("the constants vary on another axis than the channels")
     return before.scale_outputs(vectors[0]).shift_outputs(vectors[1]).emit(g)
 
 
 @fold_after_layer.on(*AFFINE_OPS)
 def into_norm(g: Builder, node: Node) -> Value | None:
     after = affine(node)
-    norm = after and private_producer(after.x, "InstanceNormalization", "LayerNormalization")
-    if not after or not norm or len(norm.outputs) > 1:
+    if after is None:
+        return None
+    norm = private_producer(after.x, "InstanceNormalization", "LayerNormalization")
+    if norm is None or len(norm.outputs) > 1:
         return None
     gain, bias = constant(norm.inputs[1]), constant(operand(norm, 2)) if operand(norm, 2) else np.zeros(1)
     if gain is None or bias is None or gain.ndim != 1 or bias.ndim != 1:
@@ -49,21 +63,22 @@ def into_norm(g: Builder, node: Node) -> Value | None:
 
 
 @fold_before_layer.on(*LAYER_OPS)
-def from_input(g: Builder, node: Node) -> Value | None:
+def from_input(g: Builder, node: Node) -> Value | Declined | None:
     """Zero padding is added after the shift, so before a padded convolution `a*x + b` keeps an `x + b/a`."""
     after = layer(node)
-    if after is None or not all(layer(use.node) and use.idx == 0 for use in after.x.uses()):
+    if after is None or (before := chain(after.x, shared=True)) is None:
         return None
-    before = None if after.x.is_graph_output() else chain(after.x, shared=True)
-    vectors = before and before.along(after.axis, after.inputs, after.ndim)
-    if not before or not vectors or not _keeps_channels(before, after.axis, after.inputs):
-        return None
+    if after.x.is_graph_output() or not all(layer(use.node) and use.idx == 0 for use in after.x.uses()):
+        return Declined("the scaled tensor has a reader that is no layer")
+    vectors = before.along(after.axis, after.inputs, after.ndim)
+    if vectors is None or not _keeps_channels(before, after.axis, after.inputs):
+        return Declined("the constants vary on another axis than the channels")
     if layer(private_producer(before.x, *LAYER_OPS)) or _is_gelu(before.x):
         return None  # that layer's own bias, or the half without which no runtime would know the GELU
     scale, shift = vectors
     folded = replace(after.scale_inputs(scale), x=before.x)
     if (np.abs(shift) > _MAX_OFFSET * np.abs(scale)).any():
-        return None
+        return Declined("the shift is so large that the input would lose digits")
     if not shift.any():
         return folded.emit(g)
     if not (after.is_padded or after.op_type == "ConvTranspose"):
@@ -88,13 +103,14 @@ def _keeps_channels(before: Affine, axis: int, channels: int) -> bool:
 
 
 @merge_scales.on(*AFFINE_OPS)
-def one_scale_one_shift(g: Builder, node: Node) -> Value | None:
-    """Not where the result is rounded or compared, since the last bit matters there."""
+def one_scale_one_shift(g: Builder, node: Node) -> Value | Declined | None:
     total = chain(node.outputs[0], shared=True)
-    if total is None or total.nodes <= int((total.scale != 1).any()) + int(total.shift.any()) or total.nodes == 1:
+    if total is None or total.nodes == 1:
         return None
+    if total.nodes == 2 and (total.scale != 1).any() and total.shift.any():
+        return None  # it would still be a Mul and an Add
     if producer(total.x, *_ROUNDERS) or _is_rounded_soon(node.outputs[0]):
-        return None
+        return Declined("the result is rounded or compared, so its last bit matters")
     return total.emit(g)
 
 
@@ -108,8 +124,9 @@ def _is_rounded_soon(value: Value, depth: int = 6) -> bool:
 def scale_ahead_of_activation(g: Builder, node: Node) -> Value | None:
     """A positive factor passes through Relu, LeakyRelu and Clip, to join the layer or the scale before them."""
     after = affine(node)
-    activation = after and private_producer(after.x, "Relu", "LeakyRelu", "Clip")
-    if not after or not activation or after.scale.size > 1 or after.scale.item() <= 0:
+    if after is None or after.scale.size > 1 or after.scale.item() <= 0:
+        return None
+    if (activation := private_producer(after.x, "Relu", "LeakyRelu", "Clip")) is None:
         return None
     x, factor = operands(activation)[0], after.scale.item()
     before = chain(x)

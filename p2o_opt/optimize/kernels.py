@@ -23,18 +23,18 @@ from p2o_opt.optimize.engine import Pass, Stage
 scale_as_conv = Pass(
     "scale_as_conv",
     "Write a scale and shift between convolutions as a depthwise Conv, in their blocked layout",
-    Stage.TUNE,
+    Stage.RUNTIME,
 )
 head_as_conv = Pass(
-    "head_as_conv", "Write a recognizer's wide classifier as a 1x1 Conv, in the blocked layout", Stage.TUNE
+    "head_as_conv", "Write a recognizer's wide classifier as a 1x1 Conv, in the blocked layout", Stage.RUNTIME
 )
-shuffle_whole_pixels = Pass("shuffle_whole_pixels", "Write DepthToSpace as copies of whole pixels", Stage.TUNE)
+shuffle_whole_pixels = Pass("shuffle_whole_pixels", "Write DepthToSpace as copies of whole pixels", Stage.RUNTIME)
 avoid_slow_kernels = Pass(
     "avoid_slow_kernels",
     "Respell Softmax over channels, MatMul by a vector, Conv to one channel, and the sum before a LayerNormalization",
     Stage.RESHAPE,
 )
-fused_hard_swish = Pass("fused_hard_swish", "Use onnxruntime's own FusedConv for a Conv with HardSwish", Stage.TUNE)
+fused_hard_swish = Pass("fused_hard_swish", "Use onnxruntime's own FusedConv for a Conv with HardSwish", Stage.RUNTIME)
 
 # On x86, onnxruntime keeps tensors in blocks of channels through these, and converts them back for any other operator.
 _KEEP_BLOCKS = ("Relu", "HardSwish", "HardSigmoid", "Sigmoid", "Tanh", "Clip", "LeakyRelu")
@@ -51,8 +51,10 @@ def between_convs(g: Builder, node: Node) -> Value | None:
         return None
     activation = producer(total.x, *_KEEP_BLOCKS)
     source = layer(producer(activation.inputs[0] if activation else total.x, "Conv"))
-    vectors = source and source.outputs % 4 == 0 and total.along(1, source.outputs)
-    if not source or not vectors or not any(user.op_type in _READ_BLOCKS for user in result.consumers()):
+    if source is None or source.outputs % 4:
+        return None
+    vectors = total.along(1, source.outputs)
+    if vectors is None or not any(user.op_type in _READ_BLOCKS for user in result.consumers()):
         return None
     return Layer("Conv", total.x, vectors[0].reshape(-1, 1, 1, 1), vectors[1], {"group": source.outputs}).emit(g)
 
@@ -69,7 +71,7 @@ def conv_with_hard_swish(g: Builder, node: Node) -> Value | None:
 @shuffle_whole_pixels.on("DepthToSpace")
 def channels_last(g: Builder, node: Node) -> Value | None:
     wide = wide_shuffle(node)
-    return wide and shuffled(g, operands(node)[0], *wide)
+    return shuffled(g, operands(node)[0], *wide) if wide else None
 
 
 @avoid_slow_kernels.on("Softmax")
@@ -122,9 +124,10 @@ def residual_sum(g: Builder, node: Node) -> Value | None:
 def of_columns(g: Builder, node: Node) -> Value | None:
     """A classifier for each column of a feature map one pixel high, as in a text recognizer."""
     head = biased_linear(node.inputs[0])
-    turn = head and private_producer(head.x, "Transpose")
-    squeeze = turn and argument(turn, "perm") == [0, 2, 1] and private_producer(turn.inputs[0], "Squeeze")
-    if not head or not squeeze or argument(squeeze, "axes") != [2] or head.outputs < _WIDE_HEAD:
+    if head is None or head.outputs < _WIDE_HEAD or (transpose := private_producer(head.x, "Transpose")) is None:
+        return None
+    squeeze = private_producer(transpose.inputs[0], "Squeeze")
+    if squeeze is None or argument(squeeze, "axes") != [2] or argument(transpose, "perm") != [0, 2, 1]:
         return None
     scores = Layer("Conv", operands(squeeze)[0], head.weight.T[:, :, None, None], head.bias, {}).emit(g)
     return g.Softmax(g.Squeeze(g.Transpose(scores, perm=TO_NHWC), axes=[1]), **attributes(node))

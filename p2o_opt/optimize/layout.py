@@ -1,5 +1,7 @@
 """Chains of reshapes, transposes and casts, and the shape arithmetic that feeds them."""
 
+from fractions import Fraction
+
 import numpy as np
 from onnx_ir import DataType, Node, Value
 
@@ -74,34 +76,36 @@ def one_reshape(g: Builder, node: Node) -> Value | None:
 @merge_reshapes.on("Squeeze")
 def pad_without_extra_axis(g: Builder, node: Node) -> Value | None:
     """Unsqueeze, Pad, Squeeze, which is how Paddle pads images."""
-    found = match(node, ("Squeeze", ("Pad", ("Unsqueeze", "x"))))
-    if not found or (ndim := rank(node.inputs[0])) is None:
+    matched = match(node, ("Squeeze", ("Pad", ("Unsqueeze", "x"))))
+    if not matched or (ndim := rank(node.inputs[0])) is None:
         return None
-    pad = found.all("Pad")[0]
-    pads, removed, added = argument(pad, "pads"), argument(node, "axes"), argument(found.all("Unsqueeze")[0], "axes")
+    pad = matched.all("Pad")[0]
+    pads, removed, added = argument(pad, "pads"), argument(node, "axes"), argument(matched.all("Unsqueeze")[0], "axes")
     if not (pads and removed and added) or len(pad.inputs) > 3:
         return None
     extra = {axis % ndim for axis in added}
     if extra != {axis % ndim for axis in removed} or any(n for i, n in enumerate(pads) if i % ndim in extra):
         return None
     kept = [n for i, n in enumerate(pads) if i % ndim not in extra]
-    return g.Pad(found["x"], **attributes(pad) | {"pads": kept, "constant_value": operand(pad, 2)})
+    return g.Pad(matched["x"], **attributes(pad) | {"pads": kept, "constant_value": operand(pad, 2)})
 
 
 @merge_transposes.on("Transpose")
 def two_transposes(g: Builder, node: Node) -> Value | None:
     first, second = producer(node.inputs[0], "Transpose"), argument(node, "perm")
-    perm = first and argument(first, "perm")
-    return g.Transpose(first.inputs[0], perm=[perm[axis] for axis in second]) if first and perm and second else None
+    if first is None or not second or not (perm := argument(first, "perm")):
+        return None
+    return g.Transpose(first.inputs[0], perm=[perm[axis] for axis in second])
 
 
 @merge_transposes.on("Transpose")
 def there_and_back(g: Builder, node: Node) -> Value | None:
     """Before opset 13, Softmax flattens the axes from its own on, so it cannot move."""
     middle = private_producer(node.inputs[0], *UNARY, *(["Softmax", "LogSoftmax"] if g.opset >= 13 else []))
-    first = middle and private_producer(middle.inputs[0], "Transpose")
-    there, back = first and argument(first, "perm"), argument(node, "perm")
-    if not (middle and first and there and back) or [there[axis] for axis in back] != sorted(back):
+    if middle is None or (first := private_producer(middle.inputs[0], "Transpose")) is None:
+        return None
+    there, back = argument(first, "perm"), argument(node, "perm")
+    if not (there and back) or [there[axis] for axis in back] != sorted(back):
         return None
     moved = {} if middle.op_type in UNARY else {"axis": there[argument(middle, "axis", -1)]}
     return g.emit(middle.op_type, first.inputs[0], **attributes(middle) | moved)
@@ -143,13 +147,17 @@ def whole_factor(g: Builder, node: Node) -> Value | None:
     terms = _multiples(sizes)
     if terms is None or len(terms) != len(shape) or "keep_aspect_ratio_policy" in node.attributes:
         return None
-    factors = [
-        factor * size / own if isinstance(size, int) and isinstance(own, int) and own else factor * same_dim(size, own)
-        for (size, factor), own in zip(terms, shape, strict=True)
-    ]
+    factors = [factor * _ratio(size, own) for (size, factor), own in zip(terms, shape, strict=True)]
     if not all(factor >= 1 and factor == int(factor) for factor in factors):
         return None
     return g.Resize(node.inputs[0], node.inputs[1], np.array(factors, np.float32), **attributes(node))
+
+
+def _ratio(a: Dim, b: Dim) -> Fraction:
+    """Zero where it is unknown."""
+    if isinstance(a, int) and isinstance(b, int) and b:
+        return Fraction(a, b)
+    return Fraction(1 if same_dim(a, b) else 0)
 
 
 def _multiples(value: Value) -> list[tuple[Dim, int]] | None:

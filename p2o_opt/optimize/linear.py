@@ -18,9 +18,10 @@ merge_gemms = Pass("merge_gemms", "Merge fully connected layers in a row, where 
 @fuse_gemm.on("Add")
 def with_bias(g: Builder, node: Node) -> Value | None:
     after = chain(node.outputs[0], shared=True)
-    product = after and layer(private_producer(after.x, "MatMul"))
-    vectors = after and product and product.ndim == 2 and after.along(-1, product.outputs)
-    if not product or not vectors or not vectors[1].any():
+    if after is None or (product := layer(private_producer(after.x, "MatMul"))) is None:
+        return None
+    vectors = after.along(-1, product.outputs)
+    if product.ndim != 2 or vectors is None or not vectors[1].any():
         return None
     return replace(product, op_type="Gemm").scale_outputs(vectors[0]).shift_outputs(vectors[1]).emit(g)
 
@@ -40,8 +41,10 @@ def with_transposes(g: Builder, node: Node) -> Value | None:
 @fuse_gemm.on("Mul", "Div")
 def with_scale(g: Builder, node: Node) -> Value | None:
     after = chain(node.outputs[0], shared=True)
-    product = after and private_producer(after.x, "MatMul", "Gemm")
-    if not after or not product or after.scale.size > 1 or after.shift.any() or len(product.inputs) > 2:
+    if after is None or after.scale.size > 1 or after.shift.any():
+        return None
+    product = private_producer(after.x, "MatMul", "Gemm")
+    if product is None or len(product.inputs) > 2:
         return None
     if {rank(value) for value in (*product.inputs, node.outputs[0])} != {2}:
         return None
@@ -52,7 +55,7 @@ def with_scale(g: Builder, node: Node) -> Value | None:
 @merge_gemms.on("Gemm")
 def in_a_row(g: Builder, node: Node) -> Value | None:
     second = layer(node)
-    first = second and layer(private_producer(second.x, "Gemm"))
+    first = layer(private_producer(node.inputs[0], "Gemm"))
     if not second or not first or first.inputs * second.outputs >= first.weight.size + second.weight.size:
         return None
     mixing = second.weight.astype(np.float64)

@@ -34,8 +34,9 @@ def _scaled(g: Builder, value: Value | None, factor: float) -> Value | None:
     if linear := biased_linear(value):
         return linear.scale_outputs(np.full(linear.outputs, factor)).emit(g)
     step = private_producer(value, *_LAYOUT)
-    source = step and _scaled(g, step.inputs[0], factor)
-    return g.emit(step.op_type, source, *step.inputs[1:], **attributes(step)) if step and source else None
+    if step is None or (source := _scaled(g, step.inputs[0], factor)) is None:
+        return None
+    return g.emit(step.op_type, source, *step.inputs[1:], **attributes(step))
 
 
 @fold_attention_scale.on("Mul", "Div")
@@ -45,17 +46,15 @@ def into_queries(g: Builder, node: Node) -> Value | None:
         return None
     if scores := private_producer(after.x, "MatMul"):
         queries = _scaled(g, scores.inputs[0], after.scale.item())
-        return queries and g.MatMul(queries, scores.inputs[1])
+        return g.MatMul(queries, scores.inputs[1]) if queries else None
     return _scaled(g, after.x, after.scale.item()) if producer(after.x, *_LAYOUT) else None
 
 
 @first_token_early.on("Slice", "Gather")
 def ahead_of_token_layers(g: Builder, node: Node) -> Value | None:
     """One position on the token axis of [batch, tokens, features], moved past one operator that treats each alone."""
-    source, shape = (
-        private_producer(node.inputs[0], "MatMul", "LayerNormalization", "Add", "Mul", "Div", *UNARY),
-        dims(node.inputs[0]),
-    )
+    source = private_producer(node.inputs[0], "MatMul", "LayerNormalization", "Add", "Mul", "Div", *UNARY)
+    shape = dims(node.inputs[0])
     if source is None or shape is None or len(shape) != 3 or len(source.outputs) > 1 or not _picks_one_token(node):
         return None
     if source.op_type == "MatMul" and layer(source) is None:
@@ -66,9 +65,9 @@ def ahead_of_token_layers(g: Builder, node: Node) -> Value | None:
     per_token = [constant(value) is None for value in inputs]
     for value, varies in zip(inputs, per_token, strict=True):
         own = dims(value)
-        if own is None or (
-            (len(own) != 3 or own[1] != shape[1]) if varies else len(own) > 1 + (source.op_type == "MatMul")
-        ):
+        if own is None or (varies and (len(own) != 3 or own[1] != shape[1])):
+            return None
+        if not varies and len(own) > 1 and source.op_type != "MatMul":
             return None
     picked = [
         g.emit(node.op_type, value, *node.inputs[1:], **attributes(node)) if varies else value

@@ -77,7 +77,7 @@ def _narrow(node: ir.Node, kept: set[int]) -> None:
     is_loop, inputs = node.op_type == "Loop", list(node.inputs)
     for index in sorted(set(range(len(node.outputs))) - kept, reverse=True):
         for graph in subgraphs(node):
-            graph.outputs.pop(index + is_loop)
+            graph.outputs.pop(index + 1 if is_loop else index)  # a body's first result is the condition
             if is_loop and index + 2 < len(inputs):
                 graph.inputs.pop(index + 2)
                 inputs.pop(index + 2)

@@ -16,7 +16,9 @@ from p2o_opt.optimize.engine import Pass, Stage
 pixel_shuffle = Pass(
     "pixel_shuffle", "Write a ConvTranspose whose kernel is its stride as a 1x1 Conv, and put off its DepthToSpace"
 )
-conv_before_resize = Pass("conv_before_resize", "Run a 1x1 Conv before the Resize that enlarges its input", Stage.TUNE)
+conv_before_resize = Pass(
+    "conv_before_resize", "Run a 1x1 Conv before the Resize that enlarges its input", Stage.RUNTIME
+)
 conv_at_low_resolution = Pass(
     "conv_at_low_resolution", "Run a 3x3 Conv of repeated pixels as a 2x2 Conv before the repeat", Stage.RESHAPE
 )
@@ -52,30 +54,32 @@ def _shuffle(value: Value | None) -> tuple[Value, int] | None:
 
 @pixel_shuffle.on(*UNARY)
 def activation_first(g: Builder, node: Node) -> Value | None:
-    if (found := _shuffle(node.inputs[0])) is None:
+    if (shuffle := _shuffle(node.inputs[0])) is None:
         return None
-    return g.DepthToSpace(g.emit(node.op_type, found[0], **attributes(node)), blocksize=found[1])
+    x, size = shuffle
+    return g.DepthToSpace(g.emit(node.op_type, x, **attributes(node)), blocksize=size)
 
 
 @pixel_shuffle.on(*AFFINE_OPS)
 def affine_first(g: Builder, node: Node) -> Value | None:
     after = affine(node)
-    found = after and _shuffle(after.x)
-    channels = after and found and g.size(after.x, 1)
-    vectors = after and channels and after.along(1, channels)
-    if not found or not vectors:
+    if after is None or (shuffle := _shuffle(after.x)) is None:
         return None
-    scale, shift = (np.tile(vector, found[1] ** 2).reshape(-1, 1, 1) for vector in vectors)
-    return g.DepthToSpace(Affine(found[0], scale, shift).emit(g), blocksize=found[1])
+    (x, size), channels = shuffle, g.size(after.x, 1)
+    if not channels or (vectors := after.along(1, channels)) is None:
+        return None
+    scale, shift = (np.tile(vector, size**2).reshape(-1, 1, 1) for vector in vectors)
+    return g.DepthToSpace(Affine(x, scale, shift).emit(g), blocksize=size)
 
 
 @pixel_shuffle.on("Conv")
 def narrowing_conv_first(g: Builder, node: Node) -> Value | None:
     conv = layer(node)
-    found = conv and conv.is_pointwise and _shuffle(conv.x)
-    if not conv or not found or conv.outputs >= conv.inputs or conv.outputs * found[1] ** 2 > _MAX_DENSE:
+    if conv is None or not conv.is_pointwise or (shuffle := _shuffle(conv.x)) is None:
         return None
-    x, size = found
+    x, size = shuffle
+    if conv.outputs >= conv.inputs or conv.outputs * size**2 > _MAX_DENSE:
+        return None
     weight = np.kron(np.eye(size * size), conv.weight[:, :, 0, 0])[:, :, None, None]
     bias = None if conv.bias is None else np.tile(conv.bias, size * size)
     return g.DepthToSpace(Layer("Conv", x, weight, bias, {}).emit(g), blocksize=size)
@@ -83,14 +87,14 @@ def narrowing_conv_first(g: Builder, node: Node) -> Value | None:
 
 @pixel_shuffle.on("DepthToSpace")
 def one_shuffle(g: Builder, node: Node) -> Value | None:
-    found = _shuffle(node.inputs[0]) if argument(node, "mode", "DCR") == "DCR" else None
-    channels = found and g.size(found[0], 1)
-    if not found or not channels:
+    if argument(node, "mode", "DCR") != "DCR" or (shuffle := _shuffle(node.inputs[0])) is None:
         return None
-    (x, first), second = found, argument(node, "blocksize")
+    (x, first), second = shuffle, argument(node, "blocksize")
+    if not (channels := g.size(x, 1)):
+        return None
     order = np.arange(channels).reshape(first, first, second, second, -1).transpose(0, 2, 1, 3, 4).reshape(-1)
     source = reordered(g, x, order)
-    return source and g.DepthToSpace(source, blocksize=first * second)
+    return g.DepthToSpace(source, blocksize=first * second) if source else None
 
 
 @conv_before_resize.on("Conv")
