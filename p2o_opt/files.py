@@ -4,6 +4,7 @@ import contextlib
 import errno
 import mmap
 import os
+import shutil
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator
@@ -34,24 +35,65 @@ def check_output(output: Path, inputs: Iterable[Path] = ()) -> None:
     """Refuse, before any work is done, an output file that cannot or must not be written."""
     if output.is_dir():
         raise InputError(f"The output {output} is a folder. Give a file name, such as {output / 'model.onnx'}.")
-    if not output.absolute().parent.is_dir():
-        raise InputError(f"The folder {output.parent} does not exist. Create it, or choose another output.")
+    if not _is_device(output) and not (folder := _link_target(output).parent).is_dir():
+        shown = folder if output.is_symlink() else output.parent
+        raise InputError(f"The folder {shown} does not exist. Create it, or choose another output.")
     if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
         raise InputError(f"The output {output} would overwrite an input. Choose another name with -o.")
 
 
 @contextlib.contextmanager
 def staged(output: Path) -> Iterator[Path]:
-    """A path with the output's name in a hidden folder. What is written there moves into place if all goes well."""
-    output = output.absolute()
-    with tempfile.TemporaryDirectory(prefix=".p2o-opt-", dir=output.parent) as folder:
-        draft = Path(folder) / output.name
-        yield draft
-        for path in sorted(Path(folder).iterdir(), key=lambda path: path == draft):  # the output itself goes last
-            if path.is_file():
-                with path.open("r+b") as file:
-                    os.fsync(file.fileno())
-            path.replace(output.parent / path.name)
+    """A path with the output's name in a hidden folder. What is written there moves into place if all goes well.
+
+    A link keeps pointing at the new file, and a device or a pipe is written into.
+    """
+    target = None if _is_device(output) else _link_target(output)
+    with tempfile.TemporaryDirectory(prefix=".p2o-opt-", dir=target.parent if target else None) as folder:
+        draft = Path(folder) / as_text(output.name)
+        with utf8_path(draft) as alias:
+            yield alias
+        companions = [path for path in Path(folder).iterdir() if path != draft]
+        if target is None:
+            if companions:
+                raise InputError(f"This model takes two files, and {output} is a device. Give a file name.")
+            with draft.open("rb") as source, output.open("wb") as device:
+                shutil.copyfileobj(source, device)
+            return
+        for path in companions:
+            _move(path, target.with_name(path.name))
+        _move(draft, target)
+
+
+def _is_device(path: Path) -> bool:
+    return path.exists() and not (path.is_file() or path.is_dir())
+
+
+def _link_target(path: Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def _move(source: Path, target: Path) -> None:
+    if source.is_file():
+        with source.open("r+b") as file:
+            os.fsync(file.fileno())
+    source.replace(target)
+
+
+def as_text(path: StrPath) -> str:
+    """A path for JSON or a page, where bytes that are not UTF-8 cannot stand."""
+    return os.fsencode(path).decode(errors="replace")
+
+
+@contextlib.contextmanager
+def utf8_path(path: Path) -> Iterator[Path]:
+    """The file by a path that onnx and onnxruntime can take: through a link, if its folder's name is not UTF-8."""
+    if as_text(path.parent) == str(path.parent):
+        yield path
+        return
+    with tempfile.TemporaryDirectory(prefix="p2o-opt-") as folder:
+        (link := Path(folder) / "link").symlink_to(path.parent.absolute())
+        yield link / path.name
 
 
 def mapped(path: Path) -> mmap.mmap:

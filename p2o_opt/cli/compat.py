@@ -1,6 +1,7 @@
 """The command lines of paddle2onnx and p2o, rewritten as `export`. docs/migrating.md has the mapping."""
 
 import argparse
+import contextlib
 from pathlib import Path
 
 import click
@@ -11,6 +12,9 @@ _SHORT = {
     "params_filename": "-pf",
     "save_file": "-s",
     "opset_version": "-ov",
+    "deploy_backend": "-d",
+    "input_shape_dict": "-isd",
+    "output_names": "-on",
 }
 _ALWAYS_ON = "every export is checked and run"
 _NO_EFFECT = {
@@ -23,10 +27,7 @@ _NO_EFFECT = {
     "save_calibration_file": "scales are stored in the model, as QDQ",
     "external_filename": "weights over 2 GB go to OUTPUT.data",
 }
-_TRANSLATED = (
-    *("enable_auto_update_opset", "export_fp16_model", "optimize_tool"),
-    *("input_shape_dict", "output_names", "custom_ops"),
-)
+_TRANSLATED = ("enable_auto_update_opset", "export_fp16_model", "optimize_tool", "custom_ops")
 
 
 def translated(args: list[str]) -> list[str]:
@@ -35,13 +36,13 @@ def translated(args: list[str]) -> list[str]:
     if len(args) >= 3 and args[0].endswith((".json", ".pdmodel")) and args[1].endswith(".pdiparams"):
         return ["export", args[0], "--weights", args[1], "--output", *args[2:]]
     if any(arg.partition("=")[0] in flags for arg in args) and (args[0] == "export" or args[0].startswith("-")):
-        return _from_paddle2onnx(args[args[0] == "export" :])
+        return _from_paddle2onnx(args[1:] if args[0] == "export" else args)
     return args
 
 
 def _from_paddle2onnx(args: list[str]) -> list[str]:
     parser = argparse.ArgumentParser(prog="p2o-opt", add_help=False, allow_abbrev=False)
-    for name in (*_SHORT, *_NO_EFFECT, *_TRANSLATED):
+    for name in dict.fromkeys((*_SHORT, *_NO_EFFECT, *_TRANSLATED)):
         parser.add_argument(f"--{name}", *([_SHORT[name]] if name in _SHORT else []))
     given, rest = parser.parse_known_args(args)
     if given.model_dir is None:
@@ -52,7 +53,7 @@ def _from_paddle2onnx(args: list[str]) -> list[str]:
     result = ["export", str(folder / (given.model_filename or ""))]
     result += ["--weights", str(folder / given.params_filename)] if given.params_filename else []
     result += ["--output", given.save_file] if given.save_file else []
-    result += ["--precision", "fp16"] if _is_true(given.export_fp16_model) else []
+    result += ["--precision", "fp16"] if _is_true(given.export_fp16_model, "--export_fp16_model") else []
     result += ["--profile", "none"] if given.optimize_tool == "None" else []
     if given.opset_version and given.opset_version.isdigit():
         result += ["--opset", str(max(int(given.opset_version), 10))]
@@ -60,17 +61,23 @@ def _from_paddle2onnx(args: list[str]) -> list[str]:
             _note("--opset_version is raised to 10, the lowest that p2o-opt writes")
     elif given.opset_version:
         raise click.UsageError(f"--opset_version takes a number, not {given.opset_version!r}.")
-    if _is_true(given.enable_auto_update_opset) and given.opset_version:
+    if _is_true(given.enable_auto_update_opset, "--enable_auto_update_opset") and given.opset_version:
         _note("--enable_auto_update_opset has no effect: newer operators are decomposed, or refused by name")
     result += _shapes(given.input_shape_dict) + _outputs(given.output_names)
     for name, reason in _NO_EFFECT.items():
         if getattr(given, name) is not None:
             _note(f"--{name} has no effect: {reason}")
+    if given.save_file and folder.exists():
+        with contextlib.suppress(OSError):  # the export says what is wrong with the path
+            Path(given.save_file).parent.mkdir(parents=True, exist_ok=True)
     return result + rest
 
 
-def _is_true(text: str | None) -> bool:
-    return (text or "").lower() == "true"
+def _is_true(text: str | None, flag: str) -> bool:
+    try:
+        return click.BOOL(text or "false")
+    except click.BadParameter as error:
+        raise click.UsageError(f"{flag} takes True or False, not {text!r}.") from error
 
 
 def _note(text: str) -> None:

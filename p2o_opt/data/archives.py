@@ -1,40 +1,55 @@
 """Tar and zip files from strangers: opened within limits, with each kind of damage as one error."""
 
 import contextlib
-import io
+import importlib
 import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path, PurePosixPath
-from typing import Any, TypeVar
+from pathlib import Path, PureWindowsPath
+from typing import IO, Any
 
 from p2o_opt.errors import InputError
+from p2o_opt.limits import (
+    FREE_EXPANSION_BYTES,
+    MAX_ARCHIVE_FILES,
+    MAX_EXPANSION,
+    MAX_FOLDER_DEPTH,
+    MAX_TAR_HEADER_BYTES,
+)
 
-MAX_MEMBERS = 100_000
-MAX_DEPTH = 32  # folders within folders
-MAX_EXPANSION = 200  # how many times its own size an archive may unpack to, beyond a first 100 MB
-_MAX_READ = 1 << 24  # tarfile reads a header whole, at whatever size it claims
-_T = TypeVar("_T")
+_CODECS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\xfd7zXZ": "lzma"}  # modules, by their files' first bytes
 
 
 class Damaged(Exception):
     """The file is not a whole archive. The caller knows what it should have been, and says so."""
 
 
+def archive_format(path: Path) -> str | None:
+    """Whether a file is a "zip" or a "tar", by its first bytes: browsers rename downloads."""
+    with path.open("rb") as file:
+        head = file.read(tarfile.BLOCKSIZE)
+    if head.startswith(b"PK\x03\x04"):
+        return "zip"
+    return "tar" if head.startswith(tuple(_CODECS)) or head[257:265] in (b"ustar\x0000", b"ustar  \0") else None
+
+
 @contextlib.contextmanager
 def opened_tar(path: Path) -> Iterator[tarfile.TarFile]:
     """A tar, compressed or not whatever its name says, with all its members listed and its checksum checked."""
-    with path.open("rb") as raw, _damage(), _BoundedTar.open(path, fileobj=raw) as tar:
-        members = []
-        for member in tar:
-            members.append((member.name, member.size))
-            if len(members) > MAX_MEMBERS or member.size < 0:
-                break
-        _check(path, members, _room(path))
-        while tar.fileobj.read(1 << 20):  # the checksum comes after the end of the tar
-            pass
-        yield tar
+    with path.open("rb") as raw, _damage():
+        codec = next((name for start, name in _CODECS.items() if raw.peek().startswith(start)), None)
+        stream: Any = _Bounded(importlib.import_module(codec).open(raw) if codec else raw, path)
+        with tarfile.TarFile(fileobj=stream) as tar:
+            members = []
+            for member in tar:
+                members.append((member.name, member.size))
+                if len(members) > MAX_ARCHIVE_FILES or member.size < 0:
+                    break
+            _check(path, members, _room(path))
+            while stream.read(1 << 20):  # the checksum comes after the end of the tar
+                pass
+            yield tar
 
 
 @contextlib.contextmanager
@@ -50,47 +65,32 @@ def opened_zip(path: Path, room: int | None = None) -> Iterator[zipfile.ZipFile]
         yield zipped
 
 
-class _BoundedTar(tarfile.TarFile):
-    """Puts the limits between tarfile and whichever decompressor it picks."""
-
-    def __init__(self, name: Path, mode: Any, fileobj: io.BufferedIOBase) -> None:
-        bounded: Any = _Bounded(fileobj, name)
-        super().__init__(name, mode, bounded)
-
-
 class _Bounded:
-    """A file that cannot be read beyond the limits."""
+    """A file that cannot be read beyond the limits. tarfile has none, and trusts the size that a header claims."""
 
-    def __init__(self, file: io.BufferedIOBase, path: Path) -> None:
-        self.file, self.path, self.room = file, path, _room(path)
-        self.tell, self.close = file.tell, file.close
+    def __init__(self, file: IO[bytes], path: Path) -> None:
+        self.file, self.path, self.room, self.tell = file, path, _room(path), file.tell
 
     def read(self, size: int) -> bytes:
-        if not 0 <= size <= _MAX_READ:
+        if not 0 <= size <= MAX_TAR_HEADER_BYTES:
             raise Damaged(f"a header claims {size:,} bytes")
-        self._reach(self.tell())
-        return self._decoded(self.file.read, size)
+        return self._at(self.tell(), self.file.read, size)
 
     def seek(self, position: int) -> int:
-        self._reach(position)
-        return self._decoded(self.file.seek, position)
+        return self._at(position, self.file.seek, position)
 
     def seekable(self) -> bool:
         return True
 
-    def _decoded(self, call: Callable[[int], _T], argument: int) -> _T:
+    def _at(self, position: int, call: Callable[[int], Any], argument: int) -> Any:
+        if position > self.room:
+            raise _past_limit(self.path, f"unpacks to over {self.room:,} bytes")
         try:
             return call(argument)
         except MemoryError:
             raise
-        except Exception as error:  # each decompressor has its own, and tarfile tries the next one on a ReadError
-            raise tarfile.ReadError(str(error)) from error
-
-    def _reach(self, position: int) -> None:
-        if position < 0:
-            raise Damaged("a member has a negative size")
-        if position > self.room:
-            raise _past_limit(self.path, f"unpacks to over {self.room:,} bytes")
+        except Exception as error:  # each decompressor has its own
+            raise Damaged(str(error)) from error
 
 
 @contextlib.contextmanager
@@ -98,23 +98,25 @@ def _damage() -> Iterator[None]:
     formats = (tarfile.TarError, zipfile.BadZipFile, zlib.error)
     try:
         yield
+    except tarfile.FilterError:
+        raise  # a whole archive, with a path that is not safe
     except (*formats, EOFError, LookupError, OverflowError, RuntimeError, ValueError) as error:
         raise Damaged(str(error).partition("\n")[0].rstrip(":")[:200]) from error
 
 
 def _room(path: Path) -> int:
-    return 100_000_000 + MAX_EXPANSION * path.stat().st_size
+    return FREE_EXPANSION_BYTES + MAX_EXPANSION * path.stat().st_size
 
 
 def _check(path: Path, members: Sequence[tuple[str, int]], room: int) -> None:
-    if len(members) > MAX_MEMBERS:
-        raise _past_limit(path, f"has over {MAX_MEMBERS:,} files")
+    if len(members) > MAX_ARCHIVE_FILES:
+        raise _past_limit(path, f"has over {MAX_ARCHIVE_FILES:,} files")
     if any(size < 0 for _, size in members):
         raise Damaged("a member has a negative size")
     if sum(size for _, size in members) > room:
         raise _past_limit(path, f"unpacks to over {room:,} bytes")
-    if any(len(PurePosixPath(name).parts) > MAX_DEPTH for name, _ in members):
-        raise _past_limit(path, f"nests folders over {MAX_DEPTH} deep")
+    if any(len(PureWindowsPath(name).parts) > MAX_FOLDER_DEPTH for name, _ in members):
+        raise _past_limit(path, f"nests folders over {MAX_FOLDER_DEPTH} deep")
 
 
 def _past_limit(path: Path, what: str) -> InputError:

@@ -1,17 +1,20 @@
 """From what the user names as MODEL to the files of the model."""
 
 import contextlib
+import re
 import tarfile
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from p2o_opt.data.archives import MAX_DEPTH, Damaged, opened_tar
+from p2o_opt.data.archives import Damaged, archive_format, opened_tar, opened_zip
 from p2o_opt.errors import InputError
 from p2o_opt.files import checkpoint, unreadable
+from p2o_opt.limits import MAX_FOLDER_DEPTH
 
-_ARCHIVES = (".tar", ".tar.gz", ".tgz")
+# An archive's suffixes, with what a download may add to them: "a.tar (1).gz", "a.zip.1"
+_ARCHIVE_SUFFIX = re.compile(r"(\.(tar|zip|tgz|txz|tbz2?|gz|xz|bz2)(\.\d+| ?\(\d+\))?)+$", re.IGNORECASE)
 _CHECKPOINTS = (".pdparams", ".pdopt", ".pdema")
 _FLUID_WEIGHTS = ("__params__", "params")
 
@@ -31,7 +34,7 @@ def locate(model: Path, weights: Path | None = None) -> Iterator[ModelFiles]:
     """The files of a folder, program file, prefix or archive. An archive stays unpacked while the context lasts."""
     if weights is not None and not weights.is_file():
         raise InputError(f"There is no weights file {weights}. Check the path.")
-    if model.is_file() and model.name.lower().endswith(_ARCHIVES):
+    if model.is_file() and (archive_format(model) or _ARCHIVE_SUFFIX.search(model.name)):
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             _unpack(model, Path(folder))
             yield _with_weights(_program_in(Path(folder), model), weights)
@@ -42,8 +45,8 @@ def locate(model: Path, weights: Path | None = None) -> Iterator[ModelFiles]:
 def model_name(model: Path) -> str:
     """A short name for the model, for its default output."""
     path = model.resolve()
-    name = path.name
-    for suffix in (*_ARCHIVES, ".onnx", ".json", ".pdmodel", ".pdiparams"):
+    name = _ARCHIVE_SUFFIX.sub("", path.name)
+    for suffix in (".onnx", ".json", ".pdmodel", ".pdiparams"):
         name = name.removesuffix(suffix)
     return path.parent.name if name in ("inference", "model", "__model__") and not path.is_dir() else name
 
@@ -62,7 +65,7 @@ def _program(model: Path) -> Path:
     if model.is_file():
         raise InputError(f"{model} holds only weights. Put its .json or .pdmodel program beside it.")
     raise InputError(
-        f"There is no model at {model}. Give a Paddle inference model's folder, file or .tar, or an .onnx file."
+        f"There is no model at {model}. Give a Paddle inference model's folder, file or archive, or an .onnx file."
     )
 
 
@@ -71,16 +74,16 @@ def _program_in(folder: Path, shown: Path, depth: int = 0) -> Path:
     files = [path for path in entries if path.is_file()]
     programs = {path.stem: path for path in files if path.suffix == ".pdmodel" or path.name in ("__model__", "model")}
     programs |= {path.stem: path for path in files if path.suffix == ".json" and _is_program(path)}
-    found = list(programs.values()) or [path for path in files if path.suffix.lower() == ".onnx"]
-    if len(found) > 1:
-        raise InputError(f"{shown} holds several models: {', '.join(path.name for path in found)}. Name one of them.")
-    if found:
-        return found[0]
+    models = list(programs.values()) or [path for path in files if path.suffix.lower() == ".onnx"]
+    if len(models) > 1:
+        raise InputError(f"{shown} holds several models: {', '.join(path.name for path in models)}. Name one of them.")
+    if models:
+        return models[0]
     for path in files:
         if path.suffix in _CHECKPOINTS:
             raise checkpoint(shown / path.name)
     folders = [path for path in entries if path.is_dir() and not path.is_symlink()]
-    if len(folders) == 1 and depth < MAX_DEPTH:
+    if len(folders) == 1 and depth < MAX_FOLDER_DEPTH:
         return _program_in(folders[0], shown, depth + 1)
     raise InputError(
         f"{shown} holds no Paddle program (.json, .pdmodel or __model__). Give an inference model's folder."
@@ -103,14 +106,24 @@ def _with_weights(program: Path, weights: Path | None) -> ModelFiles:
 
 
 def _unpack(archive: Path, folder: Path) -> None:
+    extract = _extract_zip if archive_format(archive) == "zip" else _extract_tar
     try:
-        with opened_tar(archive) as tar:
-            for member in filter(tarfile.TarInfo.isfile, tar):
-                try:
-                    tar.extract(member, folder, set_attrs=False, filter="data")
-                except (tarfile.FilterError, FileExistsError, IsADirectoryError, NotADirectoryError) as error:
-                    raise InputError(
-                        f"{archive} is refused: {error}. If you trust it, unpack it and give the folder."
-                    ) from error
+        extract(archive, folder)
+    except (tarfile.FilterError, FileExistsError, IsADirectoryError, NotADirectoryError) as error:
+        raise InputError(f"{archive} is refused: {error}. If you trust it, unpack it and give the folder.") from error
     except Damaged as error:
-        raise unreadable(archive, "tar archive", f"it is cut short or corrupt ({error})") from error
+        raise unreadable(archive, "archive", f"it is cut short or corrupt ({error})") from error
+
+
+def _extract_tar(archive: Path, folder: Path) -> None:
+    with opened_tar(archive) as tar:
+        for member in filter(tarfile.TarInfo.isfile, tar):
+            tar.extract(member, folder, set_attrs=False, filter="data")
+
+
+def _extract_zip(archive: Path, folder: Path) -> None:
+    """zipfile keeps every path inside the folder, and writes a link as a plain file."""
+    with opened_zip(archive) as zipped:
+        for member in zipped.infolist():
+            member.filename = member.filename.replace("\\", "/")  # as Windows PowerShell writes folders
+            zipped.extract(member, folder)

@@ -100,6 +100,31 @@ def tar_with_a_changed_byte_in(codec):
     return "export " + written("a.tar", data)
 
 
+def zipped(name, data, method=zipfile.ZIP_DEFLATED, **claims):
+    with zipfile.ZipFile(stream := io.BytesIO(), "w", method) as archive:
+        archive.writestr(name, data)
+        for key, value in claims.items():
+            setattr(archive.infolist()[0], key, value)
+    return stream.getvalue()
+
+
+def model_zip(method=zipfile.ZIP_DEFLATED):
+    return zipped("model.pdmodel", (LEGACY / "model.pdmodel").read_bytes(), method)
+
+
+@bad(
+    "corrupt|which is the limit|web page",
+    truncated=model_zip()[:-30],
+    changed=model_zip(zipfile.ZIP_STORED).replace(b"feed", b"food"),
+    bomb=zipped("model.pdmodel", b"", file_size=1 << 40),
+    deep=zipped("a\\" * 40 + "model.pdmodel", b""),
+    encrypted=zipped("model.pdmodel", b"a", flag_bits=1),
+    html=b"<html></html>",
+)
+def model_in_a_zip(data):
+    return "export " + written("a.zip", data)
+
+
 @bad("CRC")
 def tar_with_a_changed_weight():
     data = bytearray(gzip.compress(model_tar(), 0))
@@ -122,14 +147,6 @@ def npy(shape, dtype="<f4", size=256):
         stream := io.BytesIO(), {"descr": dtype, "fortran_order": False, "shape": shape}
     )
     return stream.getvalue() + bytes(size)
-
-
-def zipped(name, data, method=zipfile.ZIP_DEFLATED, **claims):
-    with zipfile.ZipFile(stream := io.BytesIO(), "w", method) as archive:
-        archive.writestr(name, data)
-        for key, value in claims.items():
-            setattr(archive.infolist()[0], key, value)
-    return stream.getvalue()
 
 
 @bad(
