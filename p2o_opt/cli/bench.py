@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from p2o_opt.runtime.results import Benchmark, Ratio, Result
 
 _POSITIVE = click.FloatRange(0, min_open=True)
-_LISTED = 12  # rows of operators, and of nodes left to the CPU
+_LISTED = 12  # rows of operators, and of nodes left to another provider
 
 
 @click.command(context_settings={"show_default": True})
@@ -43,6 +43,7 @@ _LISTED = 12  # rows of operators, and of nodes left to the CPU
 @click.option("--operators", is_flag=True, help="Also give the time per operator.")
 @click.option("--device", metavar="URL", help="ssh://[USER@]HOST[:PORT] or adb://[SERIAL].")
 @click.option("--python", metavar="PATH", help="The Python that measures.  [default: this one; on a board, python3]")
+@click.option("--binary", metavar="PATH", help="A build of a bundle's C++ example, to measure without Python.")
 @click.option("--timeout", type=_POSITIVE, default=600, help="Seconds allowed to each step.")
 @click.option("--save", metavar="FILE.json", help="Keep the results.")
 @click.option("--compare", metavar="FILE.json", help="Fail if a median is slower than in these saved results.")
@@ -54,34 +55,34 @@ def bench(as_json: bool, **arguments: Any) -> None:
     MODELS are .onnx or .ort files. They run turn by turn, and each ratio is to the first row.
     """
     with progress_bar() as progress:
-        found = p2o_opt.bench(**arguments, progress=progress)
+        benchmark = p2o_opt.bench(**arguments, progress=progress)
     if as_json:
-        print_json(found)
+        print_json(benchmark)
     else:
-        _print_benchmark(found)
-    warn(found.warnings)
-    if found.regressions:
-        raise Error("\n  ".join(["Slower than the saved results, by more than --tolerance:", *found.regressions]))
+        _print_benchmark(benchmark)
+    warn(benchmark.warnings)
+    if benchmark.regressions:
+        raise Error("\n  ".join(["Slower than the saved results, by more than --tolerance:", *benchmark.regressions]))
 
 
-def _print_benchmark(found: "Benchmark") -> None:
-    system, first = found.system, found.results[0]
-    say(f"On {found.device} ({system.machine}, {system.cores} cores, onnxruntime {system.onnxruntime})")
+def _print_benchmark(benchmark: "Benchmark") -> None:
+    system, first = benchmark.system, benchmark.results[0]
+    say(f"On {benchmark.device} ({system.machine}, {system.cores} cores, onnxruntime {system.onnxruntime})")
     inputs = " ".join(f"{name}={','.join(map(str, shape))}" for name, shape in first.shapes.items())
     others = f" and {first.samples - 1} more samples" if first.samples > 1 else ""
     say(f"{first.runs} runs each on {inputs}{others}; times in ms")
-    rows = [_row(result) for result in found.results]
+    rows = [_row(result) for result in benchmark.results]
     filled = [title for title in rows[0] if any(row[title] for row in rows)]
     print_table([filled, *([row[title] for title in filled] for row in rows)])
-    for result in found.results:
+    for result in benchmark.results:
         label = f"{result.model} ({result.provider}, threads {result.threads})"
         if total := sum(each.ms for each in result.operators):
             say(f"Time per operator: {label}")
             shown = result.operators[:_LISTED]
             print_table([(each.op, f"x{each.nodes}", f"{each.ms:.3f} ms", f"{each.ms / total:.1%}") for each in shown])
         if result.fallback:
-            say(f"Left to the CPU: {label}")
-            print_table([(node.op, node.name) for node in result.fallback[:_LISTED]])
+            say(f"Left to another provider: {label}")
+            print_table([(node.provider, node.op, node.name) for node in result.fallback[:_LISTED]])
             if len(result.fallback) > _LISTED:
                 say(f"  and {len(result.fallback) - _LISTED} more, which --json lists")
 
@@ -89,7 +90,7 @@ def _print_benchmark(found: "Benchmark") -> None:
 def _row(result: "Result") -> dict[str, str]:
     return {
         "model": result.model,
-        "provider": result.provider + " (simulated)" * result.simulated,
+        "provider": f"{result.provider} (simulated)" if result.simulated else result.provider,
         "threads": str(result.threads),
         "load": _figure(result.load_ms),
         "first": _figure(result.first_ms),

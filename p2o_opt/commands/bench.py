@@ -4,7 +4,6 @@ import itertools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -12,11 +11,11 @@ import numpy as np
 from p2o_opt.errors import InputError
 from p2o_opt.files import StrPath, check_output, os_errors, staged
 from p2o_opt.graph.signature import Shapes
+from p2o_opt.inference.providers import ProfiledNode, left_to_others, short_name
 from p2o_opt.runtime.devices import find_device
-from p2o_opt.runtime.jobs import Case, submitted
-from p2o_opt.runtime.measure import short
-from p2o_opt.runtime.providers import fallen_back, options_by_provider, provider_notes
-from p2o_opt.runtime.results import Benchmark, Node, Operator, Result, System, compared, paired_ratio, read_benchmark
+from p2o_opt.runtime.jobs import Case, Outcome, Schedule, new_job
+from p2o_opt.runtime.providers import is_simulated, options_by_provider, provider_notes
+from p2o_opt.runtime.results import Benchmark, Node, Operator, Result, compared, paired_ratio, read_benchmark
 from p2o_opt.runtime.workloads import workloads
 
 _CONTAINERS = ("If", "Loop", "Scan")  # their time is that of the nodes inside them
@@ -36,6 +35,7 @@ def bench(
     operators: bool = False,
     device: str | None = None,
     python: str | None = None,
+    binary: StrPath | None = None,
     timeout: float = 600,
     save: StrPath | None = None,
     compare: StrPath | None = None,
@@ -50,61 +50,71 @@ def bench(
         raise InputError("Give at least one model, one provider and one count of threads.")
     if not (0 < timeout < 1e6 and seconds > 0 and min(*threads, warmup) >= 0 and tolerance >= 0) or (runs or 1) < 0:
         raise InputError("Times and runs are positive, and threads, warm-up and tolerance are 0 or more. Correct them.")
-    target, options = find_device(device, python, timeout), options_by_provider(providers, provider_options or {})
+    target = find_device(device, python, timeout, binary)
+    options = options_by_provider(providers, provider_options or {})
+    report_progress = progress or (lambda *_: None)
     with os_errors():
         if save:
             check_output(Path(save), [*paths, *([Path(data)] if data else [])])
         saved = read_benchmark(Path(compare)) if compare else None
         loads = workloads(paths, input_shapes or {}, Path(data) if data else None)
         cases = [Case(load, p, options[p], n) for p, n, load in itertools.product(providers, threads, loads)]
-        tell, answers = progress or (lambda *_: None), []
-        with submitted(target, cases, seconds=seconds, runs=runs, warmup=warmup, operators=operators) as job:
-            for index, case in enumerate(cases):
-                tell("Loading", index, len(cases) + 1)
-                answers.append(job.ask(str(case.workload.path), "alone", str(index)))
-            tell("Timing", len(cases), len(cases) + 1)
-            times = job.ask("The benchmark", "race")
+        job = new_job(target, cases, Schedule(seconds, runs, warmup, operators))
+        outcomes = []
+        with job.submitted():
+            for index in range(len(cases)):
+                report_progress("Loading", index, len(cases) + 1)
+                outcomes.append(job.alone(index))
+            report_progress("Timing", len(cases), len(cases) + 1)
+            times = job.race()
 
-        results = [_result(*row, times[0]) for row in zip(cases, answers, times, strict=True)]
+        results = [_result(*row, times[0]) for row in zip(cases, outcomes, times, strict=True)]
         notes = [note for load in loads for note in load.notes]
-        for result, answer in zip(results, answers, strict=True):
-            notes += provider_notes(result.model, answer)
+        for result, outcome in zip(results, outcomes, strict=True):
+            notes += provider_notes(result.model, result.provider, outcome)
         if len({str(list(result.shapes.values())) for result in results}) > 1:
             notes.append("The models ran on inputs of different shapes, so the ratios compare different work.")
-        found = Benchmark(target.name, System(**answers[0]["system"]), results, [], list(dict.fromkeys(notes)))
-        found = compared(found, saved, tolerance) if saved else found
-        if save and not found.regressions:
+        benchmark = Benchmark(target.name, outcomes[0].system, results, [], list(dict.fromkeys(notes)))
+        if saved:
+            benchmark = compared(benchmark, saved, tolerance)
+        if save and not benchmark.regressions:
             with staged(Path(save)) as draft:
-                draft.write_bytes(msgspec.json.format(msgspec.json.encode(found)) + b"\n")
-        return found
+                draft.write_bytes(msgspec.json.format(msgspec.json.encode(benchmark)) + b"\n")
+        return benchmark
 
 
-def _result(case: Case, answer: Mapping[str, Any], times: list[float], reference: list[float]) -> Result:
+def _result(case: Case, outcome: Outcome, times: list[float], reference: list[float]) -> Result:
     p50, p90, p99 = np.percentile(times, [50, 90, 99]).tolist()
+    fallback = left_to_others(outcome.nodes, case.provider)
     return Result(
         model=str(case.workload.path),
-        provider=short(answer["provider"]),
+        provider=short_name(case.provider),
         options=dict(case.options),
         threads=case.threads,
         shapes={name: list(array.shape) for name, array in case.workload.feeds[0].items()},
         samples=len(case.workload.feeds),
         runs=len(times),
+        load_ms=outcome.load_ms,
+        first_ms=outcome.first_ms,
         p50_ms=p50,
         p90_ms=p90,
         p99_ms=p99,
         per_second=1000 * len(times) / sum(times),
+        peak_bytes=outcome.peak_bytes,
+        idle_bytes=outcome.idle_bytes,
+        simulated=is_simulated(case.provider, outcome),
         ratio=None if times is reference else paired_ratio(times, reference),
-        fallback=[Node(node["name"], node["op"]) for node in fallen_back(answer)],
-        operators=_operators(answer["nodes"], answer["provider"]),
-        **{key: answer[key] for key in ("load_ms", "first_ms", "peak_bytes", "idle_bytes", "simulated")},
+        fallback=[Node(node.name, node.op, short_name(node.provider)) for node in fallback],
+        operators=_operators(outcome.nodes, short_name(case.provider)),
     )
 
 
-def _operators(nodes: Sequence[Mapping[str, Any]], provider: str) -> list[Operator]:
-    """Empty if the nodes were listed but not timed."""
+def _operators(nodes: Sequence[ProfiledNode], provider: str) -> list[Operator]:
+    if not any(node.ms for node in nodes):  # they were listed but not timed
+        return []
     times: dict[str, list[float]] = {}
-    for node in nodes if any(node["ms"] for node in nodes) else ():
-        compiled = node["op"].startswith(provider) or node["op"].lower().startswith(short(provider))
-        if node["op"] not in _CONTAINERS:
-            times.setdefault(f"({short(provider)} subgraph)" if compiled else node["op"], []).append(node["ms"])
+    for node in nodes:
+        if node.op not in _CONTAINERS:
+            compiled = node.op.lower().startswith(provider)
+            times.setdefault(f"({provider} subgraph)" if compiled else node.op, []).append(node.ms)
     return sorted((Operator(op, len(ms), sum(ms)) for op, ms in times.items()), key=lambda each: -each.ms)

@@ -1,4 +1,4 @@
-"""What a benchmark found: its statistics, its saved form, and its comparison with an earlier one."""
+"""A benchmark's results: its statistics, its saved form, and its comparison with an earlier one."""
 
 import math
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ class System(Struct, frozen=True):
     os: str
     machine: str
     cores: int
-    python: str
+    python: str  # empty if the C++ example measured
     onnxruntime: str
 
 
@@ -39,6 +39,7 @@ class Operator(Struct, frozen=True):
 class Node(Struct, frozen=True):
     name: str
     op: str
+    provider: str = "cpu"  # that ran it
 
 
 class Result(Struct, frozen=True):

@@ -78,13 +78,22 @@ def _read(path: Path) -> _Model:
     if path.suffix == ".ort":
         return _read_ort(path)
     model = load_onnx(path)
+    config = stored_config(model)
+    return _Model(path, list(model.graph.inputs), config.preprocessing if config else None, _weight_files(model, path))
+
+
+def weight_files(path: Path) -> list[str]:
+    """The files of an .onnx file's external data, relative to its folder."""
+    return _weight_files(load_onnx(path), path)
+
+
+def _weight_files(model: ir.Model, path: Path) -> list[str]:
     tensors = [value.const_value for value in model.graph.initializers.values()]
     tensors += [a.value for node in all_nodes(model) for a in node.attributes.values() if a.type == a.type.TENSOR]
     weights = {tensor.meta[LOCATION] for tensor in tensors if tensor is not None and LOCATION in tensor.meta}
     if any(".." in Path(name).parts or Path(name).is_absolute() for name in weights):
         raise InputError(f"{path} names its weights by a path that leaves its folder. Save it again.")
-    config = stored_config(model)
-    return _Model(path, list(model.graph.inputs), config.preprocessing if config else None, sorted(weights))
+    return sorted(weights)
 
 
 def _read_ort(path: Path) -> _Model:

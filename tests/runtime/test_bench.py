@@ -25,7 +25,7 @@ def model(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def found(model):
+def measured(model):
     return p2o_opt.bench(
         model, threads=[1, 2], input_shapes=SHAPE, runs=20, operators=True, save=model.with_name("saved.json")
     )
@@ -38,10 +38,10 @@ def with_times(benchmark, *times, **changes):
     )
 
 
-def test_a_sweep_gives_every_figure(found):
-    first, second = found.results
-    assert [(r.provider, r.threads, r.runs) for r in found.results] == [("cpu", 1, 20), ("cpu", 2, 20)]
-    assert first.shapes == {"x": [1, 4, 16]} and found.warnings == []
+def test_a_sweep_gives_every_figure(measured):
+    first, second = measured.results
+    assert [(r.provider, r.threads, r.runs) for r in measured.results] == [("cpu", 1, 20), ("cpu", 2, 20)]
+    assert first.shapes == {"x": [1, 4, 16]} and measured.warnings == []
     assert 0 < first.p50_ms <= first.p90_ms <= first.p99_ms and min(first.load_ms, first.first_ms, first.per_second) > 0
     assert first.ratio is None and second.ratio.low <= second.ratio.median <= second.ratio.high
     assert any("MatMul" in each.op or "Gemm" in each.op for each in first.operators) and first.fallback == []
@@ -78,21 +78,21 @@ def test_a_race_goes_on_while_noise_blurs_a_ratio():
     assert settled(random.lognormal(0, 0.1, (2, 5000)).tolist()) and settled([[1.0, 9.0] * 5])
 
 
-def test_saved_results_read_back(model, found):
-    assert read_benchmark(model.with_name("saved.json")) == found
+def test_saved_results_read_back(model, measured):
+    assert read_benchmark(model.with_name("saved.json")) == measured
 
 
-def test_only_a_slowdown_beyond_the_tolerance_is_a_regression(found):
-    verdict = compared(with_times(found, 10.9, 11.1), with_times(found, 10, 10, model="renamed.onnx"), 0.1)
+def test_only_a_slowdown_beyond_the_tolerance_is_a_regression(measured):
+    verdict = compared(with_times(measured, 10.9, 11.1), with_times(measured, 10, 10, model="renamed.onnx"), 0.1)
     assert len(verdict.regressions) == 1 and "threads 2): 10 ms -> 11.1 ms" in verdict.regressions[0]
     assert [result.saved_p50_ms for result in verdict.results] == [10, 10]
     with pytest.raises(p2o_opt.Error, match="no result for"):
-        compared(found, with_times(found, 1, 1, shapes={"x": [1, 5, 16]}), 0.1)
+        compared(measured, with_times(measured, 1, 1, shapes={"x": [1, 5, 16]}), 0.1)
 
 
-def test_a_regression_fails_the_command_and_keeps_the_saved_file(model, found, tmp_path):
+def test_a_regression_fails_the_command_and_keeps_the_saved_file(model, measured, tmp_path):
     saved = tmp_path / "saved.json"
-    saved.write_bytes(before := msgspec.json.encode(with_times(found, 1e-9, 1e-9)))
+    saved.write_bytes(before := msgspec.json.encode(with_times(measured, 1e-9, 1e-9)))
     arguments = f"--input-shape x=1,4,16 --runs 6 --json --compare {saved} --save {saved}".split()
     done = CliRunner().invoke(main, ["bench", str(model), *arguments])
     assert done.exit_code == 1 and "Slower than the saved" in done.stderr
@@ -175,17 +175,19 @@ def test_run_on_returns_the_outputs_of_each_feed(model):
 def test_qnn_says_what_it_left_to_the_cpu(tmp_path):
     pytest.importorskip("onnxruntime_qnn")
     path = text_model(tmp_path / "m.onnx", "(float[1,8] x) => (float[1,8] y) { r = Relu(x) [odd] y = Erf(r) }")
-    found = p2o_opt.bench(path, providers="qnn", runs=1, warmup=0)
-    assert [(node.name, node.op) for node in found.results[0].fallback] == [("odd", "Erf")]
-    assert found.results[0].simulated == (found.system.machine == "x86_64") == ("simulator" in found.warnings[0])
+    measured = p2o_opt.bench(path, providers="qnn", runs=1, warmup=0)
+    assert [(node.name, node.op) for node in measured.results[0].fallback] == [("odd", "Erf")]
+    assert (
+        measured.results[0].simulated == (measured.system.machine == "x86_64") == ("simulator" in measured.warnings[0])
+    )
 
 
 @pytest.mark.skipif("P2O_OPT_OPENVINO_PYTHON" not in os.environ, reason="P2O_OPT_OPENVINO_PYTHON is not set")
 def test_openvino_races_the_cpu(model):
     python = os.environ["P2O_OPT_OPENVINO_PYTHON"]
-    found = p2o_opt.bench(model, providers=["cpu", "openvino"], python=python, runs=6, operators=True)
-    assert [each.op for each in found.results[1].operators] == ["(openvino subgraph)"]
-    assert found.results[1].provider == "openvino" and found.results[1].ratio.low > 0
+    measured = p2o_opt.bench(model, providers=["cpu", "openvino"], python=python, runs=6, operators=True)
+    assert [each.op for each in measured.results[1].operators] == ["(openvino subgraph)"]
+    assert measured.results[1].provider == "openvino" and measured.results[1].ratio.low > 0
 
 
 def test_a_models_text_cannot_pass_for_the_answer(tmp_path):

@@ -1,5 +1,7 @@
 import os
 import shlex
+import shutil
+import subprocess
 import sys
 from pathlib import PurePosixPath
 
@@ -7,7 +9,7 @@ import onnx
 import pytest
 
 import p2o_opt
-from p2o_opt.runtime.devices import Adb, Ssh, find_device
+from p2o_opt.runtime.devices import Adb, Board, Ssh, find_device
 from tests.boards import ARM_PYTHON, dense, needs_arm, put_on_path, ssh_board
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="the boards are shell scripts")
@@ -33,8 +35,8 @@ def scratch(tmp_path, monkeypatch):
 def url(request, tmp_path, monkeypatch, scratch):
     monkeypatch.chdir(tmp_path)
     if request.param == "ssh":
-        with ssh_board(tmp_path, monkeypatch) as found:
-            yield found
+        with ssh_board(tmp_path, monkeypatch) as address:
+            yield address
     else:
         put_on_path(tmp_path / "bin", "adb", MOCK_ADB, monkeypatch)
         put_on_path(tmp_path / "bin", "python3", f'exec {shlex.quote(sys.executable)} "$@"', monkeypatch)
@@ -44,14 +46,15 @@ def url(request, tmp_path, monkeypatch, scratch):
 def test_a_board_measures_a_model_of_any_name_and_keeps_nothing(url, scratch, tmp_path):
     model = dense(tmp_path / "a b';touch stray;$(touch stray) 模型.onnx")
     onnx.save(onnx.load(model), model, save_as_external_data=True, location="w `touch stray`.data", size_threshold=0)
-    found = p2o_opt.bench(model, device=url, input_shapes={"x": (2, 3, 16)}, runs=5, operators=True)
-    [result] = found.results
-    assert (found.device, result.runs, result.shapes) == (url, 5, {"x": [2, 3, 16]}) and result.operators
+    measured = p2o_opt.bench(model, device=url, input_shapes={"x": (2, 3, 16)}, runs=5, operators=True)
+    [result] = measured.results
+    assert (measured.device, result.runs, result.shapes) == (url, 5, {"x": [2, 3, 16]}) and result.operators
     assert not list(scratch.iterdir()) and not list(tmp_path.rglob("stray"))
 
 
-def test_a_board_without_python_is_explained_and_cleaned(url, scratch, tmp_path):
-    with pytest.raises(p2o_opt.Error, match=r"not found.*--python"):
+def test_a_board_without_python_is_explained_before_anything_is_copied(url, scratch, tmp_path, monkeypatch):
+    monkeypatch.setattr(Board, "holding", lambda *_: pytest.fail("it began to copy"))
+    with pytest.raises(p2o_opt.Error, match=r"status 127.*--python.*--binary"):
         p2o_opt.bench(dense(tmp_path / "m.onnx"), device=url, python="no python; touch stray")
     assert not list(scratch.iterdir()) and not list(tmp_path.rglob("stray"))
 
@@ -86,8 +89,8 @@ def test_an_unknown_serial_is_explained(url, tmp_path):
 @needs_arm
 @pytest.mark.parametrize("url", ["ssh"], indirect=True)
 def test_the_remote_side_runs_on_aarch64(url, tmp_path):
-    found = p2o_opt.bench(dense(tmp_path / "m.onnx"), device=url, python=ARM_PYTHON, runs=3)
-    assert (found.system.machine, found.results[0].runs) == ("aarch64", 3)
+    measured = p2o_opt.bench(dense(tmp_path / "m.onnx"), device=url, python=ARM_PYTHON, runs=3)
+    assert (measured.system.machine, measured.results[0].runs) == ("aarch64", 3)
 
 
 @pytest.mark.parametrize(
@@ -112,3 +115,18 @@ def test_a_malformed_url_is_refused(text):
 @pytest.mark.parametrize("text", ["ssh://pi@board.local:2222", "ssh://[::1]", "adb://", "adb://board:5555"])
 def test_a_well_formed_url_is_kept(text):
     assert find_device(text, None, 1).name == text
+
+
+@pytest.mark.skipif(not shutil.which("ssh"), reason="OpenSSH is not installed")
+@pytest.mark.parametrize(
+    ("text", "settings"),
+    [
+        ("ssh://pi@[::1]:2222", {"user pi", "hostname ::1", "port 2222"}),
+        ("ssh://[::1%25lo]", {"hostname ::1%lo", "port 22"}),
+        ("ssh://Pi@Board", {"user Pi", "host Board"}),
+    ],
+)
+def test_openssh_reads_the_address_as_it_is_meant(text, settings):
+    """With -G, ssh prints its settings and connects to nothing."""
+    ssh, *arguments = find_device(text)._shell("true")
+    assert settings <= set(subprocess.check_output([ssh, "-G", "-F", "none", *arguments], text=True).splitlines())
