@@ -11,7 +11,7 @@ __version__ = "0.1.0"
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # onnxruntime reads it on import
 
 # Imported on first use, so that `p2o-opt --help` does not wait for onnx.
-_HOMES = {
+_MODULES = {
     "export": "p2o_opt.commands.export",
     "inspect": "p2o_opt.commands.inspect",
     "verify": "p2o_opt.commands.verify",
@@ -22,6 +22,6 @@ __all__ = ["Error", "bench", "export", "inspect", "package", "verify"]
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+    return getattr(importlib.import_module(_MODULES[name]), name)

@@ -1,7 +1,7 @@
 """Every expected failure. A message names the cause and the next step."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 
 class Error(Exception):
@@ -26,6 +26,14 @@ class NeedsOpset(Unsupported):
 
 class VerificationError(Error):
     """A model does not load, does not run, or departs from its reference."""
+
+
+def chosen(word: str, choices: Collection[str], what: str) -> str:
+    """The choice that the word names, in any letter case."""
+    for choice in choices:
+        if choice.lower() == word.lower():
+            return choice
+    raise InputError(f"There is no {what} {word!r}. {nearest(word, choices)}")
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:

@@ -18,11 +18,14 @@ class Verification(Struct, frozen=True):
     max_difference: float | None  # of the float32 graph, before any quantization
 
 
-class Layer(Struct, frozen=True):
+class LayerError(Struct, frozen=True):
     name: str
     op: str
     precision: str
     error: float  # its output's root-mean-square error, relative to the float model's
+
+
+Layer = LayerError  # its released name
 
 
 class Quantization(Struct, frozen=True):
@@ -34,7 +37,7 @@ class Quantization(Struct, frozen=True):
     float_bytes: int
     float_ms: float | None  # on this machine, on one thread
     quantized_ms: float | None
-    layers: list[Layer]  # the worst first
+    layers: list[LayerError]  # the worst first
 
 
 class Report(Struct, frozen=True):

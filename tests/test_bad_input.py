@@ -87,9 +87,9 @@ def test_a_full_disk(refused, monkeypatch):
 def test_dying_at_the_last_moment_harms_nothing(name, tmp_path):
     (tmp_path / "out.onnx").write_bytes(b"earlier")
     script = (
-        "import signal, p2o_opt.stages.verified as v, p2o_opt.cli as c\n"
+        "import signal, p2o_opt.pipeline as v, p2o_opt.cli as c\n"
         "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
-        f"v.Verifier.check_file = lambda *_: signal.raise_signal({getattr(signal, name).value})\n"
+        f"v.check_file = lambda *_: signal.raise_signal({getattr(signal, name).value})\n"
         "c.main()"
     )
     command = [sys.executable, "-c", script, "export", DIGITS / "model", "--profile", "none", "-o", "out.onnx"]

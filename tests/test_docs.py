@@ -38,10 +38,14 @@ def test_a_page_runs(page, tmp_path, monkeypatch):
 
 
 def test_imports_point_one_way():
-    order = re.findall(r"(?m)^\| `(\w+)/` \|", (ROOT / "docs/architecture.md").read_text(encoding="utf-8"))
-    for index, package in enumerate(order):
-        for path in (ROOT / "p2o_opt" / package).rglob("*.py"):
-            nodes = ast.walk(ast.parse(path.read_text(encoding="utf-8")))
-            modules = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
-            used = {module.split(".")[1] for module in modules if module.startswith("p2o_opt.")}
-            assert used <= {*order[: index + 1], "errors", "files", "limits", "report"}, path
+    order = re.findall(r"(?m)^\| `(\w+)(?:/|\.py)` \|", (ROOT / "docs/architecture.md").read_text(encoding="utf-8"))
+    for path in (ROOT / "p2o_opt").rglob("*.py"):
+        own = path.relative_to(ROOT / "p2o_opt").with_suffix("").parts[0]
+        if own in ("__init__", "__main__"):
+            continue
+        names = []
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                names += [".".join(filter(None, [getattr(node, "module", None), each.name])) for each in node.names]
+        used = {name.split(".")[1] for name in names if name.startswith("p2o_opt.")}
+        assert used <= {*order[: order.index(own) + 1], "__version__"}, path

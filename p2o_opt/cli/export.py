@@ -54,10 +54,10 @@ def print_report(report: "Report") -> None:
         say("Passes")
         print_table([(k, n, "nodes removed" if k in LIBRARIES else "rewrites") for k, n in report.passes.items()])
     if report.quantization:
-        _print_quantization(report.quantization, report)
+        print_quantization(report.quantization, report)
 
 
-def _print_quantization(result: "Quantization", report: "Report") -> None:
+def print_quantization(result: "Quantization", report: "Report") -> None:
     in_float = sum(layer.precision == "fp32" for layer in result.layers)
     rows = [("size", f"{report.after.bytes / result.float_bytes:.2f} of float ({file_size(result.float_bytes)})")]
     if result.layers:
@@ -74,5 +74,5 @@ def _print_quantization(result: "Quantization", report: "Report") -> None:
     rows += [
         ("worst layer", f"{layer.name} ({layer.op}), {layer.error:.3g}") for layer in result.layers[:3] if layer.error
     ]
-    say(f"Quantization ({result.method})")
+    say(f"Quantization ({result.method}) of {report.output}")
     print_table(rows)

@@ -1,4 +1,4 @@
-"""The options of `export`, which `package` takes too. Each arrives under the name of `p2o_opt.export`'s argument."""
+"""The options that commands share. Each arrives under the name of the Python function's argument."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -48,43 +48,53 @@ input_shape_option = click.option(
     help="Set an input's shape; -1 is a dynamic size.",
 )
 
-_OPTIONS = [
+
+def choice(*choices: str) -> click.Choice:
+    return click.Choice(choices, case_sensitive=False)
+
+
+def _all_of(*options: Callable[[F], F]) -> Callable[[F], F]:
+    def add(command: F) -> F:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return add
+
+
+model_options = _all_of(
+    click.option("--weights", metavar="FILE", help="The weights, if they are not beside the program."),
     click.option("--opset", type=int, help="The ONNX opset, obeyed or refused.  [default: 17, or the profile's]"),
     input_shape_option,
-    click.option(
-        "--precision",
-        type=click.Choice(["fp32", "fp16", "int8", "int8-dynamic", "int8-weights"]),
-        help="[default: what the model has, or int8 with --calib]",
-    ),
-    click.option(
-        "--calib", metavar="PATH", help="Calibration samples: a folder of images or .npz, or one .npy or .npz."
-    ),
-    click.option("--data", metavar="PATH", help="Samples to verify on.  [default: --calib, or made-up inputs]"),
     _list_option("--outputs", "Cut the model at these tensors."),
-    click.option("--strict", is_flag=True, help="Refuse any lowering or rewrite that changes the meaning."),
-    _list_option("--enable", "Turn passes on; `p2o-opt passes` lists them."),
-    _list_option("--disable", "Turn passes off."),
-    _list_option("--exclude", "Keep layers in float, by name, glob or operator."),
-    click.option("--error-budget", type=click.FloatRange(0, min_open=True), help="The relative error allowed to int8."),
-    click.option("--mean", metavar="R,G,B", callback=parsed(_numbers(float)), help="For images with pixels in 0..1."),
-    click.option("--std", metavar="R,G,B", callback=parsed(_numbers(float)), help="Likewise."),
-    click.option("--channels", type=click.Choice(["RGB", "BGR"]), help="The channel order that the model expects."),
-    click.option("--dictionary", metavar="FILE", help="A recognizer's characters, one a line, for the metadata."),
     click.option("--cut-nms", is_flag=True, help="End a detector before NMS, and record its parameters."),
     click.option(
-        "--freeze",
-        multiple=True,
-        metavar="NAME=1,1",
-        callback=pairs(_numbers(float)),
-        help="Make an input a constant.",
+        "--freeze", multiple=True, metavar="NAME=1,1", callback=pairs(_numbers(float)), help="Make an input a constant."
     ),
     click.option("--rename", multiple=True, metavar="OLD=NEW", callback=pairs(str), help="Rename an input or output."),
     click.option("--image-input", is_flag=True, help="Take uint8 NHWC images, and normalize them in the graph."),
-    click.option("--weights", metavar="FILE", help="The weights, if they are not beside the program."),
-]
+    click.option("--preset", metavar="NAME|FILE", help="A toolkit's preprocessing, such as ppocr-det, or a YAML file."),
+    click.option("--resize", metavar="FORM", help="none, H,W, fit:H,W, line:H,W, crop:SHORT,SIZE, max:N or min:N."),
+    click.option("--mean", metavar="R,G,B", callback=parsed(_numbers(float)), help="For images with pixels in 0..1."),
+    click.option("--std", metavar="R,G,B", callback=parsed(_numbers(float)), help="Likewise."),
+    click.option("--channels", type=choice("RGB", "BGR"), help="The channel order that the model expects."),
+    click.option("--dictionary", metavar="FILE", help="A recognizer's characters, one a line, for the metadata."),
+    click.option("--task", metavar="NAME", help="What the outputs mean.  [default: from the YAML or the graph]"),
+)
 
-
-def export_options(command: F) -> F:
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
+export_options = _all_of(
+    click.option(
+        "--precision",
+        type=choice("fp32", "fp16", "int8", "int8-dynamic", "int8-weights"),
+        help="[default: the profile's, or what the model has, or int8 with --calib]",
+    ),
+    click.option("--calib", metavar="PATH", help="Samples to calibrate on: a folder of images or .npz, or one file."),
+    click.option("--data", metavar="PATH", help="Samples to verify on.  [default: --calib, or made-up inputs]"),
+    _list_option("--exclude", "Keep layers in float, by name, glob or operator."),
+    click.option("--error-budget", type=click.FloatRange(0, min_open=True), help="The relative error allowed to int8."),
+    _list_option("--enable", "Turn passes on; `p2o-opt passes` lists them."),
+    _list_option("--disable", "Turn passes off."),
+    click.option("--strict", is_flag=True, help="Refuse any lowering or rewrite that changes the meaning."),
+    model_options,
+    click.option("--dump", metavar="FOLDER", help="Write the graph after each stage there."),
+)

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 import p2o_opt
+from p2o_opt.cli.export import print_quantization
 from p2o_opt.cli.options import export_options
 from p2o_opt.cli.shell import file_size, json_option, print_json, print_table, progress_bar, say, warn
 
@@ -19,7 +20,7 @@ from p2o_opt.cli.shell import file_size, json_option, print_json, print_table, p
     default=["cpu"],
     show_default=True,
     metavar="NAME|FILE",
-    help="Repeat it for a model of each profile.",
+    help="Repeat it for a model of each. NAME:int8 gives one its own precision.",
 )
 @click.option("--ort", is_flag=True, help="Add the .ort form, and the operator list for a minimal onnxruntime.")
 @click.option("--report/--no-report", default=True, help="Time the models and add report.html.  [default: yes]")
@@ -38,5 +39,8 @@ def package(as_json: bool, **arguments: Any) -> None:
         say(f"Wrote {bundle.output}")
         about = {m.file: f"{m.precision}, onnxruntime {m.min_onnxruntime} or later" for m in bundle.manifest.models}
         print_table([(name, file_size(size), about.get(name, "")) for name, size in bundle.files.items()])
+        for report in bundle.reports:
+            if report.quantization:
+                print_quantization(report.quantization, report)
         say("Run its run.py on the device, to check the golden sample there.")
     warn(bundle.warnings)

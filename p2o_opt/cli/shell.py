@@ -1,6 +1,7 @@
 """What all commands share: failures as short messages, and printing."""
 
 import contextlib
+import logging
 import signal
 import sys
 import threading
@@ -16,14 +17,22 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print one JS
 
 
 class Program(click.Group):
-    """Gives every command `--debug`, and takes the command lines of the tools that p2o-opt replaces."""
+    """Gives every command `--debug` and `-v`, and takes the command lines of the tools that p2o-opt replaces."""
 
     def add_command(self, cmd: click.Command, name: str | None = None) -> None:
         def remember(context: click.Context, _: click.Parameter, debug: bool) -> None:
             context.meta["debug"] = debug
 
         debug = click.option("--debug", is_flag=True, expose_value=False, callback=remember, help="Show tracebacks.")
-        super().add_command(debug(cmd), name)
+        verbose = click.option(
+            "-v",
+            "--verbose",
+            is_flag=True,
+            expose_value=False,
+            callback=_log,
+            help="Say what each pass does, or why not.",
+        )
+        super().add_command(debug(verbose(cmd)), name)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         return super().parse_args(ctx, translated(args))
@@ -42,6 +51,19 @@ class Program(click.Group):
                 raise click.ClickException(printable(str(error))) from error
             message = f"Unexpected failure ({printable(repr(error))[:300]}). Run again with --debug, and report it."
             raise click.ClickException(message) from error
+
+
+class _ToStderr(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        click.echo(printable(record.getMessage()), err=True)
+
+
+def _log(context: click.Context, _: click.Parameter, verbose: bool) -> None:
+    logger, handler = logging.getLogger("p2o_opt"), _ToStderr()
+    if verbose:
+        logger.setLevel(logging.INFO)
+        logger.addHandler(handler)
+        context.call_on_close(lambda: logger.removeHandler(handler))
 
 
 def printable(text: str) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import p2o_opt
-from p2o_opt.cli.options import input_shape_option, pairs
+from p2o_opt.cli.options import choice, model_options, pairs
 from p2o_opt.cli.shell import json_option, print_json, print_table, say, warn
 
 
@@ -13,21 +13,22 @@ from p2o_opt.cli.shell import json_option, print_json, print_table, say, warn
 @click.argument("model")
 @click.argument("other", required=False)
 @click.option("--data", metavar="PATH", help="Samples to compare on.  [default: made-up inputs]")
-@input_shape_option
 @click.option("--tolerance", type=click.FloatRange(0, min_open=True), help="[default: 0.001; wider for int8 and fp16]")
 @click.option(
     "--reference",
-    type=click.Choice(["auto", "paddle", "baseline"]),
+    type=choice("auto", "paddle", "baseline"),
     default="auto",
     help="What runs a Paddle MODEL.  [default: Paddle if it is installed, else the baseline conversion]",
 )
 @click.option("--provider", metavar="NAME", help="The execution provider that runs OTHER.  [default: CPU]")
 @click.option("--provider-option", "provider_options", multiple=True, metavar="KEY=VALUE", callback=pairs(str))
+@model_options
 @json_option
 def verify(as_json: bool, **arguments: Any) -> None:
     """Compare two models, or check a bundle.
 
     MODEL is the reference, in any form that export takes, and OTHER the model to check. A bundle is given alone.
+    Options such as --weights and --outputs describe MODEL.
     """
     verdict = p2o_opt.verify(**arguments)
     if as_json:

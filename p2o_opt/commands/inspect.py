@@ -1,29 +1,30 @@
 """What a model is, and whether a target would take it, without writing anything."""
 
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import onnx_ir as ir
 from msgspec import Struct
 
-from p2o_opt.data.config import read_config
-from p2o_opt.errors import InputError, Unsupported
-from p2o_opt.exporter.convert import convert, unsupported
-from p2o_opt.exporter.cut import before_nms
+from p2o_opt import pipeline
+from p2o_opt.errors import Error, Unsupported
+from p2o_opt.exporter.convert import unsupported
 from p2o_opt.exporter.legacy import UNTRANSLATED
 from p2o_opt.exporter.locate import locate
 from p2o_opt.exporter.program import Program, Var, variables
 from p2o_opt.exporter.read import read_program
-from p2o_opt.exporter.stored import with_real_weights
-from p2o_opt.files import StrPath, os_errors
-from p2o_opt.graph.load import at_opset
+from p2o_opt.files import StrPath, as_text, os_errors
 from p2o_opt.graph.model import census, named_values
-from p2o_opt.graph.signature import Port, Shapes, port
-from p2o_opt.optimize.schedule import optimize, switched
-from p2o_opt.profiles import load_profile
+from p2o_opt.graph.signature import Port, port
 from p2o_opt.profiles.schema import Profile
-from p2o_opt.stages.source import Source, load_source
-from p2o_opt.targets.legalize import legalize, next_step, offences, require_shapes
+from p2o_opt.stages.baseline import Baseline
+from p2o_opt.stages.options import ModelOptions, ProfileOptions, chosen_profile, takes
+from p2o_opt.stages.source import converted, needed_part, read_baseline
+from p2o_opt.targets.legalize import TargetRefusal
+
+_NO_WEIGHTS = "The weights are missing, so made-up ones stood in and nothing was run. `export` needs the real ones."
 
 
 class Tensor(Struct, frozen=True):
@@ -34,7 +35,7 @@ class Tensor(Struct, frozen=True):
 
 
 class Fit(Struct, frozen=True):
-    """Whether the model would export with a profile. Nothing is run, so its values are not checked."""
+    """Whether the model would export with a profile. It is built as `export` builds it."""
 
     profile: str
     runs: bool
@@ -56,46 +57,42 @@ class Inspection(Struct, frozen=True):
     tensors: list[Tensor] | None
     target: Fit | None
     version: int = 1
+    warnings: list[str] = []
 
 
-def inspect(
-    model: StrPath,
-    *,
-    profile: StrPath | None = None,
-    input_shapes: Shapes | None = None,
-    tensors: bool = False,
-    cut_nms: bool = False,
-    weights: StrPath | None = None,
-) -> Inspection:
+@takes(ModelOptions)
+def inspect(model: StrPath, *, profile: StrPath | None = None, tensors: bool = False, **options: Any) -> Inspection:
     """Describe `model`, even one that cannot be converted. With a profile, say what its target would refuse."""
-    with os_errors(), locate(Path(model), Path(weights) if weights else None) as files:
-        settings = None if profile is None else switched(load_profile(profile))
-        program, source, refusal = None, None, None
+    given = ModelOptions(**options)
+    with os_errors(), locate(Path(model), given.weights_path) as files:
+        settings = None if profile is None else chosen_profile(profile, ProfileOptions(), given.opset)
+        given = replace(given, opset=settings.opset) if settings else given
+        program, baseline, refusal = None, None, None
         if files.is_onnx:
-            source = load_source(files, shapes=input_shapes, cut_nms=cut_nms)
+            baseline = read_baseline(str(model), files, given)
         else:
-            program = with_real_weights(read_program(files))
-            program = before_nms(program)[0] if cut_nms else program.pruned()
+            whole = read_program(files, made_up_weights=True)
+            program, _ = needed_part(whole, given)
             try:
-                baseline, notes = convert(program, settings.opset if settings else None, input_shapes)
-                source = Source(program.format, baseline, read_config(files.program.parent), notes.inexact)
+                baseline = converted(str(model), files, whole, given)
             except Unsupported as error:
                 refusal = str(error)
 
-        converted = census(source.model) if source else {}
-        operators = _census(program) if program else converted
-        inputs, outputs = _ends(program, source)
+        in_onnx = census(baseline.model) if baseline else {}
+        operators = _census(program) if program else in_onnx
+        inputs, outputs = _ends(program, baseline)
         return Inspection(
-            source=str(model),
+            source=as_text(model),
             format=program.format if program else "onnx",
             inputs=inputs,
             outputs=outputs,
             operators=operators,
             unsupported=dict(unsupported(program)) if program else {},
             refusal=refusal,
-            quantized=any("quantize" in kind.lower() or "QLinear" in kind for kind in operators | converted),
-            tensors=_tensors(program, source) if tensors else None,
-            target=_fit(source, settings) if settings else None,
+            quantized=any("quantize" in kind.lower() or "QLinear" in kind for kind in operators | in_onnx),
+            tensors=_tensors(program, baseline) if tensors else None,
+            target=_fit(baseline, settings) if settings else None,
+            warnings=[_NO_WEIGHTS] if program and not program.has_weights else [],
         )
 
 
@@ -103,10 +100,10 @@ def _census(program: Program) -> dict[str, int]:
     return dict(Counter(op.type.removeprefix(UNTRANSLATED) for op in program.main.walk()).most_common())
 
 
-def _ends(program: Program | None, source: Source | None) -> tuple[list[Port], list[Port]]:
+def _ends(program: Program | None, baseline: Baseline | None) -> tuple[list[Port], list[Port]]:
     """The inputs and outputs as converted, or else as the program declares them."""
-    if source is not None:
-        return list(map(port, source.model.graph.inputs)), list(map(port, source.model.graph.outputs))
+    if baseline is not None:
+        return list(map(port, baseline.model.graph.inputs)), list(map(port, baseline.model.graph.outputs))
     assert program is not None
     inputs = [_port(var.name, var) for var in program.main.inputs]
     return inputs, list(map(_port, program.output_names, program.main.outputs))
@@ -116,13 +113,13 @@ def _port(name: str, var: Var) -> Port:
     return Port(name, var.dtype or "unknown", list(var.shape or ()))
 
 
-def _tensors(program: Program | None, source: Source | None) -> list[Tensor]:
+def _tensors(program: Program | None, baseline: Baseline | None) -> list[Tensor]:
     """Paddle's tensors, with the sizes that conversion found where it has them."""
-    values: dict[str, ir.Value] = named_values(source.model) if source else {}
+    values: dict[str, ir.Value] = named_values(baseline.model) if baseline else {}
     if program is None:
         return [Tensor(port(value), node.op_type) for value in values.values() if (node := value.producer())]
     read = {var.name for op in program.main.ops for var in op.reads()} | {var.name for var in program.main.outputs}
-    found = {
+    by_name = {
         var.name: Tensor(
             port(values[var.name]) if var.name in values else _port(var.name, var), op.type.removeprefix(UNTRANSLATED)
         )
@@ -130,19 +127,16 @@ def _tensors(program: Program | None, source: Source | None) -> list[Tensor]:
         for var in variables(op.outputs)
         if var.name in read and var.dtype and not var.is_array
     }
-    return list(found.values())
+    return list(by_name.values())
 
 
-def _fit(source: Source | None, profile: Profile) -> Fit:
-    if source is None:
+def _fit(baseline: Baseline | None, profile: Profile) -> Fit:
+    if baseline is None:
         return Fit(profile.name, False, ["The model does not convert"])
-    steps = source.config.preprocessing
     try:
-        require_shapes(source.model, profile, steps.size if steps else None)
-        model, _ = optimize(at_opset(source.model, profile.opset) if profile.opset else source.model, profile)
-    except (InputError, Unsupported) as error:
+        candidate = pipeline.build(baseline, profile)
+    except TargetRefusal as refusal:
+        return Fit(profile.name, False, refusal.problems, refusal.next_step)
+    except Error as error:
         return Fit(profile.name, False, [str(error)])
-    rewrites, approximations = legalize(model, profile)
-    problems = offences(model, profile.target)
-    advice = next_step(model, profile.target) if problems else ""
-    return Fit(profile.name, not problems, problems, advice, dict(rewrites), source.inexact + approximations)
+    return Fit(profile.name, True, rewrites=candidate.rewrites, approximations=candidate.inexact)

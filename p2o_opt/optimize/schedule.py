@@ -1,7 +1,7 @@
 """Which passes run, and in what order."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import onnx_ir as ir
 from msgspec.structs import replace
@@ -22,6 +22,7 @@ SUMMARIES = {name: each.summary for name, each in PASSES.items()} | LIBRARIES
 
 def switched(profile: Profile, enable: Sequence[str] = (), disable: Sequence[str] = ()) -> Profile:
     """The profile with some passes turned on or off."""
+    enable, disable = ([name.lower() for name in names] for names in (enable, disable))
     switches = profile.passes | dict.fromkeys(enable, True) | dict.fromkeys(disable, False)
     for name in switches:
         if name not in SUMMARIES:
@@ -39,7 +40,12 @@ def active(profile: Profile) -> list[str]:
     return [name for name in SUMMARIES if on.get(name)]
 
 
-def optimize(model: ir.Model, profile: Profile, late: bool = True) -> tuple[ir.Model, Counter[str]]:
+def optimize(
+    model: ir.Model,
+    profile: Profile,
+    for_runtime: bool = True,
+    reached: Callable[[str, ir.Model], None] = lambda stage, model: None,
+) -> tuple[ir.Model, Counter[str]]:
     """An optimized copy, and what each pass did: rewrites for ours, nodes removed for a library.
 
     Our fusions come first, since the libraries break up patterns, and again after, on what folding has laid bare.
@@ -47,19 +53,22 @@ def optimize(model: ir.Model, profile: Profile, late: bool = True) -> tuple[ir.M
     model, names = model.clone(), active(profile)
     ours = [PASSES[name] for name in names if name in PASSES]
     counts = rewrite(model, [each for each in ours if each.stage is Stage.FOLD])
+    reached("fused", model)
     if "onnxsim" in names:
         before, model = _size(model), libraries.simplify(model, profile.onnxsim)
         counts["onnxsim"] = before - _size(model)
     if "onnxoptimizer" in names and libraries.has_onnxoptimizer():
         before, model = _size(model), libraries.run_onnxoptimizer(model, profile.onnxoptimizer.passes)
         counts["onnxoptimizer"] = before - _size(model)
+    reached("simplified", model)
     counts.update(rewrite(model, [each for each in ours if each.stage < Stage.RUNTIME]))
-    if late:
-        counts.update(tune(model, profile))
+    if for_runtime:
+        counts.update(shape_for_runtime(model, profile))
+    reached("optimized", model)
     return model, counts
 
 
-def tune(model: ir.Model, profile: Profile) -> Counter[str]:
+def shape_for_runtime(model: ir.Model, profile: Profile) -> Counter[str]:
     """Run the passes of the last stage, in place."""
     counts = Counter[str]()
     for name in active(profile):

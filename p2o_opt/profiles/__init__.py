@@ -2,19 +2,17 @@
 
 import re
 import tomllib
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
 
 from p2o_opt.errors import InputError, nearest
 from p2o_opt.files import StrPath, read_text
-from p2o_opt.profiles.schema import MAX_OPSET, MIN_OPSET, VERSION, Profile
+from p2o_opt.limits import MAX_PROFILE_DOTS
+from p2o_opt.profiles.schema import VERSION, Profile
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
-_MOST_DOTS = 20_000  # tomllib's time grows with the square of the parts of one key
 
 
 def load_profile(name: StrPath) -> Profile:
@@ -28,20 +26,9 @@ def load_profile(name: StrPath) -> Profile:
         raise InputError(f"{path}: {re.sub(r'[$][.]', '', str(error))}. See docs/profiles.md.") from error
 
 
-def adjusted(profile: Profile, opset: int | None, exclude: Sequence[str], error_budget: float | None) -> Profile:
-    """The profile, with what the caller has asked for in its place."""
-    if opset is not None and not MIN_OPSET <= opset <= MAX_OPSET:
-        raise InputError(f"Opset {opset} is not supported. Choose one from {MIN_OPSET} to {MAX_OPSET}.")
-    if error_budget is not None and not error_budget > 0:
-        raise InputError(f"The error budget must be above 0, not {error_budget}.")
-    own = profile.quantize
-    quantize = replace(own, exclude=(*own.exclude, *exclude), error_budget=error_budget or own.error_budget)
-    return replace(profile, opset=opset or profile.opset, quantize=quantize)
-
-
 def _find(name: str, folder: Path) -> Path:
-    if name in BUILT_IN:
-        return BUILT_IN[name]
+    if name in BUILT_IN or (name.lower() in BUILT_IN and not (folder / name).is_file()):
+        return BUILT_IN[name.lower()]
     if not (folder / name).is_file():
         raise InputError(f"There is no profile {name!r}. {nearest(name, BUILT_IN)} A profile can also be a .toml file.")
     return (folder / name).resolve()
@@ -52,8 +39,8 @@ def _table(path: Path, children: list[Path]) -> dict[str, Any]:
     if path in children:
         raise InputError(f"The profile {path} extends itself. Let it extend a built-in profile.")
     text = read_text(path)
-    if text.count(".") > _MOST_DOTS:
-        raise InputError(f"{path} has more than {_MOST_DOTS:,} dots. Shorten it: `exclude` takes wildcards.")
+    if text.count(".") > MAX_PROFILE_DOTS:
+        raise InputError(f"{path} has more than {MAX_PROFILE_DOTS:,} dots. Shorten it: `exclude` takes wildcards.")
     try:
         table = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:

@@ -1,6 +1,6 @@
 """What a profile can say. docs/profiles.md describes each key."""
 
-from typing import Annotated
+from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, Struct
 
@@ -9,6 +9,8 @@ from p2o_opt.profiles.target import Target
 
 VERSION = 1
 MIN_OPSET, DEFAULT_OPSET, MAX_OPSET = 10, 17, 28
+Precision = Literal["fp32", "fp16", "int8", "int8-dynamic", "int8-weights"]
+PRECISIONS: tuple[str, ...] = get_args(Precision)
 NEWEST_QDQ_OPSET = 27  # onnxruntime has no QuantizeLinear beyond it
 
 
@@ -25,6 +27,7 @@ class Profile(Struct, frozen=True):
     name: str
     description: str = ""
     opset: Annotated[int, Meta(ge=MIN_OPSET, le=MAX_OPSET)] | None = None
+    precision: Precision | None = None  # by default the model's own, or int8 with samples to calibrate on
     passes: dict[str, bool] = {}
     onnxsim: Onnxsim = Onnxsim()
     onnxoptimizer: Onnxoptimizer = Onnxoptimizer()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from p2o_opt.quant.judge import Judge
+from p2o_opt.evaluation.judge import Judge
 from p2o_opt.quant.static import StaticQuantizer
 
 _MOST_TRIALS = 48  # layers, or runs of layers, whose sensitivity is measured
@@ -13,30 +13,30 @@ _TRIAL_SAMPLES = 3
 
 
 @dataclass(frozen=True)
-class Candidate:
+class Choice:
     model: ir.Model
     layers: list[str]  # those in integers
     error: float
 
 
-def within(quantizer: StaticQuantizer, budget: float, judge: Judge) -> Candidate:
+def within(quantizer: StaticQuantizer, budget: float, judge: Judge) -> Choice:
     """As many layers in integers as the budget allows.
 
     If it allows none, a trained model keeps its own rounding alone. Any other gets them all, with a warning.
     """
-    whole = _candidate(quantizer, list(quantizer.layers), judge)
+    whole = _choice(quantizer, list(quantizer.layers), judge)
     if whole.error <= budget or quantizer.settings.coverage == "all" or len(whole.layers) < 2:
         return whole
     runs = _by_sensitivity(quantizer, whole.layers, judge)
     best, low, high = None, 1, len(runs) - 1
     while low <= high:  # the fewest runs to give back; few are the likeliest, so the search starts there
         count = (low + high) // 2 if best else min(2 * low - 1, high)
-        tried = _candidate(quantizer, [name for run in runs[count:] for name in run], judge)
+        tried = _choice(quantizer, [name for run in runs[count:] for name in run], judge)
         if tried.error <= budget:
             best, high = tried, count - 1
         else:
             low = count + 1
-    return best or (_candidate(quantizer, [], judge) if quantizer.trained else whole)
+    return best or (_choice(quantizer, [], judge) if quantizer.trained else whole)
 
 
 def _by_sensitivity(quantizer: StaticQuantizer, names: list[str], judge: Judge) -> list[list[str]]:
@@ -51,6 +51,6 @@ def _by_sensitivity(quantizer: StaticQuantizer, names: list[str], judge: Judge) 
     return [runs[index] for index in np.argsort(scores, kind="stable")[::-1]]
 
 
-def _candidate(quantizer: StaticQuantizer, names: list[str], judge: Judge) -> Candidate:
+def _choice(quantizer: StaticQuantizer, names: list[str], judge: Judge) -> Choice:
     built = quantizer.build(names)
-    return Candidate(built.model, built.layers, judge.error(built.model))
+    return Choice(built.model, built.layers, judge.error(built.model))

@@ -28,11 +28,11 @@ from p2o_opt.data.samples import find_samples
 from p2o_opt.deploy.archive import pack
 from p2o_opt.deploy.bundle import describe, seal, verify_bundle
 from p2o_opt.exporter.framework import ProgramDesc
-from p2o_opt.exporter.locate import locate
 from p2o_opt.files import os_errors
 from p2o_opt.graph.model import save
 from p2o_opt.graph.signature import Port
-from p2o_opt.stages.source import load_source
+from p2o_opt.pipeline import load
+from p2o_opt.stages.options import ModelOptions
 from tests.data.test_samples import CLASSIFIER, DETECTOR, OCR, SEGMENTER
 from tests.hostile.files import model_tar, png
 from tests.hostile.registry import PIR
@@ -101,8 +101,7 @@ def of_message(top, chance):
 
 
 def loaded(path, **options):
-    with locate(path) as files:
-        return load_source(files, **options).model
+    return load(path, ModelOptions(**options)).model
 
 
 def replaced(path, data):

@@ -1,0 +1,104 @@
+"""A model that others must agree with, output for output."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from p2o_opt.data.samples import Feed
+from p2o_opt.errors import VerificationError
+from p2o_opt.evaluation.decisions import after_chance, after_decisions
+from p2o_opt.evaluation.departure import first_departure
+from p2o_opt.evaluation.difference import difference
+from p2o_opt.evaluation.tolerance import FLOAT32, Tolerance
+from p2o_opt.runtime.session import Session
+
+
+@dataclass(frozen=True)
+class Agreement:
+    max_difference: float  # over the outputs that could be compared
+    notes: list[str]  # on those that could not
+
+
+class Reference:
+    """Its answers are computed once. `real` says that the feeds are the user's samples, and not made up."""
+
+    def __init__(self, model: ir.Model, real: bool) -> None:
+        self.model, self.real = model, real
+        self.feeds: list[Feed] = []
+        self.notes: list[str] = []  # on what it could not be run on
+        self._answers: list[dict[str, np.ndarray]] = []
+
+    @property
+    def origin(self) -> str:
+        """Where the feeds are from, as a report says it."""
+        if not self.feeds:
+            return "none"
+        return "given" if self.real else "generated"
+
+    def learn(self, session: Session, feed: Feed, timeout: float | None = None) -> None:
+        """Add a feed to compare on, with this model's session. Raises VerificationError if it does not run."""
+        self._answers.append(session.run(feed, timeout))
+        self.feeds.append(feed)
+
+    def check(self, candidate: ir.Model, tolerance: Tolerance = FLOAT32) -> Agreement:
+        """Raises VerificationError, naming the first tensor that departs, unless the candidate agrees on each feed."""
+        session, random = Session(candidate), after_chance(self.model)
+        largest, notes = 0.0, dict[str, str]()
+        advice = "" if self.real else " Give real --data."
+        for feed, answer in zip(self.feeds, self._answers, strict=True):
+            outputs = session.run(feed)
+            if len(outputs) != len(answer):
+                raise VerificationError(f"it has {len(outputs)} outputs, not {len(answer)}")
+            excused = []
+            for (name, want), got in zip(answer.items(), outputs.values(), strict=True):
+                gap, comparable = difference(got, want), _kind(got) == _kind(want)
+                if comparable and name in random:
+                    notes[name] = f"The output {name!r} is random, so only the tensors before that were compared."
+                    excused.append(name)
+                elif tolerance.allows(gap):
+                    largest = max(largest, gap.absolute)
+                elif comparable and self._turns_on_a_tie(name, feed, want, tolerance):
+                    notes[name] = (
+                        f"The output {name!r} moves with the least noise on these inputs (a tie, as in NMS), so only "
+                        f"the tensors before the tie, where both models name them, were compared.{advice}"
+                    )
+                    excused.append(name)
+                else:
+                    first = first_departure(self.model, candidate, feed, tolerance, skip=random)
+                    where = f"; the first tensor to depart is {first[0]!r}" if first else ""
+                    raise VerificationError(f"the output {name!r} {gap}{where}")
+            if excused:
+                first = first_departure(self.model, candidate, feed, tolerance, random | after_decisions(self.model))
+                if first:
+                    raise VerificationError(f"the tensor {first[0]!r} {first[1]}, on the way to {excused[0]!r}")
+        for name in self._answers[0] if self._answers else ():
+            if all(_is_all_nan(answer[name]) for answer in self._answers):
+                notes[name] = f"NOT VERIFIED: the output {name!r} is NaN on all these inputs.{advice}"
+        return Agreement(largest, list(notes.values()))
+
+    def _turns_on_a_tie(self, name: str, feed: Feed, want: np.ndarray, tolerance: Tolerance) -> bool:
+        """Whether the reference's own output moves this far when its inputs are nudged."""
+        if name not in after_decisions(self.model):
+            return False
+        session = Session(self.model)
+        return not all(tolerance.allows(difference(session.run(nudged)[name], want)) for nudged in _nudges(feed))
+
+
+def _kind(output: Any) -> object:
+    return (output.dtype, output.ndim) if isinstance(output, np.ndarray) else type(output)
+
+
+def _is_all_nan(output: Any) -> bool:
+    floats = isinstance(output, np.ndarray) and output.dtype.kind == "f" and output.size > 0
+    return floats and bool(np.isnan(output).all())
+
+
+def _nudges(feed: Feed) -> Iterator[Feed]:
+    """Noise in both directions, since one of the two tips a tie."""
+    random = np.random.default_rng(0)
+    noise = {name: random.standard_normal(x.shape) for name, x in feed.items() if x.dtype.kind == "f"}
+    for size in (1e-6, -1e-6, 1e-4, -1e-4):
+        yield feed | {name: np.asarray(feed[name] * (1 + size * n), feed[name].dtype) for name, n in noise.items()}

@@ -1,0 +1,52 @@
+"""The four steps of which every command is made: load, build, evaluate, write."""
+
+from pathlib import Path
+
+from p2o_opt.data import metadata
+from p2o_opt.exporter.locate import locate
+from p2o_opt.files import StrPath, staged
+from p2o_opt.graph.model import save
+from p2o_opt.profiles.schema import Profile
+from p2o_opt.stages.baseline import Baseline
+from p2o_opt.stages.candidate import Candidate
+from p2o_opt.stages.checks import check_file
+from p2o_opt.stages.measurement import Measurement, measured
+from p2o_opt.stages.monitor import Monitor
+from p2o_opt.stages.optimization import optimized
+from p2o_opt.stages.options import ModelOptions
+from p2o_opt.stages.precision import settled
+from p2o_opt.stages.quantization import quantized
+from p2o_opt.stages.source import has_photos, read_baseline, with_samples
+from p2o_opt.targets.legalize import require_legal, require_shapes
+
+
+def load(model: StrPath, options: ModelOptions, calib: StrPath | None = None, data: StrPath | None = None) -> Baseline:
+    """The model as baseline ONNX, with its configuration and its samples."""
+    with locate(Path(model), options.weights_path) as files:
+        baseline = read_baseline(str(model), files, options, has_photos(calib, data))
+    return with_samples(baseline, calib, data)
+
+
+def build(baseline: Baseline, profile: Profile, monitor: Monitor | None = None) -> Candidate:
+    """The model for one profile, in memory. Its float graph is verified against the baseline."""
+    monitor = monitor or Monitor()
+    monitor.reached("baseline", baseline.model)
+    require_shapes(baseline.model, profile, baseline.image_size)
+    candidate = optimized(baseline, settled(profile, baseline), monitor)
+    candidate = quantized(candidate, monitor)
+    require_legal(candidate.model, profile)
+    return candidate
+
+
+def evaluate(candidate: Candidate) -> Measurement:
+    """What a precision below float32 cost and gained."""
+    return measured(candidate, candidate.quantized) if candidate.quantized else Measurement()
+
+
+def write(candidate: Candidate, path: Path) -> int:
+    """The file appears only once it has been checked, loaded and run. Returns its size."""
+    metadata.attach(candidate.model, candidate.baseline.config, candidate.profile.name)
+    with staged(path) as draft:
+        size = sum(file.stat().st_size for file in save(candidate.model, draft))
+        check_file(draft, candidate.baseline.reference.feeds)
+    return size

@@ -1,0 +1,101 @@
+"""The Report of a written candidate, with its warnings."""
+
+import onnx_ir as ir
+
+from p2o_opt.files import as_text
+from p2o_opt.graph.layers import layer
+from p2o_opt.graph.model import all_nodes, census, opset_of, serialized_bytes
+from p2o_opt.graph.signature import port
+from p2o_opt.profiles.quantize import Quantize
+from p2o_opt.report import LayerError, Quantization, Report, Stats
+from p2o_opt.stages.candidate import Candidate, Quantized
+from p2o_opt.stages.measurement import Measurement
+
+_FEW_SAMPLES = 8
+
+
+def summary(candidate: Candidate, measurement: Measurement, output: str, size: int) -> Report:
+    baseline, model = candidate.baseline, candidate.model
+    account = _account(candidate, candidate.quantized, measurement) if candidate.quantized else None
+    shortfalls = _shortfalls(candidate, account) if account else _unused_settings(candidate)
+    return Report(
+        source=as_text(baseline.source),
+        format=baseline.format,
+        output=as_text(output),
+        profile=candidate.profile.name,
+        precision=candidate.profile.precision or "fp32",
+        opset=opset_of(model),
+        ir_version=model.ir_version,
+        inputs=[port(value) for value in model.graph.inputs],
+        outputs=[port(value) for value in model.graph.outputs],
+        before=_stats(baseline.model, serialized_bytes(baseline.model)),
+        after=_stats(model, size),
+        passes=candidate.passes | candidate.rewrites,
+        verification=candidate.verification,
+        quantization=account,
+        warnings=candidate.inexact + candidate.notes + shortfalls + _requirements(candidate),
+    )
+
+
+def _stats(model: ir.Model, size: int) -> Stats:
+    operators = census(model)
+    return Stats(sum(operators.values()), size, operators)
+
+
+def _account(candidate: Candidate, quantized: Quantized, measurement: Measurement) -> Quantization:
+    dataset, lowered, rows = candidate.baseline.dataset, set(quantized.layers), []
+    for node in filter(layer, all_nodes(quantized.reference)):
+        name = node.outputs[0].name or ""
+        precision = candidate.profile.precision if name in lowered else None
+        rows.append(LayerError(name, node.op_type, precision or "fp32", measurement.layer_errors.get(name, 0)))
+    return Quantization(
+        method=quantized.method,
+        calibration_samples=len(dataset.calibration),
+        held_out_samples=len(dataset.held_out),
+        error=measurement.error,
+        error_budget=candidate.profile.quantize.error_budget,
+        float_bytes=serialized_bytes(quantized.optimized),
+        float_ms=measurement.float_ms,
+        quantized_ms=measurement.ms,
+        layers=sorted(rows, key=lambda row: -row.error),
+    )
+
+
+def _shortfalls(candidate: Candidate, account: Quantization) -> list[str]:
+    lines, profile, samples = [], candidate.profile, len(candidate.baseline.dataset.calib)
+    if candidate.quantized and not candidate.quantized.layers:
+        lines.append(f"No layer of this model gains from {profile.precision}, so all compute in float.")
+    if account.error is not None and account.error > profile.quantize.error_budget:
+        lines.append(
+            f"{profile.precision} LOSES ACCURACY: its error is {account.error:.3g}, over the budget of "
+            f"{account.error_budget:.3g}. Check it on your task, or keep layers in float with --exclude."
+        )
+    if account.method == "static" and samples < _FEW_SAMPLES:
+        lines.append(f"Only {samples} samples: the ranges and the error are rough. Give 20 or more.")
+    if account.method == "trained" and not samples and any(row.precision == "fp32" for row in account.layers):
+        lines.append(
+            "Training left no range for some results, so their layers may stay in float. --calib gives them one."
+        )
+    speeds_up = account.method in ("static", "trained", "dynamic") and profile.quantize.coverage == "fast"
+    if speeds_up and account.float_ms and account.quantized_ms and account.quantized_ms > account.float_ms:
+        lines.append(
+            f"{profile.precision} IS SLOWER than float on this machine: {account.quantized_ms:.3g} ms against "
+            f"{account.float_ms:.3g} ms. Measure both on the target with `p2o-opt bench`."
+        )
+    return lines
+
+
+def _unused_settings(candidate: Candidate) -> list[str]:
+    lines, profile, baseline = [], candidate.profile, candidate.baseline
+    if profile.quantize.exclude or profile.quantize.error_budget != Quantize().error_budget or baseline.metric:
+        lines.append("Nothing is quantized here, so --exclude and --error-budget have no effect.")
+    if baseline.dataset.calib and not profile.target.takes_quantized:
+        lines.append(f"The toolchain of {profile.name} quantizes by itself, so this model stays float.")
+    return lines
+
+
+def _requirements(candidate: Candidate) -> list[str]:
+    """What the file asks of a runtime, beyond what the user would expect."""
+    if "FusedConv" not in census(candidate.model):
+        return []
+    return ["This model needs onnxruntime 1.30 or newer. For any other runtime, --disable fused_hard_swish."]
