@@ -215,7 +215,7 @@ def yaml_of_countless_items():
 
 @bad(
     "would be resized",
-    side="{type: Resize, target_size: [100000, 8]}",
+    side="{type: Resize, target_size: [100000, 8], keep_ratio: false}",
     area="{type: Resize, target_size: [16000, 16000]}",
     stride="{type: PadStride, stride: 1000000}",
 )
