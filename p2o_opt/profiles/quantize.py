@@ -9,9 +9,14 @@ class Quantize(Struct, frozen=True):
     activations: Literal["uint8", "int8", "uint16"] = "uint8"
     weight_bits: Literal[7, 8] = 8  # 7 keeps x86 without VNNI from saturating
     per_channel: bool = True
-    coverage: Literal["fast", "all"] = "fast"  # what onnxruntime's CPU kernels speed up, or every operator
+    # What onnxruntime's CPU kernels speed up; every operator; or only the inputs of layers, as TensorRT wants.
+    coverage: Literal["fast", "all", "layers"] = "fast"
     error_budget: Annotated[float, Meta(gt=0)] = 0.12
     exclude: tuple[str, ...] = ()
-    float_layers: tuple[
         str, ...
     ] = ()  # exact names, as a search chose them; unlike `exclude`, they change no other layer
+    symmetric: bool = False  # each zero point is the middle of its type, which for int8 is 0
+
+    def __post_init__(self) -> None:
+        if self.symmetric and self.coverage == "fast":
+            raise ValueError('`symmetric` needs a `coverage` of "layers" or "all"')

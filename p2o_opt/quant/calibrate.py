@@ -32,7 +32,7 @@ class HistogramObserver:
         stride = flat.size // _MOST_COUNTED | 1
         self.counts += stride * np.bincount(flat[::stride].view(np.uint32) >> _DROPPED_BITS, minlength=len(self.counts))
 
-    def best_range(self, levels: int, useful: Range = EVERYTHING) -> Range:
+    def best_range(self, levels: int, useful: Range = EVERYTHING, symmetric: bool = False) -> Range:
         """The range with the least squared error from clipping and rounding. Values beyond `useful` are alike."""
         bins = np.flatnonzero(self.counts).astype(np.uint32)
         low, high = max(self.low, useful[0]), min(self.high, useful[1])
@@ -41,7 +41,8 @@ class HistogramObserver:
         values, counts, shares = values.clip(low, high), self.counts[bins], np.geomspace(1, 0.02, 80)
         below = np.square(np.minimum(values - low * shares[:, None], 0)) @ counts
         above = np.square(np.maximum(values - high * shares[:, None], 0)) @ counts
-        scales = (high * shares - low * shares[:, None]) / levels
+        bottoms, tops = low * shares[:, None], high * shares
+        scales = (2 * np.maximum(tops, -bottoms) if symmetric else tops - bottoms) / levels
         errors = below[:, None] + above + counts[inside].sum() * np.square(scales) / 12
         i, j = np.unravel_index(errors.argmin(), errors.shape)
         return float(low * shares[i]), float(high * shares[j])

@@ -140,6 +140,18 @@ def assign_roles(
     return kept
 
 
+def before_layers(graph: ir.Graph) -> set[ir.Value]:
+    """The tensors from which some convolution is computed, or some product by a matrix of several columns."""
+    before: set[ir.Value] = set()
+    for node in reversed(graph):
+        source = layer(node)
+        if (source and (source.is_conv or source.outputs > 1)) or (
+            node.op_type != "Shape" and before.intersection(node.outputs)
+        ):
+            before.update(operands(node))
+    return before
+
+
 def is_integer(value: ir.Value, roles: dict[ir.Node, Role]) -> bool:
     maker = value.producer()
     return maker in roles and roles[maker] is not Role.PRODUCT

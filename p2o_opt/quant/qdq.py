@@ -52,7 +52,9 @@ class QuantizedLayer:
         scales = weights.scales if self.settings.per_channel else weights.scales[0]
         integers = with_rows(self.source, weights.rows + offset).weight
         self._fill(1, const(integers, dtype), const(scales, "float32"), const(np.full(scales.shape, offset), dtype))
-        if len(self.node.inputs) > 2:
+        if len(self.node.inputs) > 2 and self.settings.coverage == "layers":
+            self.node.replace_input_with(2, const(bias, "float32"))
+        elif len(self.node.inputs) > 2:
             scales = (scales * np.float32(self.input_scale)).astype(np.float32)
             self._fill(2, const(np.rint(bias / scales).clip(-(2**30), 2**30), "int32"), const(scales))
 

@@ -46,3 +46,10 @@ def qparams_over(span: Range, dtype: str, anchor: float = 0) -> QParams:
     if anchor >= scale:
         scale = anchor / int(anchor / scale + 1e-6)
     return QParams(float(np.float32(scale)), int(limits.min + np.ceil(-low / scale - 0.5)), dtype)
+
+
+def symmetric_over(span: Range, dtype: str) -> QParams:
+    """The finest scale that covers the span, with the zero point in the middle of the type."""
+    limits = np.iinfo(dtype)
+    middle = (limits.min + limits.max + 1) // 2
+    return QParams(float(np.float32(max(-span[0], span[1], 1e-8) / (limits.max - middle))), middle, dtype)

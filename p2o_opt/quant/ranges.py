@@ -10,12 +10,13 @@ from p2o_opt.graph.query import producer, sole_user
 from p2o_opt.optimize.affine import affine
 from p2o_opt.quant.calibrate import HistogramObserver
 from p2o_opt.quant.placement import PINNED, Role, role, useful_range
-from p2o_opt.quant.qparams import QParams, Range, qparams_over
+from p2o_opt.quant.qparams import QParams, Range, qparams_over, symmetric_over
 
 
 @dataclass(frozen=True)
 class Ranges:
     dtype: str
+    symmetric: bool
     seen: Mapping[str, HistogramObserver]
     thresholds: Mapping[str, float]
 
@@ -25,6 +26,8 @@ class Ranges:
         span = self._span(value)
         if span is None:
             return None
+        if self.symmetric:
+            return symmetric_over(span, self.dtype)
         for user in value.consumers():  # a shift that follows moves the zero point, which must stay in the type's range
             if (root := _zero_after(user)) is not None:
                 width = span[1] - span[0]
@@ -35,7 +38,9 @@ class Ranges:
     def _span(self, value: ir.Value) -> Range | None:
         (low, high), seen = useful_range(value), self.seen.get(value.name or "")
         if seen:
-            return seen.best_range(int(np.iinfo(self.dtype).max) - int(np.iinfo(self.dtype).min), (low, high))
+            return seen.best_range(
+                int(np.iinfo(self.dtype).max) - int(np.iinfo(self.dtype).min), (low, high), self.symmetric
+            )
         if saturates := _saturation(value):
             return max(saturates[0], low), min(saturates[1], high)
         hint = self._hint(value)

@@ -32,7 +32,12 @@ def refit(
     feeds: Sequence[Feed],
     progress: Callable[[int, int], None],
 ) -> None:
-    exact, actual, originals = Stepper(reference, feeds), Stepper(model, feeds), named_values(reference)
+    for_compiler = any(made.settings.coverage != "fast" for made in layers.values())  # this CPU's kernels may saturate
+    exact, actual, originals = (
+        Stepper(reference, feeds),
+        Stepper(model, feeds, literal=for_compiler),
+        named_values(reference),
+    )
     for done, (name, made) in enumerate(layers.items()):
         progress(done, len(layers))
         source, original = made.source, originals[name].producer()

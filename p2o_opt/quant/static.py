@@ -24,11 +24,16 @@ from p2o_opt.quant.refit import refit
 from p2o_opt.quant.weight_only import pack_weights
 from p2o_opt.quant.write_all import qparams_for_compilers, write_all
 from p2o_opt.quant.write_fast import write_fast
+from p2o_opt.quant.write_layers import write_layers
 
 _EQUALIZED_ON = 32  # samples
 _REFIT_SAMPLES = 48
 _REFIT_BYTES = 120_000_000  # of the largest tensor, over all the samples that refitting holds
-_COVERAGES = {"fast": (Ranges.qparams, write_fast), "all": (qparams_for_compilers, write_all)}
+_COVERAGES = {
+    "fast": (Ranges.qparams, write_fast),
+    "layers": (Ranges.qparams, write_layers),
+    "all": (qparams_for_compilers, write_all),
+}
 
 
 @dataclass(frozen=True)
@@ -59,7 +64,10 @@ class StaticQuantizer:
         if not self.trained:
             self._prepare(spread(samples, _EQUALIZED_ON))
         seen = calibrate(self.reference, samples, functools.partial(progress, "Calibrating")) if samples else {}
-        self._pinned, ranges = self.reference.clone(), Ranges(settings.activations, seen, thresholds)
+        self._pinned, ranges = (
+            self.reference.clone(),
+            Ranges(settings.activations, settings.symmetric, seen, thresholds),
+        )
         pin_qparams(self._pinned, settings.activations)
         qparams_of, self._write = _COVERAGES[settings.coverage]
         floats = (value for value in named_values(self._pinned).values() if value.dtype == ir.DataType.FLOAT)
@@ -67,12 +75,11 @@ class StaticQuantizer:
         largest = 4 * max((observer.elements for observer in seen.values()), default=1)
         affordable = max(2, min(_REFIT_SAMPLES, _REFIT_BYTES // largest))
         self._refit_samples = [] if self.trained else spread(samples, affordable)
-        self._candidates = candidates(self.reference.graph, excluded, settings.coverage == "all", self.trained)
+        self._candidates = candidates(self.reference.graph, excluded, settings.coverage != "fast", self.trained)
         self.layers: dict[str, int] = {}
         for name, source in self._candidates.items():
             positions = seen[name].elements // source.outputs if name in seen else 1
-            if name not in settings.float_layers:
-                self.layers[name] = source.weight.size * max(positions, 1)
+            self.layers[name] = source.weight.size * max(positions, 1)
 
     def plan(self, layers: Collection[str]) -> Plan:
         return Plan(self.settings, frozenset(layers), self._qparams, self.trained)

@@ -13,8 +13,8 @@ from p2o_opt.runtime.session import Session
 class Stepper:
     """Holds, for each sample, only the tensors that some node has yet to read, and those as integers if they are."""
 
-    def __init__(self, model: ir.Model, feeds: Sequence[Feed]) -> None:
-        self.model = model
+    def __init__(self, model: ir.Model, feeds: Sequence[Feed], literal: bool = False) -> None:
+        self.model, self.literal = model, literal
         self.held = {value: [feed[value.name or ""] for feed in feeds] for value in model.graph.inputs}
         self.count = len(feeds)
         self.order = {node: index for index, node in enumerate(model.graph)}
@@ -50,7 +50,7 @@ class Stepper:
             value.name = value.name or f"val_{id(value)}"  # a placeholder, which `tidy` replaces
         piece = ir.GraphView(inputs, outputs, nodes=nodes, initializers=constants, name="piece").clone()
         piece.opset_imports.update(self.model.opset_imports)
-        session = Session(ir.Model(piece, ir_version=self.model.ir_version))
+        session = Session(ir.Model(piece, ir_version=self.model.ir_version), literal=self.literal)
         spent = [value for value in inputs if not self.readers[value]]
         results: dict[ir.Value, list[np.ndarray]] = {value: [] for value in outputs}
         for index in range(self.count):

@@ -5,9 +5,9 @@ import onnx_ir as ir
 
 from p2o_opt.graph.layers import layer
 from p2o_opt.graph.query import RESHAPES, argument, attributes, constant, operands, subgraphs
-from p2o_opt.quant.placement import PINNED, useful_range
+from p2o_opt.quant.placement import PINNED, before_layers, useful_range
 from p2o_opt.quant.qdq import Editor, QuantizedTensor
-from p2o_opt.quant.qparams import QParams, qparams_over
+from p2o_opt.quant.qparams import QParams, qparams_over, symmetric_over
 from p2o_opt.quant.ranges import Ranges
 
 # These move integers about, and keep their scale.
@@ -21,11 +21,14 @@ _NORMS = ("InstanceNormalization", "LayerNormalization")
 # These have no integer form, or one that the HTP gets wrong. It runs them in fp16.
 _STAY_FLOAT = ("BatchNormalization", "Cast", "Equal", "GRU", "LSTM", "PRelu", "Range", "ScatterElements", "Shape")
 _BOUNDED = {"HardSigmoid": 0, "Sigmoid": 0, "Softmax": 0, "Tanh": -1}  # from this to 1, on a scale that NPUs prescribe
+_UNEVEN, _ENOUGH_STEPS = 4, 256  # a part this many times smaller than the whole needs this many steps
 _HEADROOM = 2  # 16 bits can spare one for values that calibration did not see
 
 
 def write_all(editor: Editor) -> None:
     """A layer that is not named, and a node with a tensor of unknown range, stay in float."""
+
+    mixed = _of_mixed_scale(editor)
 
     def integers(x: ir.Value) -> QuantizedTensor:
         array = constant(x)
@@ -37,7 +40,9 @@ def write_all(editor: Editor) -> None:
 
     def has_range(x: ir.Value) -> bool:
         array = constant(x)
-        return bool(x.name in editor.qparams if array is None else array.size and np.isfinite(array).all())
+        return bool(
+            x.name in editor.qparams and x not in mixed if array is None else array.size and np.isfinite(array).all()
+        )
 
     for node in list(editor.graph):
         source, name = layer(node), node.outputs[0].name or ""
@@ -64,6 +69,21 @@ def write_all(editor: Editor) -> None:
         editor.replace(node, [editor.quantize(y, to) if to else y for y, to in zip(results, targets, strict=True)])
 
 
+def _of_mixed_scale(editor: Editor) -> set[ir.Value]:
+    """What follows a last Concat of large and small parts, such as boxes and scores. One scale cannot serve both."""
+    inner, mixed = before_layers(editor.graph), set()
+    for node in editor.graph:
+        whole = editor.qparams.get(node.outputs[0].name)
+        if node.op_type == "Concat" and whole and node.outputs[0] not in inner:
+            parts = [editor.qparams[value.name].span for value in operands(node) if value.name in editor.qparams]
+            enough = min(np.ptp(whole.span) / _UNEVEN, _ENOUGH_STEPS * whole.scale)
+            if any(np.ptp(part) < enough for part in parts):
+                mixed.update(node.outputs)
+        if node.op_type != "Shape" and mixed.intersection(node.inputs):
+            mixed.update(node.outputs)
+    return mixed
+
+
 def _stays_float(node: ir.Node) -> bool:
     if node.domain or node.op_type in _STAY_FLOAT or node.op_type.endswith("Linear") or any(subgraphs(node)):
         return True
@@ -75,19 +95,20 @@ def qparams_for_compilers(ranges: Ranges, value: ir.Value) -> QParams | None:
     maker, limits = value.producer(), np.iinfo(ranges.dtype)
     if PINNED in value.meta:
         return value.meta[PINNED]
-    if maker is not None and maker.op_type in _BOUNDED:
+    if maker is not None and maker.op_type in _BOUNDED and not ranges.symmetric:
         low = _BOUNDED[maker.op_type]
         scale = (1 - low) / 2**limits.bits
         return QParams(scale, int(limits.min - low / scale), ranges.dtype)
     qparams = ranges.qparams(value)
-    if qparams is None or np.iinfo(qparams.dtype).bits < 16 or value.is_graph_input():
+    if qparams is None or np.iinfo(qparams.dtype).bits < 16 or value.is_graph_input() or ranges.symmetric:
         return qparams
     low, high = np.clip(np.multiply(qparams.span, _HEADROOM), *useful_range(value))
     return qparams_over((low, high), qparams.dtype)
 
 
 def _stored(editor: Editor, array: np.ndarray, dtype: str) -> QuantizedTensor:
-    qparams = qparams_over((float(array.min()), float(array.max())), dtype)
+    over = symmetric_over if editor.settings.symmetric else qparams_over
+    qparams = over((float(array.min()), float(array.max())), dtype)
     whole = np.asarray(array / qparams.scale)
     whole += qparams.zero_point
     return QuantizedTensor(editor.g.const(whole.round(out=whole).clip(*qparams.limits, out=whole), dtype), qparams)
@@ -98,7 +119,7 @@ def _norm_weights(editor: Editor, node: ir.Node, x: QParams) -> dict[ir.Value, Q
     scale, *rest = operands(node)[1:3]
     weights = {}
     if (array := constant(scale)) is not None:
-        weights[scale] = _stored(editor, array, "uint8")
+        weights[scale] = _stored(editor, array, editor.settings.activations if editor.settings.symmetric else "uint8")
         for bias in rest:
             if (array := constant(bias)) is not None and bias is not scale:
                 bias_scale = float(np.float32(max(x.scale * weights[scale].qparams.scale, np.abs(array).max() / 2**30)))
