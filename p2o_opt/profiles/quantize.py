@@ -13,8 +13,6 @@ class Quantize(Struct, frozen=True):
     coverage: Literal["fast", "all", "layers"] = "fast"
     error_budget: Annotated[float, Meta(gt=0)] = 0.12
     exclude: tuple[str, ...] = ()
-        str, ...
-    ] = ()  # exact names, as a search chose them; unlike `exclude`, they change no other layer
     symmetric: bool = False  # each zero point is the middle of its type, which for int8 is 0
 
     def __post_init__(self) -> None:
