@@ -20,10 +20,16 @@ from p2o_opt.stages.source import has_photos, read_baseline, with_samples
 from p2o_opt.targets.legalize import require_legal, require_shapes
 
 
-def load(model: StrPath, options: ModelOptions, calib: StrPath | None = None, data: StrPath | None = None) -> Baseline:
+def load(
+    model: StrPath,
+    options: ModelOptions,
+    calib: StrPath | None = None,
+    data: StrPath | None = None,
+    for_photos: bool = False,
+) -> Baseline:
     """The model as baseline ONNX, with its configuration and its samples."""
     with locate(Path(model), options.weights_path) as files:
-        baseline = read_baseline(str(model), files, options, has_photos(calib, data))
+        baseline = read_baseline(str(model), files, options, for_photos or has_photos(calib, data))
     return with_samples(baseline, calib, data)
 
 

@@ -35,9 +35,9 @@ def _may_fold(node: ir.Node) -> bool:
     return node.op_type in ("Shape", "Size") or all(value.const_value is not None for value in operands(node))
 
 
-def has_onnxoptimizer() -> bool:
-    """It has no wheel for Linux on ARM."""
-    return importlib.util.find_spec("onnxoptimizer") is not None
+def is_installed(library: str) -> bool:
+    """Neither has a wheel for every platform. Without it, a model keeps a few more nodes."""
+    return importlib.util.find_spec(library) is not None
 
 
 def run_onnxoptimizer(model: ir.Model, passes: Sequence[str]) -> ir.Model:

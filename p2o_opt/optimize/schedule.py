@@ -54,10 +54,10 @@ def optimize(
     ours = [PASSES[name] for name in names if name in PASSES]
     counts = rewrite(model, [each for each in ours if each.stage is Stage.FOLD])
     reached("fused", model)
-    if "onnxsim" in names:
+    if "onnxsim" in names and libraries.is_installed("onnxsim"):
         before, model = _size(model), libraries.simplify(model, profile.onnxsim)
         counts["onnxsim"] = before - _size(model)
-    if "onnxoptimizer" in names and libraries.has_onnxoptimizer():
+    if "onnxoptimizer" in names and libraries.is_installed("onnxoptimizer"):
         before, model = _size(model), libraries.run_onnxoptimizer(model, profile.onnxoptimizer.passes)
         counts["onnxoptimizer"] = before - _size(model)
     reached("simplified", model)

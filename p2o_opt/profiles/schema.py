@@ -28,6 +28,7 @@ class Profile(Struct, frozen=True):
     description: str = ""
     opset: Annotated[int, Meta(ge=MIN_OPSET, le=MAX_OPSET)] | None = None
     precision: Precision | None = None  # by default the model's own, or int8 with samples to calibrate on
+    provider: str = "cpu"  # the execution provider on which candidates are timed
     passes: dict[str, bool] = {}
     onnxsim: Onnxsim = Onnxsim()
     onnxoptimizer: Onnxoptimizer = Onnxoptimizer()

@@ -70,6 +70,12 @@ def with_samples(baseline: Baseline, calib: StrPath | None, data: StrPath | None
     return replace(baseline, dataset=dataset, notes=baseline.notes + warnings)
 
 
+def reconfigured(baseline: Baseline, options: ModelOptions) -> Baseline:
+    """A model that was loaded for photos without the options that leave its conversion alone, now with them."""
+    config, task = _configured(baseline.model, baseline.config, options, for_photos=True)
+    return replace(baseline, config=config, task=task)
+
+
 def has_photos(*paths: StrPath | None) -> bool:
     files = (file for path in paths if path for file in (Path(path), *Path(path).rglob("*")))
     return any(file.suffix.lower() in images.SUFFIXES for file in files)
