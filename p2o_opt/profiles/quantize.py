@@ -13,6 +13,9 @@ class Quantize(Struct, frozen=True):
     coverage: Literal["fast", "all", "layers"] = "fast"
     error_budget: Annotated[float, Meta(gt=0)] = 0.12
     exclude: tuple[str, ...] = ()
+    max_loss: Annotated[float, Meta(ge=0)] | None = None  # points of the task's score; unset, 1 is a warning
+    judge: Literal["task", "error"] = "task"  # `max_loss` wherever the task is known, or always `error_budget`
+    layers: dict[str, Literal["fp32", "int8"]] = {}  # by name or glob, the last match winning; no search moves these
     symmetric: bool = False  # each zero point is the middle of its type, which for int8 is 0
 
     def __post_init__(self) -> None:
