@@ -4,6 +4,7 @@ from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, Struct
 
+from p2o_opt.profiles.cores import Cores
 from p2o_opt.profiles.quantize import Quantize
 from p2o_opt.profiles.target import Target
 
@@ -34,3 +35,4 @@ class Profile(Struct, frozen=True):
     onnxoptimizer: Onnxoptimizer = Onnxoptimizer()
     quantize: Quantize = Quantize()
     target: Target = Target()
+    cores: Cores = Cores()

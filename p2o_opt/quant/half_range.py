@@ -22,15 +22,17 @@ _SINGULAR = {"Log": 0, "Reciprocal": 0, "Sqrt": 0, "Div": 1}
 
 
 def out_of_range(model: ir.Model, peaks: Mapping[str, float]) -> set[ir.Value]:
-    """The float32 tensors that must stay so. `peaks` are from `measure_peaks`.
+    """The float32 tensors that must stay so. `peaks` are from `measure_peaks`."""
+    tensors = {value for node in all_nodes(model) for value in (*operands(node), *node.outputs)}
+    measured = {value for value in tensors if value.type == _FLOAT32 and not _fits(peak(value, peaks))}
+    norms = {node.outputs[0] for node in all_nodes(model) if node.op_type in _NORMS and _loses_epsilon(node)}
+    return measured | norms | delicate(model)
 
-    Samples may hold no padding and no silence, so masks and epsilons are found in the graph itself.
-    """
+
+def delicate(model: ir.Model) -> set[ir.Value]:
+    """The tensors that hold a mask or an epsilon. Samples may have no padding and no silence, so the graph tells."""
     nodes = list(all_nodes(model))
-    tensors = {value for node in nodes for value in (*operands(node), *node.outputs) if value.type == _FLOAT32}
-    measured = {value for value in tensors if not _fits(peak(value, peaks))}
-    guarded = {node.outputs[0] for node in nodes if node.op_type in _NORMS and _loses_epsilon(node)}
-    return measured | guarded | _masked(nodes) | _near_zero(nodes)
+    return _masked(nodes) | _near_zero(nodes)
 
 
 def peak(value: ir.Value, peaks: Mapping[str, float]) -> float:
@@ -71,18 +73,19 @@ def _brings_in_large(node: ir.Node) -> bool:
 
 def _near_zero(nodes: Sequence[ir.Node]) -> set[ir.Value]:
     """What a logarithm, a root or a division reads, back to the layers whose sums have no such precision anyway."""
-    delicate: set[ir.Value] = set()
+    small: set[ir.Value] = set()
     for node in reversed(nodes):
         sources: Sequence[ir.Value | None] = ()
-        if delicate.intersection(node.outputs):
-            sources = node.inputs
+        if small.intersection(node.outputs):
+            cancels = node.op_type == "Sub" and all(constant(value) is None for value in node.inputs)
+            sources = () if cancels else node.inputs
         elif node.op_type in _SINGULAR:
             sources = [operand(node, _SINGULAR[node.op_type])]
         elif node.op_type == "Pow":
             exponent = constant(node.inputs[1])
             sources = node.inputs[:1] if exponent is None or (exponent < 1).any() else ()
-        delicate.update(value for value in sources if value is not None and _keeps_small_values(value))
-    return delicate
+        small.update(value for value in sources if value is not None and _keeps_small_values(value))
+    return small
 
 
 def _keeps_small_values(value: ir.Value) -> bool:

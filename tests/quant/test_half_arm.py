@@ -1,0 +1,199 @@
+"""Float16 for ARM's kernels. The float32 model is the reference, for the host's simulation and for the emulator."""
+
+import subprocess
+
+import numpy as np
+import onnx_ir as ir
+import pytest
+from msgspec.structs import replace
+
+from p2o_opt.data.samples import Sample
+from p2o_opt.graph.fp16_kernels import needs_fp16_cores, simulated
+from p2o_opt.graph.load import load_onnx
+from p2o_opt.graph.model import census, opset_of
+from p2o_opt.profiles import load_profile
+from p2o_opt.quant.half_arm import to_arm_half
+from tests.boards import ARM_PYTHON, needs_arm
+from tests.graphs import IMAGE, build, feed_for, operators, random_graph, saved
+from tests.support import session
+
+TOKENS = ("N", "T", 32)
+
+
+def block(g, x):
+    y = g.HardSwish(g.bias(g.conv(x, 24)))
+    y = g.Clip(g.bias(g.conv(y, 24, 5, groups=24)), min=-1, max=2)
+    return g.Relu(g.Add(g.bias(g.conv(y, 8)), g.LeakyRelu(g.conv(x, 8, 3), alpha=0.2)))
+
+
+def odd_convs(g, x):
+    y = g.Tanh(g.bias(g.conv(x, 12, 3, groups=4, strides=[2, 1])))
+    y = g.Sigmoid(g.Conv(y, g.weight(5, 12, 2, 3, spread=0.2), dilations=[1, 2], pads=[0, 2, 1, 2]))
+    y = g.HardSigmoid(g.Conv(y, g.weight(10, 1, 2, 2), g.weight(10), group=5, auto_pad="SAME_UPPER"))
+    return g.Conv(g.Reshape(y, [0, 0, -1]), g.weight(3, 10, 3, spread=0.3), pads=[1, 1])
+
+
+def depthwise_residual(g, x):
+    y = g.conv(x)
+    single = g.conv(g.Add(g.conv(y, 8, 3, groups=8), y), 1)
+    return g.Add(g.conv(single, 1, 3), single)
+
+
+def shifted(g, x):
+    return g.conv(g.Add(g.HardSwish(g.conv(x, 128)), 0.5), 128, 3, groups=128)
+
+
+def squeeze_excite(g, x):
+    y = g.conv(x, 128)
+    return g.conv(g.Mul(y, g.gate(y)))
+
+
+def squeeze_excite_of_one(g, x):
+    return squeeze_excite(g, x)
+
+
+def small_gates(g, x):
+    y = g.PRelu(g.conv(x, 128), g.weight(128, 1, 1))
+    return g.conv(g.Mul(g.Mul(y, g.Sigmoid(y)), g.gate(y)))
+
+
+def pyramid(g, x):
+    fine = g.Relu(g.conv(x, 16))
+    coarse = g.conv(g.MaxPool(fine, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4), 16)
+    mean = g.AveragePool(fine, kernel_shape=[3, 3], pads=[1] * 4, count_include_pad=1)
+    y = g.Concat(g.Add(g.conv(x, 16), g.upsample(coarse)), g.upsample(coarse, mode="linear"), mean, axis=1)
+    return g.DepthToSpace(g.conv(g.Slice(y, [4], [44], [1]), 12), blocksize=2), g.Shape(coarse)
+
+
+def encoder(g, x):
+    scores = g.Softmax(g.MatMul(g.linear(x, 8), g.Transpose(g.linear(x, 8), perm=[0, 2, 1])))
+    y = g.LayerNormalization(g.Add(x, g.MatMul(scores, g.linear(x, 32))), g.weight(32), epsilon=1e-12)
+    hidden = g.linear(y, 64)
+    hidden = g.Mul(g.Mul(hidden, g.Add(g.Erf(g.Div(hidden, 2**0.5)), 1)), 0.5)
+    return g.Relu(g.Gemm(g.Reshape(hidden, [-1, 64]), g.weight(5, 64, spread=0.1), g.weight(5), transB=1))
+
+
+def loud(g, x, activation="LeakyRelu"):
+    """Half of its channels reach 1e6, and the others stay where the activation bends."""
+    y = g.emit(activation, g.Conv(x, g.const(np.eye(8)[..., None, None] * ([[[1e5]], [[2]]] * 4), "float32")))
+    y = g.Relu(g.Add(g.Conv(y, np.eye(4)[[2, 3, 0, 1] * 2, :, None, None], group=2), y))
+    return g.Conv(y, g.const(np.eye(8)[..., None, None] * ([[[1e-5]], [[1]]] * 4), "float32"))
+
+
+def loud_hard_swish(g, x):
+    return loud(g, x, "HardSwish")
+
+
+NETS = {
+    block: IMAGE,
+    odd_convs: IMAGE,
+    depthwise_residual: IMAGE,
+    shifted: IMAGE,
+    squeeze_excite: ("N", 8, 70, "W"),
+    squeeze_excite_of_one: (1, 8, 17, 18),
+    small_gates: IMAGE,
+    pyramid: IMAGE,
+    encoder: TOKENS,
+    loud: IMAGE,
+    loud_hard_swish: IMAGE,
+}
+
+
+def halved(model, excluded=lambda node: False, opset=None):
+    profile = replace(load_profile("arm"), opset=opset)
+    return to_arm_half(model, profile, [Sample("noise", lambda: feed_for(model))], excluded, lambda *_: None)
+
+
+def error(results, wanted):
+    assert [(got.shape, got.dtype) for got in results] == [(want.shape, want.dtype) for want in wanted]
+    return max(np.linalg.norm(a - b) / max(np.linalg.norm(b), 1e-3) for a, b in zip(results, wanted, strict=True))
+
+
+def simulated_error(model, half):
+    feed = feed_for(model, seed=1)  # another batch and size than the sample's
+    return error(session(simulated(half)).run(None, feed), session(model).run(None, feed))
+
+
+@pytest.mark.parametrize("net", NETS)
+def test_the_simulation_of_the_saved_file_is_close(net, tmp_path):
+    model = build(net, NETS[net])
+    half = load_onnx(saved(halved(model).model, tmp_path / "half.onnx"))
+    assert needs_fp16_cores(half) and not needs_fp16_cores(simulated(half))
+    assert 1e-4 < simulated_error(model, half) < 0.01
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_graphs(seed):
+    model = build(random_graph, seed=seed)
+    assert simulated_error(model, halved(model).model) < 0.02
+
+
+@pytest.mark.parametrize(("net", "kernels"), [(block, 4), (shifted, 3), (loud, 3)])
+def test_all_between_the_ends_is_fused(net, kernels):
+    assert census(halved(build(net)).model) == {"NhwcFusedConv": kernels, "Cast": 2, "Transpose": 2}
+
+
+@pytest.mark.parametrize("net", [squeeze_excite, squeeze_excite_of_one])
+def test_a_squeeze_excite_casts_only_what_it_has_pooled(net):
+    casts = [node for node in halved(build(net, NETS[net])).model.graph if node.op_type == "Cast"]
+    assert not [node for node in casts if node.inputs[0].shape[-1] == 128]
+
+
+def test_no_arithmetic_runs_on_a_slow_kernel():
+    for net, shape in NETS.items():
+        graph = halved(build(net, shape)).model.graph
+        in_half = {node.op_type for node in graph if node.outputs[0].dtype == ir.DataType.FLOAT16}
+        assert not in_half & {"Add", "Mul", "Div", "Clip", "Softmax", "LayerNormalization", "Resize", "HardSwish"}
+
+
+def test_a_broadcast_is_not_taken_for_a_residual():
+    model = build(lambda g, x: g.Add(g.conv(x), g.conv(g.ReduceMax(x, axes=[2]))))
+    assert "Add" in operators(half := halved(model).model)
+    assert simulated_error(model, half) < 0.01
+
+
+def test_a_result_with_two_readers_is_computed_once():
+    model = build(lambda g, x: (g.Relu(y := g.conv(x)), y))
+    assert census(halved(model).model)["NhwcFusedConv"] == 1
+
+
+def test_sums_too_large_for_a_tanh_are_rescaled_before_it():
+    model = build(lambda g, x: g.Tanh(g.Mul(g.Conv(x, g.weight(8, 8, 1, 1, spread=1e5)), 1e-6)))
+    assert simulated_error(model, halved(model).model) < 0.01
+
+
+def test_a_filter_bank_before_a_logarithm_stays_float32():
+    result = halved(build(lambda g, x: g.Log(g.Add(g.MatMul(g.Mul(x, x), np.ones((32, 4), "f")), 1e-10)), TOKENS))
+    assert (result.layers, result.out_of_range) == ([], ["t1"])
+
+
+def test_excluded_layers_stay_float32():
+    result = halved(build(lambda g, x: g.conv(g.conv(x))), lambda node: node.outputs[0].name == "t0")
+    assert result.layers == ["y0"] and operators(result.model).startswith("Conv")
+
+
+@pytest.mark.parametrize(("asked", "opset"), [(None, 20), (17, 17)])
+def test_gelu_raises_the_opset_unless_one_is_asked_for(asked, opset):
+    half = halved(build(encoder, TOKENS), opset=asked).model
+    assert opset_of(half) == opset and ("Gelu" in operators(half)) == (opset == 20)
+
+
+GUEST = """
+import sys, numpy, onnxruntime
+for path in sys.argv[1:]:
+    numpy.savez(path + ".out", *onnxruntime.InferenceSession(path).run(None, dict(numpy.load(path + ".npz"))))
+"""
+
+
+@needs_arm
+def test_the_emulator_has_the_error_that_the_host_simulates(tmp_path):
+    models = [build(net, shape) for net, shape in NETS.items()] + [build(random_graph, seed=n) for n in range(8)]
+    halves = [halved(model).model for model in models]
+    paths = [saved(half, tmp_path / f"{index}.onnx") for index, half in enumerate(halves)]
+    for model, path in zip(models, paths, strict=True):
+        np.savez(f"{path}.npz", **feed_for(model, seed=1))
+    subprocess.run([ARM_PYTHON, "-c", GUEST, *paths], check=True)
+    for model, half, path in zip(models, halves, paths, strict=True):
+        wanted = session(model).run(None, feed_for(model, seed=1))
+        on_arm = error(list(np.load(f"{path}.out.npz").values()), wanted)
+        assert on_arm == pytest.approx(simulated_error(model, half), rel=1, abs=5e-4), path.name
