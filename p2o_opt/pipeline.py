@@ -10,6 +10,7 @@ from p2o_opt.profiles.schema import Profile
 from p2o_opt.stages.baseline import Baseline
 from p2o_opt.stages.candidate import Candidate
 from p2o_opt.stages.checks import check_file
+from p2o_opt.stages.clock import Clock
 from p2o_opt.stages.measurement import Measurement, measured
 from p2o_opt.stages.monitor import Monitor
 from p2o_opt.stages.optimization import optimized
@@ -18,6 +19,7 @@ from p2o_opt.stages.precision import settled
 from p2o_opt.stages.quantization import quantized
 from p2o_opt.stages.source import has_photos, read_baseline, with_samples
 from p2o_opt.targets.legalize import require_legal, require_shapes
+from p2o_opt.tune.auto import tuned
 
 
 def load(
@@ -38,15 +40,19 @@ def build(baseline: Baseline, profile: Profile, monitor: Monitor | None = None) 
     monitor = monitor or Monitor()
     monitor.reached("baseline", baseline.model)
     require_shapes(baseline.model, profile, baseline.image_size)
-    candidate = optimized(baseline, settled(profile, baseline), monitor)
-    candidate = quantized(candidate, monitor)
+    if profile.precision == "auto":
+        candidate = tuned(baseline, profile, monitor)
+    else:
+        candidate = quantized(optimized(baseline, settled(profile, baseline), monitor), monitor)
     require_legal(candidate.model, profile)
     return candidate
 
 
-def evaluate(candidate: Candidate) -> Measurement:
+def evaluate(candidate: Candidate, device: str | None = None) -> Measurement:
     """What a precision below float32 cost and gained."""
-    return measured(candidate, candidate.quantized) if candidate.quantized else Measurement()
+    if candidate.quantized is None:
+        return Measurement()
+    return measured(candidate, candidate.quantized, Clock(candidate.profile, device))
 
 
 def write(candidate: Candidate, path: Path) -> int:

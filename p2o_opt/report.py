@@ -28,16 +28,55 @@ class LayerError(Struct, frozen=True):
 Layer = LayerError  # its released name
 
 
+class TaskLoss(Struct, frozen=True):
+    """Estimated without labels, from the float model's own probabilities."""
+
+    task: str
+    metric: str
+    points: float  # out of 100
+    margin: float  # of the 95% confidence interval
+    max_loss: float
+
+
+class Speed(Struct, frozen=True):
+    unit: str
+    where: str  # it was timed or estimated
+    float32: float
+    quantized: float
+    all_quantized: float | None = None  # if layers went back to float: the time without that
+
+
 class Quantization(Struct, frozen=True):
     method: str  # "static", "trained", "dynamic", "weights" or "fp16"
     calibration_samples: int
-    held_out_samples: int
+    held_out_samples: int  # those of --data, if it is given
     error: float | None  # on the held-out samples: relative root-mean-square error, or the caller's metric
     error_budget: float | None
     float_bytes: int
     float_ms: float | None  # on this machine, on one thread
     quantized_ms: float | None
     layers: list[LayerError]  # the worst first
+    loss: TaskLoss | None = None  # on the held-out samples, where the task is known
+    speed: Speed | None = None  # on the target, as far as that can be told
+    sent_back: list[str] = []  # the layers that went back to float to keep the loss within its limit
+    loss_without: float | None = None  # the loss or error with those in integers, on the samples that were chosen on
+
+
+class Trial(Struct, frozen=True):
+    name: str
+    time: float
+    loss: float  # on the samples that were chosen on
+    margin: float
+    chosen: bool
+
+
+class Tuning(Struct, frozen=True):
+    unit: str  # of time
+    where: str
+    measure: str  # of loss
+    limit: float
+    trials: list[Trial]  # float32 first
+    profile: str = ""  # the file that builds the chosen one again
 
 
 class Report(Struct, frozen=True):
@@ -57,3 +96,6 @@ class Report(Struct, frozen=True):
     quantization: Quantization | None
     warnings: list[str]
     version: int = 1
+    task: str | None = None
+    tuning: Tuning | None = None
+    remarks: list[str] = []  # worth knowing, but no cause for worry

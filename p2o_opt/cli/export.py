@@ -6,6 +6,7 @@ import click
 
 import p2o_opt
 from p2o_opt.cli.options import export_options
+from p2o_opt.cli.plot import print_tuning
 from p2o_opt.cli.shell import file_size, json_option, print_json, print_table, progress_bar, say, warn
 
 if TYPE_CHECKING:
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 @click.option("-o", "--output", metavar="OUT.onnx", help="[default: the model's name, in this folder]")
 @click.option("--profile", default="cpu", show_default=True, metavar="NAME|FILE", help="See `p2o-opt profiles`.")
 @export_options
+@click.option("--device", metavar="URL", help="Time on this board: ssh://[USER@]HOST[:PORT] or adb://[SERIAL].")
 @json_option
 def export(as_json: bool, **arguments: Any) -> None:
     """Convert, optimize and verify a model.
@@ -45,14 +47,19 @@ def print_report(report: "Report") -> None:
     print_table(
         [
             *rows,
+            ("task", report.task or "unknown; --task names it"),
             ("nodes", f"{before.nodes} -> {after.nodes}"),
             ("size", f"{file_size(before.bytes)} -> {file_size(after.bytes)}"),
             ("verified", verified),
         ]
     )
+    for line in report.remarks:
+        say(f"  {line}")
     if report.passes:
         say("Passes")
         print_table([(k, n, "nodes removed" if k in LIBRARIES else "rewrites") for k, n in report.passes.items()])
+    if report.tuning:
+        print_tuning(report.tuning)
     if report.quantization:
         print_quantization(report.quantization, report)
 
@@ -62,15 +69,25 @@ def print_quantization(result: "Quantization", report: "Report") -> None:
     rows = [("size", f"{report.after.bytes / result.float_bytes:.2f} of float ({file_size(result.float_bytes)})")]
     if result.layers:
         rows.append(("layers", f"{len(result.layers) - in_float} in {report.precision}, {in_float} in float"))
+    inputs = f"{result.held_out_samples} held-out samples" if result.held_out_samples else "the verification inputs"
+    if loss := result.loss:
+        sure = f"{loss.points:.2f} ± {loss.margin:.2f} points of {loss.metric} (95%; at most {loss.max_loss:g})"
+        rows.append(("task loss", f"{sure}, estimated without labels on {inputs}"))
     if result.error is not None:
-        budget = f" (budget {result.error_budget:.3g})" if result.error_budget else ""
-        inputs = f"{result.held_out_samples} held-out samples" if result.held_out_samples else "the verification inputs"
-        rows.append(("error", f"{result.error:.3g}{budget} on {inputs}"))
-    if result.float_ms and result.quantized_ms:
-        times = f"{result.quantized_ms:.3g} ms against {result.float_ms:.3g} ms in float"
         rows.append(
-            ("latency", f"{times}, {result.float_ms / result.quantized_ms:.2f}x, on one thread of this machine")
+            ("error", f"{result.error:.3g}" + ("" if loss else f" (budget {result.error_budget:.3g}) on {inputs}"))
         )
+    if speed := result.speed:
+        times = f"{speed.quantized:.3g} {speed.unit} against {speed.float32:.3g} in float"
+        rows.append(("latency", f"{times}, {speed.float32 / speed.quantized:.2f}x, {speed.where}"))
+    if result.sent_back:
+        cost = (
+            f", which adds {speed.quantized / speed.all_quantized - 1:.0%} to the time"
+            if speed and speed.all_quantized
+            else ""
+        )
+        without = f"in integers the {'loss' if loss else 'error'} was {result.loss_without:.2g}"
+        rows.append(("sent back", f"{len(result.sent_back)} layers to float{cost}; {without}"))
     rows += [
         ("worst layer", f"{layer.name} ({layer.op}), {layer.error:.3g}") for layer in result.layers[:3] if layer.error
     ]

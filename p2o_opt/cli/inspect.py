@@ -34,6 +34,8 @@ def inspect(as_json: bool, **arguments: Any) -> None:
 def _print_inspection(result: "Inspection") -> None:
     say(f"{result.source}: {_FORMATS[result.format]}, {'quantized' if result.quantized else 'not quantized'}")
     print_table([("input", port) for port in result.inputs] + [("output", port) for port in result.outputs])
+    for line in result.remarks:
+        say(f"  {line}")
     say(f"Operators ({sum(result.operators.values())})")
     print_table([(op, n, "unsupported" if op in result.unsupported else "") for op, n in result.operators.items()])
     if result.tensors is not None:

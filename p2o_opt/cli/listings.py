@@ -1,7 +1,5 @@
 """`p2o-opt profiles` and `p2o-opt passes`."""
 
-from typing import Any
-
 import click
 
 from p2o_opt.cli.shell import json_option, print_json, print_table, say
@@ -12,12 +10,8 @@ from p2o_opt.cli.shell import json_option, print_json, print_table, say
 @json_option
 def profiles(name: str | None, as_json: bool) -> None:
     """List the profiles, or show all the settings of one."""
-    import msgspec
-    import tomli_w
-
     from p2o_opt.files import os_errors
-    from p2o_opt.profiles import BUILT_IN, load_profile
-    from p2o_opt.profiles.schema import VERSION
+    from p2o_opt.profiles import BUILT_IN, as_toml, load_profile
 
     if name is None:
         summaries = {each: load_profile(each).description for each in BUILT_IN}
@@ -28,14 +22,7 @@ def profiles(name: str | None, as_json: bool) -> None:
         profile = switched(load_profile(name))
     if as_json:
         return print_json(profile)
-    settings = {"version": VERSION} | msgspec.to_builtins(profile)
-    del settings["name"]
-    say(tomli_w.dumps(_present(settings)).rstrip())
-
-
-def _present(table: dict[str, Any]) -> dict[str, Any]:
-    """TOML has no null."""
-    return {key: _present(v) if isinstance(v, dict) else v for key, v in table.items() if v is not None}
+    say(as_toml(profile).rstrip())
 
 
 @click.command()

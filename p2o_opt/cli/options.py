@@ -85,13 +85,23 @@ model_options = _all_of(
 export_options = _all_of(
     click.option(
         "--precision",
-        type=choice("fp32", "fp16", "int8", "int8-dynamic", "int8-weights"),
-        help="[default: the profile's, or what the model has, or int8 with --calib]",
+        type=choice("fp32", "fp16", "int8", "int8-dynamic", "int8-weights", "auto"),
+        help="auto takes the fastest within --max-loss.  [default: the profile's, or what the model has, "
+        "or int8 with --calib]",
     ),
     click.option("--calib", metavar="PATH", help="Samples to calibrate on: a folder of images or .npz, or one file."),
-    click.option("--data", metavar="PATH", help="Samples to verify on.  [default: --calib, or made-up inputs]"),
+    click.option("--data", metavar="PATH", help="Samples to verify and report on.  [default: some of --calib]"),
+    click.option(
+        "--max-loss",
+        type=click.FloatRange(0),
+        metavar="POINTS",
+        help="Refuse a model that loses more of its task's score.  [default: aim for 1, and warn]",
+    ),
     _list_option("--exclude", "Keep layers in float, by name, glob or operator."),
-    click.option("--error-budget", type=click.FloatRange(0, min_open=True), help="The relative error allowed to int8."),
+    click.option("--error-budget", type=click.FloatRange(0, min_open=True), help="Judge by relative error instead."),
+    click.option(
+        "--tune-seconds", type=click.FloatRange(0, min_open=True), help="Bounds --precision auto.  [default: 180]"
+    ),
     _list_option("--enable", "Turn passes on; `p2o-opt passes` lists them."),
     _list_option("--disable", "Turn passes off."),
     click.option("--strict", is_flag=True, help="Refuse any lowering or rewrite that changes the meaning."),

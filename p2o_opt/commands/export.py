@@ -4,11 +4,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from p2o_opt import pipeline
 from p2o_opt.errors import InputError, Unsupported
 from p2o_opt.evaluation.judge import Metric
 from p2o_opt.exporter.locate import model_name
-from p2o_opt.files import StrPath, check_output, os_errors
+from p2o_opt.files import StrPath, as_text, check_output, os_errors, staged
+from p2o_opt.profiles import as_toml
 from p2o_opt.profiles.schema import Profile
 from p2o_opt.report import Report
 from p2o_opt.stages.baseline import Baseline
@@ -29,6 +32,7 @@ def export(
     data: StrPath | None = None,
     strict: bool = False,
     metric: Metric | None = None,
+    device: str | None = None,
     dump: StrPath | None = None,
     progress: Progress | None = None,
     **options: Any,
@@ -41,9 +45,11 @@ def export(
     with os_errors():
         check_output(path, [Path(given) for given in (model, calib, data, profile, of_model.dictionary) if given])
         settings = chosen_profile(profile, of_profile, of_model.opset)
+        if settings.precision == "auto":
+            check_output(_tuned_profile(path), [Path(profile)])
         baseline = pipeline.load(model, replace(of_model, opset=settings.opset), calib, data)
         check_output(path, filter(None, (baseline.files.program, baseline.files.weights)))
-        return export_to(path, replace(baseline, metric=metric), settings, Monitor(progress, dump), strict)
+        return export_to(path, replace(baseline, metric=metric), settings, Monitor(progress, dump, device), strict)
 
 
 def export_to(path: Path, baseline: Baseline, profile: Profile, monitor: Monitor, strict: bool = False) -> Report:
@@ -52,5 +58,16 @@ def export_to(path: Path, baseline: Baseline, profile: Profile, monitor: Monitor
     if strict and candidate.inexact:
         listed = "".join(f"\n  {line}" for line in candidate.inexact)
         raise Unsupported(f"--strict refuses what would change the model's meaning:{listed}")
-    measurement = pipeline.evaluate(candidate)
-    return summary(candidate, measurement, str(path), pipeline.write(candidate, path))
+    monitor.progress("Measuring")
+    measurement = pipeline.evaluate(candidate, monitor.device)
+    report = summary(candidate, measurement, str(path), pipeline.write(candidate, path))
+    if report.tuning is None:
+        return report
+    with staged(_tuned_profile(path)) as draft:
+        draft.write_bytes(as_toml(candidate.profile, named=True).encode())
+    tuning = msgspec.structs.replace(report.tuning, profile=as_text(_tuned_profile(path)))
+    return msgspec.structs.replace(report, tuning=tuning)
+
+
+def _tuned_profile(output: Path) -> Path:
+    return output.with_suffix(".tuned.toml")

@@ -58,6 +58,7 @@ class Inspection(Struct, frozen=True):
     target: Fit | None
     version: int = 1
     warnings: list[str] = []
+    remarks: list[str] = []
 
 
 @takes(ModelOptions)
@@ -93,6 +94,7 @@ def inspect(model: StrPath, *, profile: StrPath | None = None, tensors: bool = F
             tensors=_tensors(program, baseline) if tensors else None,
             target=_fit(baseline, settings) if settings else None,
             warnings=[_NO_WEIGHTS] if program and not program.has_weights else [],
+            remarks=baseline.remarks if baseline else [],
         )
 
 

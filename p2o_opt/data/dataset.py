@@ -1,11 +1,13 @@
 """The user's samples, split so that no figure is reported on samples that a choice was made on."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from p2o_opt.data.samples import Sample, spread
 
-_MOST_HELD_OUT = 24  # and at most a quarter of the samples
+_USUALLY_HELD_OUT = 24  # or an eighth of the samples if that is more, and never over a quarter
+_MOST_REPORTED = 256
 
 
 @dataclass(frozen=True)
@@ -14,12 +16,28 @@ class Dataset:
     data: Sequence[Sample] = ()
 
     @property
-    def held_out(self) -> Sequence[Sample]:
-        """What figures are reported on."""
-        return spread(self.calib[1::4], _MOST_HELD_OUT)
+    def has_samples(self) -> bool:
+        return bool(self.calib or self.data)
+
+    @functools.cached_property
+    def calibration(self) -> Sequence[Sample]:
+        """What ranges and weights are fitted to, and what a search chooses on. `data` does not change it."""
+        held_out = set(self._held_out)
+        return [sample for sample in self.calib if sample not in held_out]
+
+    @functools.cached_property
+    def test(self) -> Sequence[Sample]:
+        """What figures are reported on: `data`, less any that is in `calibration` too, or else the rest of `calib`."""
+        seen = {_identity(sample) for sample in self.calibration}
+        return (
+            spread([sample for sample in self.data if _identity(sample) not in seen], _MOST_REPORTED) or self._held_out
+        )
 
     @property
-    def calibration(self) -> Sequence[Sample]:
-        """What ranges and weights are fitted to."""
-        held_out = set(self.held_out)
-        return [sample for sample in self.calib if sample not in held_out]
+    def _held_out(self) -> Sequence[Sample]:
+        return spread(self.calib[1::4], min(max(_USUALLY_HELD_OUT, len(self.calib) // 8), _MOST_REPORTED))
+
+
+def _identity(sample: Sample) -> object:
+    """The same for one sample of a file, by whichever path it was named."""
+    return (sample.path.resolve(), str(sample).removeprefix(str(sample.path))) if sample.path else str(sample)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import tomli_w
 
 from p2o_opt.errors import InputError, nearest
 from p2o_opt.files import StrPath, read_text
@@ -21,9 +22,19 @@ def load_profile(name: StrPath) -> Profile:
     table = _table(path, [])
     _check_keys(table, Profile, path)
     try:
-        return msgspec.convert(table | {"name": path.stem}, Profile)
+        return msgspec.convert({"name": path.stem} | table, Profile)
     except msgspec.ValidationError as error:
         raise InputError(f"{path}: {re.sub(r'[$][.]', '', str(error))}. See docs/profiles.md.") from error
+
+
+def as_toml(profile: Profile, named: bool = False) -> str:
+    """All its settings. A file that is not `named` gives the profile its own name."""
+
+    def present(table: dict[str, Any]) -> dict[str, Any]:  # TOML has no null
+        return {key: present(v) if isinstance(v, dict) else v for key, v in table.items() if v is not None}
+
+    settings = {"version": VERSION} | msgspec.to_builtins(profile)
+    return tomli_w.dumps(present(settings if named else settings | {"name": None}))
 
 
 def _find(name: str, folder: Path) -> Path:
@@ -47,8 +58,13 @@ def _table(path: Path, children: list[Path]) -> dict[str, Any]:
         raise InputError(f"{path} is not valid TOML: {error}.") from error
     if table.pop("version", VERSION) != VERSION:
         raise InputError(f"{path} is not a version {VERSION} profile. Correct its `version`, or upgrade p2o-opt.")
+    quantize = table.get("quantize")
+    if isinstance(quantize, dict) and quantize.keys() & {"error_budget", "max_loss"}:  # the one that is set judges
+        quantize.setdefault("judge", "task" if "max_loss" in quantize else "error")
     if "extends" in table:
-        table = _merged(_table(_find(str(table.pop("extends")), path.parent), [*children, path]), table)
+        parent = _table(_find(str(table.pop("extends")), path.parent), [*children, path])
+        parent.pop("name", None)
+        table = _merged(parent, table)
     return table
 
 
@@ -61,7 +77,7 @@ def _merged(parent: dict[str, Any], child: dict[str, Any]) -> dict[str, Any]:
 
 
 def _check_keys(table: dict[str, Any], kind: Any, path: Path) -> None:
-    fields = {field.name: field.type for field in msgspec.structs.fields(kind) if field.name != "name"}
+    fields = {field.name: field.type for field in msgspec.structs.fields(kind)}
     for key, value in table.items():
         if key not in fields:
             choices = [*fields, "extends", "version"] if kind is Profile else fields

@@ -24,8 +24,9 @@ _COPYING = ("ConvAddFusion", "ConvBNFusion", "ConvMulFusion", "MatMul_BatchNorma
 class Session:
     """`taps` are tensors of the main graph to return in place of its outputs.
 
-    `literal` runs the graph as written, with none of onnxruntime's own rewrites. A `timed` session runs as a user's
-    would. Any other spares memory, so a large model goes without the rewrites that copy its weights.
+    `literal` runs the graph as written, with none of onnxruntime's own rewrites; `exact` only keeps it from fusing
+    Q and DQ into integer kernels. A `timed` session runs as a user's would. Any other spares memory, so a large model
+    goes without the rewrites that copy its weights.
     """
 
     def __init__(
@@ -34,6 +35,7 @@ class Session:
         *,
         taps: Sequence[str] | None = None,
         literal: bool = False,
+        exact: bool = False,
         timed: bool = False,
         threads: int = 0,
     ) -> None:
@@ -42,6 +44,7 @@ class Session:
         options.intra_op_num_threads = threads or min(os.cpu_count() or 1, 8)
         options.enable_cpu_mem_arena = options.enable_mem_pattern = timed
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        options.add_session_config_entry("session.disable_quant_qdq", str(int(exact)))
         if literal:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         self._folder = tempfile.TemporaryDirectory(prefix="p2o-opt-", ignore_cleanup_errors=True)

@@ -37,7 +37,8 @@ class Baseline:
     inexact: list[str] = field(default_factory=list)  # lowerings that change the meaning
     thresholds: Mapping[str, float] = field(default_factory=dict)  # the largest magnitudes that QAT saw, by tensor
     has_weights: bool = True  # if not, made-up ones stand in, and nothing is run
-    notes: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # warnings
+    remarks: list[str] = field(default_factory=list)
     dataset: Dataset = field(default_factory=Dataset)
     metric: Metric | None = None  # the caller's own measure of error
 

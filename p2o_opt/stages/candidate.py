@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from p2o_opt.profiles.schema import Profile
-from p2o_opt.report import Verification
+from p2o_opt.quant.search import Choice
+from p2o_opt.report import Tuning, Verification
 from p2o_opt.stages.baseline import Baseline
 
 
@@ -18,6 +19,8 @@ class Quantized:
     optimized: ir.Model  # the float model that the passes left
     reference: ir.Model  # the same as the quantizer prepared it, with the tensor names of the result
     layers: Sequence[str]  # those in the lower precision
+    sent_back: Sequence[str] = ()  # those that the search gave back to float
+    choices: Sequence[Choice] = ()  # the models that the search built, starting with all layers in integers
 
 
 @dataclass(frozen=True)
@@ -29,5 +32,7 @@ class Candidate:
     rewrites: dict[str, int]  # those that the target needs
     verification: Verification  # of the float32 graph
     inexact: list[str]  # what changes the model's meaning
-    notes: list[str]
+    notes: list[str]  # warnings
     quantized: Quantized | None = None
+    tuning: Tuning | None = None
+    remarks: Sequence[str] = ()

@@ -2,78 +2,92 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import onnx_ir as ir
 
-from p2o_opt.data.samples import Feed, Sample
+from p2o_opt.data.samples import Feed, spread
 from p2o_opt.errors import InputError, VerificationError
-from p2o_opt.evaluation.decisions import smooth_results
 from p2o_opt.evaluation.departure import paired
 from p2o_opt.evaluation.difference import difference
-from p2o_opt.evaluation.judge import ErrorJudge, Judge, MetricJudge
 from p2o_opt.graph.layers import LAYER_OPS
 from p2o_opt.graph.model import named_values, weight_bytes
 from p2o_opt.optimize.schedule import shape_for_runtime
 from p2o_opt.quant.placement import useful_range
 from p2o_opt.quant.qat import without_rounding
-from p2o_opt.runtime.latency import median_ms
-from p2o_opt.runtime.session import Session
-from p2o_opt.stages.baseline import Baseline
+from p2o_opt.report import Speed
 from p2o_opt.stages.candidate import Candidate, Quantized
+from p2o_opt.stages.clock import HERE, Clock, times_here
+from p2o_opt.stages.judging import Criterion, or_made_up
+from p2o_opt.tasks import Loss
 
-_SILENCE = 1.0  # the least energy that an output counts as having on made-up inputs, in which a detector finds nothing
+_ERROR_SAMPLES = 24  # where the task judges, and the error is only reported
 _TIMED_BELOW = 500_000_000  # bytes of weights
 
 
 @dataclass(frozen=True)
 class Measurement:
     error: float | None = None  # relative root-mean-square, or the caller's metric
-    float_ms: float | None = None  # on one thread of this machine
-    ms: float | None = None
+    loss: Loss | None = None  # of the task, where that judges
+    here: Speed | None = None
+    on_target: Speed | None = None  # the same, unless the profile or a device tells more
     layer_errors: dict[str, float] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
 
 
-def measured(candidate: Candidate, quantized: Quantized) -> Measurement:
+def measured(candidate: Candidate, quantized: Quantized, clock: Clock) -> Measurement:
+    """On samples that nothing was fitted to or chosen on. Raises if the model is over a loss that the user has set."""
     baseline, precision = candidate.baseline, candidate.profile.precision
-    samples = judged_samples(baseline)
+    criterion, samples = Criterion(baseline, candidate.profile), or_made_up(baseline.dataset.test, baseline)
     if not samples:
         if precision == "int8":
             raise InputError("The model takes no made-up input, so its int8 form cannot be checked. Give --data.")
         return Measurement()
-    error = judge_for(baseline, quantized.reference, quantized.method, samples).error(candidate.model)
+    for_error = spread(samples, _ERROR_SAMPLES) if criterion.by_task else samples
+    error = criterion.error_judge(quantized.reference, for_error).loss(candidate.model).points
     if math.isinf(error):
         raise VerificationError(f"In {precision} the model gives NaN or infinity. Use --exclude on its layers.")
+    loss = criterion.judge(quantized.reference, samples).loss(candidate.model) if criterion.by_task else None
+    if loss and criterion.is_binding and loss.points > criterion.limit:
+        raise VerificationError(
+            f"In {precision} the model loses {loss.points:.2g} ± {loss.margin:.2g} points of {baseline.task.metric} on "
+            f"{len(samples)} samples, over the --max-loss of {criterion.limit:g}. Allow more, give more samples, keep "
+            "layers in float with --exclude, or use --precision fp32."
+        )
+    measurement = Measurement(error, loss)
     if weight_bytes(quantized.optimized) >= _TIMED_BELOW:
-        return Measurement(error)
-    feed, fastest_float = samples[0](), without_rounding(quantized.optimized)
-    shape_for_runtime(fastest_float, candidate.profile)
-    float_ms, ms = median_ms([Session(each, timed=True, threads=1) for each in (fastest_float, candidate.model)], feed)
+        return measurement
+    feed = samples[0]()
     layers = [node.outputs[0].name or "" for node in quantized.reference.graph if node.op_type in LAYER_OPS]
-    return Measurement(error, float_ms, ms, tensor_errors(quantized.reference, candidate.model, layers, feed))
+    measurement = replace(measurement, layer_errors=tensor_errors(quantized.reference, candidate.model, layers, feed))
+    return _timed(measurement, candidate, quantized, clock, feed)
 
 
-def judged_samples(baseline: Baseline) -> Sequence[Sample]:
-    """The held-out samples or, with none, the inputs that verification used."""
-    return baseline.dataset.held_out or [Sample("that verification used", x.copy) for x in baseline.reference.feeds]
-
-
-def judge_for(baseline: Baseline, reference: ir.Model, method: str, samples: Sequence[Sample]) -> Judge:
-    if baseline.metric:
-        return MetricJudge(reference, samples, baseline.metric)
-    names = smooth_results(without_rounding(reference), logits=method not in ("trained", "fp16"))
-    is_noise = method == "trained" and not baseline.dataset.calib
-    return ErrorJudge(reference, samples, names, _SILENCE if is_noise else 0)
+def _timed(
+    measurement: Measurement, candidate: Candidate, quantized: Quantized, clock: Clock, feed: Feed
+) -> Measurement:
+    fastest_float = without_rounding(quantized.optimized)
+    shape_for_runtime(fastest_float, candidate.profile)
+    models = [fastest_float, candidate.model]
+    if quantized.sent_back:
+        models.append(quantized.choices[0].model)
+    here = Speed("ms", HERE, *times_here(models, feed))
+    if clock.where == HERE:
+        return replace(measurement, here=here, on_target=here)
+    try:
+        return replace(measurement, here=here, on_target=Speed(clock.unit, clock.where, *clock.times(models, feed)))
+    except InputError as error:
+        if clock.device:
+            raise
+        return replace(measurement, here=here, on_target=here, notes=[f"Timed on the CPU provider: {error}"])
 
 
 def tensor_errors(reference: ir.Model, model: ir.Model, names: Sequence[str], feed: Feed) -> dict[str, float]:
     """The error of each named tensor that both models have, over the values that its readers can tell apart."""
     values, ours = named_values(reference), named_values(model)
-    shared = [
-        name for name in names if name in ours and ours[name].producer() and ours[name].dtype == values[name].dtype
-    ]
+    computed = [name for name in names if name in ours and ours[name].producer() and values[name].producer()]
     errors = {}
-    for name, got, want in paired(reference, model, feed, shared):
+    for name, got, want in paired(reference, model, feed, [n for n in computed if ours[n].dtype == values[n].dtype]):
         span = useful_range(values[name])
         errors[name] = difference(got.clip(*span), want.clip(*span)).rms()
     return errors

@@ -1,4 +1,4 @@
-"""Watching a build: its progress, and its graph after each stage."""
+"""Watching a build: its progress, its graph after each stage, and the device that times it."""
 
 import logging
 from collections.abc import Callable
@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 class Monitor:
     on_progress: Progress | None = None
     dump: StrPath | None = None  # a folder
+    device: str | None = None  # ssh:// or adb://; by default this machine
     stages: int = 0
 
     def progress(self, stage: str, done: int = 0, total: int = 1) -> None:

@@ -66,10 +66,18 @@ class ProfileOptions:
     disable: Sequence[str] = ()
     exclude: Sequence[str] = ()
     error_budget: float | None = None
+    max_loss: float | None = None
+    tune_seconds: float | None = None
 
     def __post_init__(self) -> None:
         if self.error_budget is not None and not self.error_budget > 0:
             raise InputError(f"The error budget must be above 0, not {self.error_budget}.")
+        if self.max_loss is not None and not self.max_loss >= 0:
+            raise InputError(f"The loss must be 0 or more, not {self.max_loss}.")
+        if self.max_loss is not None and self.error_budget is not None:
+            raise InputError("--max-loss judges by the task, and --error-budget by the tensors. Give one of them.")
+        if self.tune_seconds is not None and not self.tune_seconds > 0:
+            raise InputError(f"The time for tuning must be above 0, not {self.tune_seconds}.")
 
 
 def takes(*kinds: type) -> Callable[[F], F]:
@@ -102,13 +110,15 @@ def chosen_profile(name: StrPath, options: ProfileOptions, opset: int | None = N
     if not (colon and precision.lower() in PRECISIONS):
         stem, precision = os.fspath(name), options.precision or ""
     profile = switched(load_profile(stem), options.enable, options.disable)
-    own = profile.quantize
-    quantize = replace(
-        own, exclude=(*own.exclude, *options.exclude), error_budget=options.error_budget or own.error_budget
-    )
+    quantize = replace(profile.quantize, exclude=(*profile.quantize.exclude, *options.exclude))
+    if options.error_budget is not None:
+        quantize = replace(quantize, judge="error", error_budget=options.error_budget)
+    if options.max_loss is not None:
+        quantize = replace(quantize, judge="task", max_loss=options.max_loss)
     return replace(
         profile,
         opset=opset or profile.opset,
         precision=chosen(precision, PRECISIONS, "precision") if precision else profile.precision,
+        tune_seconds=options.tune_seconds or profile.tune_seconds,
         quantize=quantize,
     )

@@ -5,20 +5,25 @@ import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 import onnx_ir as ir
 
-from p2o_opt.data.samples import Sample
+from p2o_opt.data.samples import Sample, spread
 from p2o_opt.errors import Unsupported, nearest
 from p2o_opt.graph.model import all_nodes, opset_of
 from p2o_opt.profiles.schema import NEWEST_QDQ_OPSET, Profile
 from p2o_opt.quant.half import to_half
-from p2o_opt.quant.search import within
+from p2o_opt.quant.search import search
 from p2o_opt.quant.static import StaticQuantizer
 from p2o_opt.quant.weight_only import pack_weights, quantize_dynamically
 from p2o_opt.stages.candidate import Candidate, Quantized
-from p2o_opt.stages.measurement import judge_for, judged_samples
+from p2o_opt.stages.judging import Criterion, or_made_up
 from p2o_opt.stages.monitor import Monitor
 from p2o_opt.stages.precision import keeps_own_quantization, own_precision
+
+# How many samples a search runs: those that take this many multiply-adds, within these bounds.
+_JUDGED_WORK, _JUDGED_SAMPLES = 200e9, (16, 256)  # for each model that it builds
+_RANKED_WORK, _RANKED_SAMPLES = 10e9, (2, 12)  # for each run of layers that it ranks
 
 
 def quantized(candidate: Candidate, monitor: Monitor) -> Candidate:
@@ -35,6 +40,8 @@ def quantized(candidate: Candidate, monitor: Monitor) -> Candidate:
 
 def is_excluded(profile: Profile, node: ir.Node) -> bool:
     names = node.op_type, node.outputs[0].name or ""
+    if profile.precision != "int8" and _ruled(names[1], profile) == "fp32":  # in int8, rules choose among the layers
+        return True
     return any(_matching(names, pattern) for pattern in profile.quantize.exclude)
 
 
@@ -42,26 +49,51 @@ def _matching(names: Sequence[str], pattern: str) -> list[str]:
     return [name for name in names if name == pattern or fnmatch.fnmatchcase(name, pattern)]
 
 
-def _static(candidate: Candidate, monitor: Monitor) -> Candidate:
-    baseline, profile = candidate.baseline, candidate.profile
+def quantizer_for(candidate: Candidate, samples: Sequence[Sample], monitor: Monitor) -> StaticQuantizer:
+    profile, thresholds = candidate.profile, candidate.baseline.thresholds
     excluded = functools.partial(is_excluded, profile)
-    quantizer = StaticQuantizer(
-        candidate.model, profile.quantize, baseline.dataset.calibration, baseline.thresholds, excluded, monitor.progress
-    )
-    method = "trained" if quantizer.trained else "static"
-    if samples := judged_samples(baseline):
-        judge = judge_for(baseline, quantizer.reference, method, samples)
-        choice = within(quantizer, profile.quantize.error_budget, judge)
-        model, layers = choice.model, choice.layers
-    else:
-        model, layers = quantizer.build(quantizer.layers).model, list(quantizer.layers)
-    account = Quantized(method, candidate.model, quantizer.reference, layers)
-    return replace(candidate, model=model, quantized=account)
+    return StaticQuantizer(candidate.model, profile.quantize, samples, thresholds, excluded, monitor.progress)
+
+
+def allowed_layers(quantizer: StaticQuantizer, profile: Profile) -> list[str]:
+    return [name for name in quantizer.layers if _ruled(name, profile) != "fp32"]
+
+
+def _ruled(name: str, profile: Profile) -> str | None:
+    """The precision that the last matching rule gives a layer."""
+    return next((to for pattern, to in reversed(profile.quantize.layers.items()) if _matching([name], pattern)), None)
+
+
+def search_samples(candidate: Candidate, work: float = 0) -> Sequence[Sample]:
+    """Those that a choice is made on. If one takes `work` multiply-adds, as many as can be judged in a few seconds."""
+    count = np.clip(_JUDGED_WORK // max(work, 1), *_JUDGED_SAMPLES)
+    return spread(or_made_up(candidate.baseline.dataset.calibration, candidate.baseline), int(count))
+
+
+def _static(candidate: Candidate, monitor: Monitor) -> Candidate:
+    profile, criterion = candidate.profile, Criterion(candidate.baseline, candidate.profile)
+    quantizer = quantizer_for(candidate, candidate.baseline.dataset.calibration, monitor)
+    reference, layers = quantizer.reference, allowed_layers(quantizer, profile)
+    method, work = "trained" if quantizer.trained else "static", sum(quantizer.layers.values())
+    samples = search_samples(candidate, work)
+    if not samples:
+        built = quantizer.build(layers)
+        return replace(
+            candidate, model=built.model, quantized=Quantized(method, candidate.model, reference, built.layers)
+        )
+    # An NPU takes a graph whole, or leaves it to the CPU.
+    pinned = [name for name in layers if profile.quantize.coverage == "all" or _ruled(name, profile)]
+    few = spread(samples, int(np.clip(_RANKED_WORK // max(work, 1), *_RANKED_SAMPLES)))
+    judge, distance = criterion.judge(reference, samples), criterion.distance(reference, few)
+    choices = search(quantizer, layers, pinned, judge, criterion.excess, distance)
+    best = min(choices, key=lambda choice: criterion.excess(choice.loss))
+    account = Quantized(method, candidate.model, reference, best.layers, best.sent_back, choices)
+    return replace(candidate, model=best.model, quantized=account)
 
 
 def _half(candidate: Candidate, monitor: Monitor) -> Candidate:
     model, notes = candidate.model.clone(), list(candidate.notes)
-    samples: Sequence[Sample] = candidate.baseline.dataset.calibration or judged_samples(candidate.baseline)
+    samples: Sequence[Sample] = or_made_up(candidate.baseline.dataset.calibration, candidate.baseline)
     excluded = functools.partial(is_excluded, candidate.profile)
     names, loud = to_half(model, samples, excluded, functools.partial(monitor.progress, "Measuring ranges"))
     if loud:

@@ -6,9 +6,9 @@ from p2o_opt.files import as_text
 from p2o_opt.graph.layers import layer
 from p2o_opt.graph.model import all_nodes, census, opset_of, serialized_bytes
 from p2o_opt.graph.signature import port
-from p2o_opt.profiles.quantize import Quantize
-from p2o_opt.report import LayerError, Quantization, Report, Stats
+from p2o_opt.report import LayerError, Quantization, Report, Stats, TaskLoss
 from p2o_opt.stages.candidate import Candidate, Quantized
+from p2o_opt.stages.judging import Criterion
 from p2o_opt.stages.measurement import Measurement
 
 _FEW_SAMPLES = 8
@@ -33,7 +33,10 @@ def summary(candidate: Candidate, measurement: Measurement, output: str, size: i
         passes=candidate.passes | candidate.rewrites,
         verification=candidate.verification,
         quantization=account,
-        warnings=candidate.inexact + candidate.notes + shortfalls + _requirements(candidate),
+        warnings=candidate.inexact + candidate.notes + measurement.notes + shortfalls + _requirements(candidate),
+        task=baseline.task.name if baseline.task.known else None,
+        tuning=candidate.tuning,
+        remarks=[*baseline.remarks, *candidate.remarks],
     )
 
 
@@ -48,16 +51,24 @@ def _account(candidate: Candidate, quantized: Quantized, measurement: Measuremen
         name = node.outputs[0].name or ""
         precision = candidate.profile.precision if name in lowered else None
         rows.append(LayerError(name, node.op_type, precision or "fp32", measurement.layer_errors.get(name, 0)))
+    task, loss = candidate.baseline.task, None
+    if measurement.loss:
+        limit = Criterion(candidate.baseline, candidate.profile).limit
+        loss = TaskLoss(task.name, task.metric, measurement.loss.points, measurement.loss.margin, limit)
     return Quantization(
         method=quantized.method,
         calibration_samples=len(dataset.calibration),
-        held_out_samples=len(dataset.held_out),
+        held_out_samples=len(dataset.test),
         error=measurement.error,
         error_budget=candidate.profile.quantize.error_budget,
         float_bytes=serialized_bytes(quantized.optimized),
-        float_ms=measurement.float_ms,
-        quantized_ms=measurement.ms,
+        float_ms=measurement.here.float32 if measurement.here else None,
+        quantized_ms=measurement.here.quantized if measurement.here else None,
         layers=sorted(rows, key=lambda row: -row.error),
+        loss=loss,
+        speed=measurement.on_target,
+        sent_back=list(quantized.sent_back),
+        loss_without=quantized.choices[0].loss.points if quantized.sent_back else None,
     )
 
 
@@ -65,7 +76,12 @@ def _shortfalls(candidate: Candidate, account: Quantization) -> list[str]:
     lines, profile, samples = [], candidate.profile, len(candidate.baseline.dataset.calib)
     if candidate.quantized and not candidate.quantized.layers:
         lines.append(f"No layer of this model gains from {profile.precision}, so all compute in float.")
-    if account.error is not None and account.error > profile.quantize.error_budget:
+    if (loss := account.loss) and loss.points > loss.max_loss:
+        lines.append(
+            f"{profile.precision} LOSES ACCURACY: about {loss.points:.2g} ± {loss.margin:.2g} points of {loss.metric}, "
+            f"over the limit of {loss.max_loss:g}. Check it on labelled samples with `p2o-opt evaluate`."
+        )
+    if not account.loss and account.error is not None and account.error > profile.quantize.error_budget:
         lines.append(
             f"{profile.precision} LOSES ACCURACY: its error is {account.error:.3g}, over the budget of "
             f"{account.error_budget:.3g}. Check it on your task, or keep layers in float with --exclude."
@@ -77,17 +93,17 @@ def _shortfalls(candidate: Candidate, account: Quantization) -> list[str]:
             "Training left no range for some results, so their layers may stay in float. --calib gives them one."
         )
     speeds_up = account.method in ("static", "trained", "dynamic") and profile.quantize.coverage == "fast"
-    if speeds_up and account.float_ms and account.quantized_ms and account.quantized_ms > account.float_ms:
+    if speeds_up and (speed := account.speed) and speed.quantized > speed.float32:
         lines.append(
-            f"{profile.precision} IS SLOWER than float on this machine: {account.quantized_ms:.3g} ms against "
-            f"{account.float_ms:.3g} ms. Measure both on the target with `p2o-opt bench`."
+            f"{profile.precision} IS SLOWER than float {speed.where}: {speed.quantized:.3g} {speed.unit} against "
+            f"{speed.float32:.3g}. --precision auto takes the faster of the two."
         )
     return lines
 
 
 def _unused_settings(candidate: Candidate) -> list[str]:
     lines, profile, baseline = [], candidate.profile, candidate.baseline
-    if profile.quantize.exclude or profile.quantize.error_budget != Quantize().error_budget or baseline.metric:
+    if not candidate.tuning and (profile.quantize.exclude or profile.quantize.judge == "error" or baseline.metric):
         lines.append("Nothing is quantized here, so --exclude and --error-budget have no effect.")
     if baseline.dataset.calib and not profile.target.takes_quantized:
         lines.append(f"The toolchain of {profile.name} quantizes by itself, so this model stays float.")

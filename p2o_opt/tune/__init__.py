@@ -1,0 +1,1 @@
+"""`--precision auto`: the fastest model within the allowed loss, by measurement."""

@@ -1,0 +1,81 @@
+"""`--precision auto`. A clock that counts operators stands in for timing, which a test cannot rely on."""
+
+import json
+
+import pytest
+from click.testing import CliRunner
+
+import p2o_opt
+from p2o_opt.cli import main
+from p2o_opt.graph.model import census
+from p2o_opt.stages.clock import Clock
+from tests.graphs import build, saved
+from tests.support import DIGITS
+from tests.tune.test_task_loss import fragile  # noqa: F401
+
+MODEL, CALIB = DIGITS / "model", DIGITS / "calib.npy"
+
+
+@pytest.fixture
+def prices(monkeypatch):
+    table = {}
+
+    def times(self, models, feed):
+        return [100 + sum(table.get(op, 0) * count for op, count in census(model).items()) for model in models]
+
+    monkeypatch.setattr(Clock, "times", times)
+    return table
+
+
+def test_the_fastest_within_the_loss_is_chosen_and_its_profile_builds_it_again(fragile, prices, tmp_path):  # noqa: F811
+    prices["DequantizeLinear"] = -1
+    report, lost = fragile(precision="auto")
+    names, chosen = zip(*((trial.name, trial.chosen) for trial in report.tuning.trials), strict=True)
+    assert (names, chosen) == (("fp32", "int8", "int8, 1 layer back in float"), (False, False, True))
+    assert report.precision == "int8" and lost < 1
+    tuned = (tmp_path / "out.onnx").read_bytes()
+    prices["DequantizeLinear"] = 5
+    again, _ = fragile(profile=(tmp_path / "out.tuned.toml").rename(tmp_path / "board.toml"))
+    assert (tmp_path / "out.onnx").read_bytes() == tuned and again.tuning is None
+
+
+def test_float_is_written_when_int8_does_not_pay(prices, tmp_path):
+    prices["DequantizeLinear"] = 1
+    report = p2o_opt.export(MODEL, tmp_path / "out.onnx", precision="auto", calib=CALIB)
+    assert (report.precision, report.quantization) == ("fp32", None)
+    p2o_opt.export(MODEL, tmp_path / "again.onnx", profile=report.tuning.profile, calib=CALIB)
+    assert (tmp_path / "out.onnx").read_bytes() == (tmp_path / "again.onnx").read_bytes()
+
+
+@pytest.mark.parametrize(("price", "kept"), [(10, False), (-10, True)])
+def test_a_pass_is_left_out_where_it_is_slower(price, kept, prices, tmp_path):
+    prices["Conv"] = price
+    model = build(lambda g, x: g.conv(g.Add(g.HardSwish(g.conv(x, 32)), 0.2), 32, 3, groups=32))
+    report = p2o_opt.export(saved(model, tmp_path / "in.onnx"), tmp_path / "out.onnx", precision="auto")
+    assert ("scale_as_conv" in report.passes) == kept
+
+
+def test_tuning_ends_when_its_time_is_up(prices, tmp_path):
+    prices["DequantizeLinear"] = -1
+    report = p2o_opt.export(MODEL, tmp_path / "out.onnx", precision="auto", calib=CALIB, tune_seconds=1e-6)
+    assert report.precision == "fp32" and any("--tune-seconds" in line for line in report.warnings)
+
+
+def test_a_toolchain_that_cannot_be_timed_is_refused(tmp_path):
+    with pytest.raises(p2o_opt.Error, match="cannot be timed"):
+        p2o_opt.export(
+            MODEL, tmp_path / "o.onnx", precision="auto", profile="rknn", input_shapes={"image": (1, 1, 8, 8)}
+        )
+
+
+def test_the_summary_plots_the_candidates(prices, tmp_path):
+    prices["DequantizeLinear"] = -1
+    command = list(map(str, ["export", MODEL, "-o", tmp_path / "out.onnx", "--calib", CALIB, "--precision", "AUTO"]))
+    printed = CliRunner().invoke(main, command).stdout
+    assert all(part in printed for part in ("chosen", "|a", "out.tuned.toml"))
+
+
+def test_with_the_real_clock(tmp_path):
+    command = ["export", MODEL, "-o", tmp_path / "out.onnx", "--calib", CALIB, "--precision", "auto", "--json"]
+    trials = json.loads(CliRunner().invoke(main, list(map(str, command))).stdout)["tuning"]["trials"]
+    assert sum(trial["chosen"] for trial in trials) == 1 and all(trial["time"] > 0 for trial in trials)
