@@ -158,3 +158,11 @@ def test_the_example_in_other_precisions(precision, tmp_path):
     np.testing.assert_allclose(
         session(tmp_path / "out.onnx").run(None, {"image": test["image"]})[0], test["paddle_output"], atol=0.05
     )
+
+
+def test_a_model_for_arms_fp16_kernels_is_verified_and_judged_on_any_cpu(tmp_path):
+    options = {"profile": "arm", "precision": "fp16", "data": DIGITS / "test.npz"}
+    report = p2o_opt.export(DIGITS / "model", tmp_path / "out.onnx", **options)
+    assert "NhwcFusedConv" in report.after.operators and any("fp16 arithmetic" in line for line in report.warnings)
+    assert 0 < report.quantization.error < 0.01 and report.quantization.quantized_ms is None
+    assert p2o_opt.verify(DIGITS / "model", tmp_path / "out.onnx", data=DIGITS / "test.npz").tolerance == 0.02

@@ -1,6 +1,7 @@
 """A model in onnxruntime's CPU provider, with failures turned into ours."""
 
 import gc
+import mmap
 import os
 import re
 import tempfile
@@ -15,6 +16,8 @@ import onnxruntime as ort
 from p2o_opt.data.samples import Feed
 from p2o_opt.errors import VerificationError
 from p2o_opt.files import unload_mapped
+from p2o_opt.graph.fp16_kernels import FUSED_CONV, simulated
+from p2o_opt.graph.load import load_onnx
 from p2o_opt.graph.model import named_values, save
 
 _LARGE = 200_000_000  # bytes of weights, from which a model is not worth copying in memory
@@ -48,7 +51,7 @@ class Session:
         if literal:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         self._folder = tempfile.TemporaryDirectory(prefix="p2o-opt-", ignore_cleanup_errors=True)
-        path = model if isinstance(model, Path) else _written(model, taps, Path(self._folder.name))
+        path = _runnable(model, taps, Path(self._folder.name))
         files = [file for file in path.parent.iterdir() if file.name.startswith(path.name)]
         lean = not timed and any(file.stat().st_size > _LARGE for file in files)
         if lean:
@@ -81,6 +84,20 @@ class Session:
         finally:
             if timer:
                 timer.cancel()
+
+
+def _runnable(model: ir.Model | Path, taps: Sequence[str] | None, folder: Path) -> Path:
+    """A model for ARM's float16 kernels runs as the standard graph that simulates it, on any CPU."""
+    if isinstance(model, Path):
+        if model.suffix == ".ort" or not model.stat().st_size or not _mentions(model, FUSED_CONV):
+            return model
+        model = load_onnx(model)
+    return _written(simulated(model), taps, folder)
+
+
+def _mentions(path: Path, word: str) -> bool:
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        return data.find(word.encode()) >= 0
 
 
 def _written(model: ir.Model, taps: Sequence[str] | None, folder: Path) -> Path:

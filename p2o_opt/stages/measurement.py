@@ -10,6 +10,7 @@ from p2o_opt.data.samples import Feed, spread
 from p2o_opt.errors import InputError, VerificationError
 from p2o_opt.evaluation.departure import paired
 from p2o_opt.evaluation.difference import difference
+from p2o_opt.graph.fp16_kernels import needs_fp16_cores
 from p2o_opt.graph.layers import LAYER_OPS
 from p2o_opt.graph.model import named_values, weight_bytes
 from p2o_opt.optimize.schedule import shape_for_runtime
@@ -71,15 +72,16 @@ def _timed(
     models = [fastest_float, candidate.model]
     if quantized.sent_back:
         models.append(quantized.choices[0].model)
-    here = Speed("ms", HERE, *times_here(models, feed))
+    here = None if needs_fp16_cores(candidate.model) else Speed("ms", HERE, *times_here(models, feed))
+    measurement = replace(measurement, here=here, on_target=here)
     if clock.where == HERE:
-        return replace(measurement, here=here, on_target=here)
+        return measurement
     try:
-        return replace(measurement, here=here, on_target=Speed(clock.unit, clock.where, *clock.times(models, feed)))
+        return replace(measurement, on_target=Speed(clock.unit, clock.where, *clock.times(models, feed)))
     except InputError as error:
         if clock.device:
             raise
-        return replace(measurement, here=here, on_target=here, notes=[f"Timed on the CPU provider: {error}"])
+        return replace(measurement, notes=[f"Timed on the CPU provider: {error}"])
 
 
 def tensor_errors(reference: ir.Model, model: ir.Model, names: Sequence[str], feed: Feed) -> dict[str, float]:

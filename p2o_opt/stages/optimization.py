@@ -5,7 +5,6 @@ import onnx_ir as ir
 from p2o_opt.errors import Unsupported, VerificationError
 from p2o_opt.evaluation.tolerance import APPROXIMATED
 from p2o_opt.graph.load import at_opset
-from p2o_opt.graph.model import opset_of
 from p2o_opt.optimize.schedule import active, optimize, switched
 from p2o_opt.profiles.schema import Profile
 from p2o_opt.quant.qat import with_float_weights
@@ -13,7 +12,7 @@ from p2o_opt.report import Verification
 from p2o_opt.stages.baseline import Baseline, comparable
 from p2o_opt.stages.candidate import Candidate
 from p2o_opt.stages.monitor import Monitor
-from p2o_opt.stages.precision import keeps_own_quantization
+from p2o_opt.stages.precision import keeps_own_quantization, opset_for
 from p2o_opt.targets.legalize import approximate, legalize_exactly
 
 
@@ -23,7 +22,7 @@ def optimized(baseline: Baseline, profile: Profile, monitor: Monitor) -> Candida
     start = baseline.model
     if not keeps_own_quantization(profile, baseline):
         start = with_float_weights(start, keep_rounding=profile.precision == "int8")
-    start = at_opset(start, profile.opset or opset_of(start))
+    start = at_opset(start, opset_for(profile, baseline))
     try:
         return _attempt(baseline, start, profile, monitor)
     except VerificationError as error:

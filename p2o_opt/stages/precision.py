@@ -29,11 +29,17 @@ def settled(profile: Profile, baseline: Baseline) -> Profile:
         raise InputError("int8 needs samples: give --calib. Without any, use --precision int8-dynamic or int8-weights.")
     if _is_foreign(baseline) and (precision != own or calibrated):
         raise InputError("This ONNX model is already quantized. To choose its precision, start from the float model.")
-    if profile.opset is None and (active(profile) or precision != own):  # an ONNX file may be older than the default
-        profile = replace(profile, opset=max(opset_of(baseline.model), DEFAULT_OPSET))
     if own != "fp32" and precision.startswith("int8"):
         profile = switched(profile, disable=_MIX_WEIGHTS)
     return replace(profile, precision=precision)
+
+
+def opset_for(profile: Profile, baseline: Baseline) -> int:
+    """An ONNX file that is older than the default is raised to it, unless nothing else is to change."""
+    if profile.opset:
+        return profile.opset
+    changes = active(profile) or profile.precision != own_precision(baseline.model)
+    return max(opset_of(baseline.model), DEFAULT_OPSET if changes else 0)
 
 
 def keeps_own_quantization(profile: Profile, baseline: Baseline) -> bool:
@@ -41,7 +47,7 @@ def keeps_own_quantization(profile: Profile, baseline: Baseline) -> bool:
     own = own_precision(baseline.model)
     if own == "fp32" or profile.precision != own or baseline.dataset.calib:
         return False
-    too_old = own == "int8" and (profile.opset or opset_of(baseline.model)) < _PER_CHANNEL_OPSET
+    too_old = own == "int8" and opset_for(profile, baseline) < _PER_CHANNEL_OPSET
     return _is_foreign(baseline) or too_old or not active(profile)
 
 

@@ -13,6 +13,7 @@ from p2o_opt.errors import Unsupported, nearest
 from p2o_opt.graph.model import all_nodes, opset_of
 from p2o_opt.profiles.schema import NEWEST_QDQ_OPSET, Profile
 from p2o_opt.quant.half import to_half
+from p2o_opt.quant.half_arm import to_arm_half
 from p2o_opt.quant.search import search
 from p2o_opt.quant.static import StaticQuantizer
 from p2o_opt.quant.weight_only import pack_weights, quantize_dynamically
@@ -24,6 +25,7 @@ from p2o_opt.stages.precision import keeps_own_quantization, own_precision
 # How many samples a search runs: those that take this many multiply-adds, within these bounds.
 _JUDGED_WORK, _JUDGED_SAMPLES = 200e9, (16, 256)  # for each model that it builds
 _RANKED_WORK, _RANKED_SAMPLES = 10e9, (2, 12)  # for each run of layers that it ranks
+_HALF_SAMPLES = 32  # on which the ranges for float16 are measured
 
 
 def quantized(candidate: Candidate, monitor: Monitor) -> Candidate:
@@ -92,15 +94,22 @@ def _static(candidate: Candidate, monitor: Monitor) -> Candidate:
 
 
 def _half(candidate: Candidate, monitor: Monitor) -> Candidate:
-    model, notes = candidate.model.clone(), list(candidate.notes)
-    samples: Sequence[Sample] = or_made_up(candidate.baseline.dataset.calibration, candidate.baseline)
-    excluded = functools.partial(is_excluded, candidate.profile)
-    names, loud = to_half(model, samples, excluded, functools.partial(monitor.progress, "Measuring ranges"))
+    profile, dataset, notes = candidate.profile, candidate.baseline.dataset, list(candidate.notes)
+    samples = spread(or_made_up(dataset.calibration or dataset.data, candidate.baseline), _HALF_SAMPLES)
+    excluded, progress = (
+        functools.partial(is_excluded, profile),
+        functools.partial(monitor.progress, "Measuring ranges"),
+    )
+    if profile.cores.fp16_kernels:
+        half = to_arm_half(candidate.model, profile, samples, excluded, progress)
+        model, names, loud = half.model, half.layers, half.out_of_range
+    else:
+        model = candidate.model.clone()
+        names, loud = to_half(model, samples, excluded, progress)
     if loud:
         notes.append(f"{len(loud)} nodes stay float32, as they could overflow; the first is {loud[0]!r}.")
-    return replace(
-        candidate, model=model, notes=notes, quantized=Quantized("fp16", candidate.model, candidate.model, names)
-    )
+    account = Quantized("fp16", candidate.model, candidate.model, names)
+    return replace(candidate, model=model, notes=notes, quantized=account)
 
 
 def _without_calibration(candidate: Candidate, _: Monitor) -> Candidate:

@@ -3,6 +3,7 @@
 import onnx_ir as ir
 
 from p2o_opt.files import as_text
+from p2o_opt.graph.fp16_kernels import needs_fp16_cores
 from p2o_opt.graph.layers import layer
 from p2o_opt.graph.model import all_nodes, census, opset_of, serialized_bytes
 from p2o_opt.graph.signature import port
@@ -112,6 +113,10 @@ def _unused_settings(candidate: Candidate) -> list[str]:
 
 def _requirements(candidate: Candidate) -> list[str]:
     """What the file asks of a runtime, beyond what the user would expect."""
+    if needs_fp16_cores(candidate.model):
+        return [
+            "This model needs a 64-bit ARM core with fp16 arithmetic (Cortex-A55, A75 or later), and onnxruntime 1.30."
+        ]
     if "FusedConv" not in census(candidate.model):
         return []
     return ["This model needs onnxruntime 1.30 or newer. For any other runtime, --disable fused_hard_swish."]
