@@ -1,7 +1,12 @@
-"""Cross-layer equalization and SmoothQuant: evening out a tensor's channels, so that one scale serves them all."""
+"""Cross-layer equalization: a scale for each channel of a feature map, folded into the convolutions around it.
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+A tensor has one scale, which leaves its quiet channels only a few steps. Where only operators such as Relu and Add lie
+between convolutions, evening them out is free (Nagel et al., "Data-Free Quantization", 2019). A gate or a shift in
+between has to undo or follow the scales, with a 1x1 depthwise convolution, so that is done where the noise is worth it.
+"""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx_ir as ir
@@ -9,85 +14,163 @@ import onnx_ir as ir
 from p2o_opt.data.samples import Sample
 from p2o_opt.graph.builder import Builder
 from p2o_opt.graph.layers import layer, refill
-from p2o_opt.graph.model import tidy
-from p2o_opt.graph.query import operands, private_producer
-from p2o_opt.optimize.engine import Pass, rewrite
-from p2o_opt.quant.calibrate import watch
-from p2o_opt.quant.placement import assign_roles, candidates, is_integer
+from p2o_opt.graph.model import named_values, opset_of, tidy
+from p2o_opt.optimize.affine import affine
+from p2o_opt.profiles.quantize import Quantize
+from p2o_opt.quant.calibrate import ChannelObserver, observe
+from p2o_opt.quant.gated import gated, spell_out, substitute
+from p2o_opt.quant.placement import assign_roles, before_layers, rounded_tensors, useful_range
+from p2o_opt.quant.qparams import EVERYTHING
+from p2o_opt.quant.regions import Region, channels, is_conv, regions
+from p2o_opt.quant.sensitivity import sensitivities
 
-_MOST_GAIN = 16  # a channel that the samples hardly wake may be louder on other inputs
-_OUTLIER = 4  # times the median channel's peak
-_DAMPING = 0.75  # the share of an outlier's excess, as a power, that the weights take over
-_Progress = Callable[[int, int], None]
-
-
-def equalize(model: ir.Model, samples: Sequence[Sample], progress: _Progress) -> None:
-    """Scale quiet channels up in one convolution and down in the next, in place. Relu lets a positive factor pass.
-
-    A depthwise reader has a scale for each channel, so it takes the whole factor; any other takes its square root.
-    """
-    pairs = {}
-    for node in model.graph:
-        if node.op_type == "Conv" and layer(node):
-            activation = private_producer(node.inputs[0], "Relu", "LeakyRelu")
-            if layer(first := private_producer((activation or node).inputs[0], "Conv")):
-                pairs[operands(node)[0].name or ""] = first, node
-    peaks = _peaks(model, list(pairs), 1, samples, progress)
-    model.graph.initializers.clear()  # so that a replaced weight is freed at once
-    for name, (first, second) in pairs.items():
-        before, after = layer(first), layer(second)
-        assert first and before and after
-        gain = (peaks[name].max() / np.maximum(peaks[name], 1e-30)).clip(1, _MOST_GAIN) ** (
-            1 if after.is_depthwise else 0.5
-        )
-        refill(first, before.scale_outputs(gain))
-        refill(second, after.scale_inputs(1 / gain))
-    tidy(model)
+_LEAST_FILL = 1 / 8  # of the tensor's range, for a channel that hardly matters
+_QUIETEST = 1 / 32  # of the median channel: one that the samples hardly wake may be louder on other inputs
+_PRODUCTS_PER_ELEMENT = 100  # multiply-adds that take as long as one elementwise integer kernel takes for one element
+_HARMLESS = 0.01**2  # noise
+_TINY = 1e-30
 
 
-def smooth_quant(
-    model: ir.Model, samples: Sequence[Sample], excluded: Callable[[ir.Node], bool], progress: _Progress
-) -> None:
-    """Scale a few loud channels down ahead of a matrix product, and its weights for them up, in place.
+@dataclass(frozen=True)
+class _Map:
+    """What is known of a feature map, for each channel."""
 
-    Transformers have such channels, which would leave the others only a few scales (Xiao et al., "SmoothQuant", 2022).
-    It costs a Mul, so it is only for an input that has them and is computed in float.
-    """
-    inputs = _float_inputs(model.graph, excluded)
-    peaks = _peaks(model, list(dict.fromkeys(inputs.values())), -1, samples, progress)
-    damped: dict[str, ir.Value] = {}
-    rules = Pass("smooth_quant", "")
+    seen: ChannelObserver
+    sensitivity: np.ndarray
 
-    @rules.on("MatMul", "Gemm")
-    def ahead_of_product(g: Builder, node: ir.Node) -> ir.Value | None:
-        product, source = layer(node), inputs.pop(node.outputs[0].name or "", None)
-        if not (product and source):
-            return None
-        peak, usual = peaks[source], np.median(peaks[source])
-        if not 0 < _OUTLIER * usual < peak.max() < np.inf:
-            return None
-        excess = np.maximum(peak / usual, 1) ** _DAMPING
-        if source not in damped:
-            damped[source] = g.Mul(product.x, (1 / excess).astype(np.float32))
-        return replace(product.scale_inputs(excess), x=damped[source]).emit(g)
+    @property
+    def elements(self) -> int:
+        return self.seen.positions * len(self.sensitivity)
 
-    rewrite(model, [rules])
+    def noise(self, gains: np.ndarray | float = 1.0) -> float:
+        """The squared relative error of the results, from rounding this map to 8 bits."""
+        width = (self.seen.high * gains).max() - (self.seen.low * gains).min()
+        return float((width / 255) ** 2 / 12 * (self.sensitivity / np.square(gains)).sum())
+
+    def extents(self) -> np.ndarray:
+        """The range that each channel needs, with zero at the one place that suits them best."""
+        above = np.linspace(0.02, 0.98, 25)[:, None]
+        extents = np.maximum(self.seen.high / above, -self.seen.low / (1 - above))
+        return extents[np.argmin(np.square(extents) @ self.sensitivity)]
 
 
-def _float_inputs(graph: ir.Graph, excluded: Callable[[ir.Node], bool]) -> dict[str, str]:
-    """For each integer product whose input is not in integers already, that input's name."""
-    layers = candidates(graph, excluded, everywhere=False, trained=False)
-    roles = assign_roles(graph, set(layers), lambda _: True)
-    products = {name: source.x for name, source in layers.items() if not source.is_conv}
-    return {name: x.name or "" for name, x in products.items() if not is_integer(x, roles)}
+@dataclass(frozen=True)
+class _Option:
+    region: Region
+    gains: np.ndarray  # for each label
+    saved: float  # noise
+    cost: int  # elements that get one more kernel
 
 
-def _peaks(
-    model: ir.Model, names: list[str], axis: int, samples: Sequence[Sample], progress: _Progress
+def equalize(
+    model: ir.Model,
+    settings: Quantize,
+    layers: Collection[str],
+    samples: Sequence[Sample],
+    progress: Callable[[int, int], None],
 ) -> dict[str, np.ndarray]:
-    """The largest magnitude in each channel of these tensors."""
-    peaks: dict[str, np.ndarray] = {}
-    for name, x in watch(model, names, samples, progress) if names else ():
-        others = tuple(other for other in range(x.ndim) if other != axis % x.ndim)
-        peaks[name] = np.maximum(peaks.get(name, 0), np.abs(x).max(others, initial=0))
-    return peaks
+    """In place, keeping the outputs. Returns the sensitivity of each channel of each feature map, as scaled."""
+    maps = _measured(model, samples, progress)
+    rounded = [value for value in rounded_tensors(assign_roles(model.graph, layers, lambda _: True)) if value in maps]
+    inner = before_layers(model.graph)
+    options = [
+        _option(region, maps, rounded, settings)
+        for region in regions(model.graph, maps)
+        if any(value in region.labels for value in rounded) and _can_scale(region, inner, settings)
+    ]
+    noise, time = sum(maps[value].noise() for value in rounded), _time(maps, rounded)
+    sensitivity = {value.name or "": each.sensitivity for value, each in maps.items()}
+    model.graph.initializers.clear()  # so that a replaced weight is freed at once
+    for option in sorted(options, key=lambda option: (option.cost > 0, -option.saved / max(option.cost, 1))):
+        worth_it = noise > _HARMLESS and option.saved * time > settings.noise_per_time * option.cost * noise
+        if option.cost and not worth_it:
+            break
+        noise -= option.saved
+        for value, labels in option.region.labels.items():
+            sensitivity[value.name or ""] = maps[value].sensitivity / np.square(option.gains[labels])
+        _apply(option, opset_of(model))
+    tidy(model)
+    return sensitivity
+
+
+def _measured(model: ir.Model, samples: Sequence[Sample], progress: Callable[[int, int], None]) -> dict[ir.Value, _Map]:
+    values = named_values(model).values()
+    seen = {value: ChannelObserver(count, useful_range(value)) for value in values if (count := channels(value))}
+    if not any(map(is_conv, model.graph)):
+        return {}
+    with np.errstate(invalid="ignore"):
+        observe(spell_out(model.clone()), [(value.name or "", each) for value, each in seen.items()], samples, progress)
+    seen = {value: each for value, each in seen.items() if np.isfinite([each.low, each.high]).all()}
+    return {value: _Map(seen[value], each) for value, each in sensitivities(model.graph, seen).items()}
+
+
+def _time(maps: Mapping[ir.Value, _Map], rounded: Collection[ir.Value]) -> float:
+    """Roughly, in elements of an elementwise kernel."""
+    convs = ((layer(value.producer()), each) for value, each in maps.items())
+    products = sum(conv.weight.size * each.seen.positions for conv, each in convs if conv)
+    return products / _PRODUCTS_PER_ELEMENT + sum(maps[value].elements for value in rounded)
+
+
+def _can_scale(region: Region, inner: Collection[ir.Value], settings: Quantize) -> bool:
+    """An exit undoes the scales in float, so it must be one that leaves the integers for good."""
+    if settings.coverage != "fast":
+        return not region.bent and not region.exits
+    reads = [(node, node.inputs[index]) for node, index in region.exits]
+    return all(x and x not in inner and node.graph is x.graph and useful_range(x) == EVERYTHING for node, x in reads)
+
+
+def _option(
+    region: Region, maps: Mapping[ir.Value, _Map], rounded: Collection[ir.Value], settings: Quantize
+) -> _Option:
+    before = [value for value in rounded if value in region.labels]
+    after = list(dict.fromkeys([*before, *(node.outputs[0] for node in region.bent if not gated(node))]))
+    gains = _gains(region, {value: maps[value] for value in after})
+    if not settings.per_channel:  # the weights have one scale too, and would pay for large differences
+        gains = gains.clip(1 / 4, 4)
+    saved = sum(maps[value].noise() for value in before)
+    saved -= sum(maps[value].noise(gains[region.labels[value]]) for value in after)
+    paid = [node.outputs[0] for node in region.bent] + [x for node, index in region.exits if (x := node.inputs[index])]
+    return _Option(region, gains, saved, sum(maps[value].elements for value in paid))
+
+
+def _gains(region: Region, maps: Mapping[ir.Value, _Map]) -> np.ndarray:
+    """The channels that matter most fill the range.
+
+    The others fill it as the square root of their part in the results. That shares the burden evenly with the
+    weights that read them, as SmoothQuant does, and leaves them room for louder inputs.
+    """
+    peaks, sensitivity = np.zeros(region.size), np.zeros(region.size)
+    for value, each in maps.items():
+        extents = each.extents()
+        usual = np.sqrt(np.average(np.square(extents), weights=each.sensitivity + _TINY)) + _TINY
+        np.maximum.at(peaks, region.labels[value], extents / usual)
+        np.add.at(sensitivity, region.labels[value], each.sensitivity * usual**2)
+    if not (peaks.any() and sensitivity.any()):
+        return np.ones(region.size)
+    peaks = np.maximum(peaks, _QUIETEST * np.median(peaks[peaks > 0]))
+    parts = peaks * np.sqrt(sensitivity)
+    gains = np.sqrt(parts / (1.5 * np.sqrt(np.mean(np.square(parts))))).clip(_LEAST_FILL, 1) / peaks
+    return (gains / np.median(gains)).astype(np.float32).astype(np.float64)
+
+
+def _apply(option: _Option, opset: int) -> None:
+    region = option.region
+    gains = {value: option.gains[labels] for value, labels in region.labels.items()}
+    for value, each in gains.items():
+        maker = value.producer()
+        if maker is not None and (conv := layer(maker)):
+            refill(maker, conv.scale_outputs(each))
+        for reader in value.consumers():
+            if (conv := layer(reader)) and conv.is_conv:
+                refill(reader, conv.scale_inputs(1 / each))
+    for node, index in region.exits:
+        g, x = Builder(opset), node.inputs[index]
+        assert x is not None and node.graph is not None
+        node.replace_input_with(index, g.Mul(x, (1 / gains[x]).astype(np.float32).reshape(-1, 1, 1)))
+        node.graph.insert_before(node, g.nodes)
+    for node in region.bent:
+        g, each = Builder(opset), gains[node.outputs[0]]
+        if activation := gated(node):
+            substitute(node, replace(activation, gains=each).emit(g), g)
+        elif line := affine(node):
+            substitute(node, replace(line, shift=line.shift * each.reshape(-1, 1, 1)).emit(g), g)

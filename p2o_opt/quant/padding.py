@@ -9,29 +9,57 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
-from p2o_opt.graph.layers import layer, refill
+from p2o_opt.graph.builder import Builder
+from p2o_opt.graph.layers import Layer, layer, refill
 from p2o_opt.graph.model import tidy
 from p2o_opt.graph.query import UNARY, argument, constant, dims, operands
+from p2o_opt.optimize.engine import Pass, rewrite
+from p2o_opt.profiles.quantize import Quantize
+from p2o_opt.quant.gated import gated
 from p2o_opt.quant.placement import gains_nothing, is_narrow
 
-_ALIGNMENT = 16
+_WORTH_SLICING = 3500  # multiply-adds for each pixel
 _ONE_OPERAND = (*UNARY, "Clip", "AveragePool", "GlobalAveragePool", "MaxPool", "Resize")
 _TWO_OPERANDS = ("Add", "Mul")
 
 
-def pad_channels(model: ir.Model, excluded: Callable[[ir.Node], bool]) -> None:
+def pad_channels(model: ir.Model, settings: Quantize, excluded: Callable[[ir.Node], bool]) -> None:
     """In place, wherever only convolutions lead in and out of the tensors that must share the new count."""
     seen: set[ir.Value] = set()
+    multiple = settings.channel_multiple
     for node in model.graph:
         source = layer(node)
-        if not (source and source.is_depthwise and source.outputs % _ALIGNMENT) or source.x in seen:
+        if not (source and source.is_depthwise and source.outputs % multiple) or source.x in seen:
             continue
-        if not (gains_nothing(source) or is_narrow(source) or excluded(node)):
+        if not (gains_nothing(source, settings) or is_narrow(source, settings) or excluded(node)):
             region, closed = _region(source.x, source.outputs)
             seen |= region
             if closed:
-                _pad(region, np.arange(source.outputs + -source.outputs % _ALIGNMENT) % source.outputs, source.outputs)
+                _pad(region, np.arange(source.outputs + -source.outputs % multiple) % source.outputs, source.outputs)
     tidy(model)
+
+
+def pad_results(model: ir.Model, settings: Quantize, excluded: Callable[[ir.Node], bool]) -> None:
+    """Where the count cannot change, a convolution makes more channels than are needed, and a Slice drops the rest."""
+    rules, multiple = Pass("pad_results", ""), settings.channel_multiple
+
+    @rules.on("Conv")
+    def wider(g: Builder, node: ir.Node) -> ir.Value | None:
+        conv = layer(node)
+        if not conv or conv.groups > 1 or gains_nothing(conv, settings) or is_narrow(conv, settings) or excluded(node):
+            return None
+        count = max(conv.outputs + -conv.outputs % max(multiple // 2, 1), multiple)  # these kernels need only half
+        if count == conv.outputs or count * conv.weight[0].size < _WORTH_SLICING:
+            return None
+        padded = _with_outputs(conv, np.arange(count) % conv.outputs).emit(g)
+        padded.name = f"{node.outputs[0].name}.padded"
+        return g.Slice(padded, starts=[0], ends=[conv.outputs], axes=[1])
+
+    rewrite(model, [rules])
+
+
+def _with_outputs(conv: Layer, order: np.ndarray) -> Layer:
+    return replace(conv, weight=conv.weight[order], bias=None if conv.bias is None else conv.bias[order])
 
 
 def _region(start: ir.Value, channels: int) -> tuple[set[ir.Value], bool]:
@@ -55,6 +83,8 @@ def _tied(node: ir.Node) -> list[ir.Value] | None:
     if source := layer(node):
         plain = source.op_type == "Conv" and source.groups == 1
         return [] if plain else [source.x, node.outputs[0]] if source.is_depthwise else None
+    if gated(node):
+        return [inputs[0], node.outputs[0]]
     if node.domain or len(node.outputs) > 1:
         return None
     if node.op_type == "Resize" and ("axes" in node.attributes or not argument(node, "scales")):
@@ -70,9 +100,7 @@ def _pad(region: set[ir.Value], order: np.ndarray, channels: int) -> None:
     for value in region:
         maker = value.producer()
         if maker is not None and (conv := layer(maker)):
-            refill(
-                maker, replace(conv, weight=conv.weight[order], bias=None if conv.bias is None else conv.bias[order])
-            )
+            refill(maker, _with_outputs(conv, order))
             if conv.is_depthwise:
                 maker.attributes["group"] = ir.AttrInt64("group", len(order))
         for user in value.consumers():

@@ -9,7 +9,9 @@ import onnx_ir as ir
 
 from p2o_opt.graph.layers import Layer, layer
 from p2o_opt.graph.query import RESHAPES, argument, constant, dims, operands, producer, rank
-from p2o_opt.optimize.affine import affine
+from p2o_opt.optimize.affine import Affine, affine
+from p2o_opt.profiles.quantize import Quantize
+from p2o_opt.quant.gated import gated
 from p2o_opt.quant.qparams import EVERYTHING, Range
 
 
@@ -20,18 +22,22 @@ class Role(enum.Enum):
     MOVES = "moves integers about, and keeps their scale"
     CLAMPS = "bounds the integers, which their type often does already"
     RELABELS = "a scalar scale and shift, which only changes what the integers mean"
+    SCALES = "a scale and shift for each channel, as a 1x1 depthwise convolution"
     PINNED = "rounds to a scale that training chose"
 
 
 PINNED = "pinned scale"  # in the meta of an Identity's result
-_COMPUTE = ("Add", "Mul", "Concat", "GlobalAveragePool", "AveragePool", "Sigmoid", "LeakyRelu", "HardSwish")
+_COMPUTE = ("Add", "Mul", "Concat", "GlobalAveragePool", "AveragePool", "Sigmoid", "LeakyRelu")
 _MOVE = (*RESHAPES, "Transpose", "MaxPool", "Slice", "Split", "DepthToSpace")
-_FEW_CHANNELS = 8  # the integer kernels work on 16 at once
-_SMALL_PRODUCT = 1 << 16  # weights; below it, converting the input costs what the integer product saves
+_ROUNDING = (Role.CONV, Role.COMPUTES, Role.SCALES)  # these round their results, to a scale of their own
 
 
 def role(node: ir.Node) -> Role | None:
-    if node.domain or any(value.dtype != ir.DataType.FLOAT for value in (*node.inputs[:1], *node.outputs) if value):
+    if any(value.dtype != ir.DataType.FLOAT for value in (*node.inputs[:1], *node.outputs) if value):
+        return None
+    if gated(node):
+        return Role.COMPUTES
+    if node.domain:
         return None
     if PINNED in node.outputs[0].meta:
         return Role.PINNED
@@ -40,8 +46,7 @@ def role(node: ir.Node) -> Role | None:
     if node.op_type in ("Relu", "Clip"):
         return Role.CLAMPS if None not in clamp(node) else None
     if line := affine(node):
-        scalar = line.scale.size == line.shift.size == 1 and line.scale.item() > 0
-        return Role.RELABELS if scalar and rank(line.x) == rank(node.outputs[0]) else None
+        return _affine_role(line, node.outputs[0])
     if node.op_type in _MOVE or (node.op_type == "Resize" and argument(node, "mode", "nearest") == "nearest"):
         return Role.MOVES
     if node.op_type not in _COMPUTE:
@@ -50,9 +55,17 @@ def role(node: ir.Node) -> Role | None:
     return Role.COMPUTES if plain and all(constant(value) is None for value in node.inputs) else None
 
 
+def _affine_role(line: Affine, result: ir.Value) -> Role | None:
+    if line.scale.size == line.shift.size == 1:
+        return Role.RELABELS if line.scale.item() > 0 and rank(line.x) == rank(result) else None
+    shape = dims(line.x) or ()
+    is_map = len(shape) == 4 and shape[2:] != (1, 1)
+    return Role.SCALES if is_map and isinstance(shape[1], int) and line.along(1, shape[1]) else None
+
+
 def data_inputs(node: ir.Node, kind: Role) -> list[ir.Value]:
     """The inputs that an integer node reads as integers."""
-    if kind is Role.RELABELS:
+    if kind in (Role.RELABELS, Role.SCALES):
         return [value for value in operands(node) if constant(value) is None]
     return operands(node) if kind is Role.COMPUTES else operands(node)[:1]
 
@@ -72,20 +85,25 @@ def useful_range(value: ir.Value) -> Range:
 def _sensitive_to(node: ir.Node) -> Range:
     if role(node) is Role.CLAMPS:
         return clamp(node)
-    return {"HardSwish": (-3, np.inf), "Sigmoid": (-9, 9)}.get(node.op_type, EVERYTHING)
+    if role(node) is Role.MOVES and len(node.outputs) == 1:
+        return useful_range(node.outputs[0])
+    if activation := gated(node):
+        return -activation.reach * (1 if activation.gains is None else activation.gains.max()), np.inf
+    return (-9, 9) if node.op_type == "Sigmoid" else EVERYTHING
 
 
 def candidates(
-    graph: ir.Graph, excluded: Callable[[ir.Node], bool], everywhere: bool, trained: bool
+    graph: ir.Graph, settings: Quantize, excluded: Callable[[ir.Node], bool], trained: bool
 ) -> dict[str, Layer]:
     """The layers to quantize, by name. Narrow ones stay float, unless that would leave none."""
     layers = {node.outputs[0].name or "": source for node in graph if (source := layer(node)) and not excluded(node)}
+    everywhere = settings.coverage != "fast"
     if trained:
         return {name: f for name, f in layers.items() if _reads_rounded(f.x) and (everywhere or not on_one_pixel(f))}
     if everywhere:
         return layers
-    gaining = {name: source for name, source in layers.items() if not gains_nothing(source)}
-    return {name: source for name, source in gaining.items() if not is_narrow(source)} or gaining
+    gaining = {name: source for name, source in layers.items() if not gains_nothing(source, settings)}
+    return {name: source for name, source in gaining.items() if not is_narrow(source, settings)} or gaining
 
 
 def _reads_rounded(x: ir.Value) -> bool:
@@ -95,17 +113,17 @@ def _reads_rounded(x: ir.Value) -> bool:
     return producer(x, "DequantizeLinear") is not None
 
 
-def gains_nothing(source: Layer) -> bool:
+def gains_nothing(source: Layer, settings: Quantize) -> bool:
     """Layers that measure no faster in integers: on an image's few channels, on a single pixel, or small."""
     if not source.is_conv:
-        return source.weight.size < _SMALL_PRODUCT
-    return (source.groups == 1 and source.inputs < 4) or on_one_pixel(source)
+        return source.weight.size < settings.min_product_weights
+    return (source.groups == 1 and source.inputs < settings.min_input_channels) or on_one_pixel(source)
 
 
-def is_narrow(source: Layer) -> bool:
+def is_narrow(source: Layer, settings: Quantize) -> bool:
     """A convolution that leaves most of an integer kernel idle: few channels in all, or few in each group."""
-    thin_groups = source.inputs < 4 * source.groups and not source.is_depthwise
-    return source.is_conv and (thin_groups or max(source.inputs, source.outputs) <= _FEW_CHANNELS)
+    thin_groups = source.inputs < settings.min_input_channels * source.groups and not source.is_depthwise
+    return source.is_conv and (thin_groups or max(source.inputs, source.outputs) < settings.min_channels)
 
 
 def on_one_pixel(source: Layer) -> bool:
@@ -122,9 +140,10 @@ def assign_roles(
         kind = role(node)
         if kind is None or (kind in (Role.CONV, Role.PRODUCT) and node.outputs[0].name not in layers):
             continue
-        fed = [is_integer(value, roles) for value in data_inputs(node, kind)]
-        ranged = all(ready or has_range(value) for ready, value in zip(fed, data_inputs(node, kind), strict=True))
-        ranged &= kind not in (Role.CONV, Role.COMPUTES) or has_range(node.outputs[0])
+        inputs, pools = data_inputs(node, kind), node.op_type == "MaxPool"
+        fed = [is_integer(value, roles) or (pools and _enters(value, roles)) for value in inputs]
+        ranged = all(ready or has_range(value) for ready, value in zip(fed, inputs, strict=True))
+        ranged &= kind not in _ROUNDING or has_range(node.outputs[0])
         if kind is Role.PINNED or (ranged and (kind in (Role.CONV, Role.PRODUCT) or _mostly(node, kind, fed))):
             roles[node] = kind
     useful: set[ir.Node] = set()
@@ -152,9 +171,20 @@ def before_layers(graph: ir.Graph) -> set[ir.Value]:
     return before
 
 
+def rounded_tensors(roles: dict[ir.Node, Role]) -> list[ir.Value]:
+    """Those that get a scale of their own: the results of integer kernels, and what enters them from float."""
+    entering = [x for node, kind in roles.items() for x in data_inputs(node, kind) if not is_integer(x, roles)]
+    return list(dict.fromkeys([*entering, *(node.outputs[0] for node, kind in roles.items() if kind in _ROUNDING)]))
+
+
 def is_integer(value: ir.Value, roles: dict[ir.Node, Role]) -> bool:
     maker = value.producer()
     return maker in roles and roles[maker] is not Role.PRODUCT
+
+
+def _enters(value: ir.Value, roles: dict[ir.Node, Role]) -> bool:
+    """Whether a float tensor is converted anyway, for a convolution."""
+    return any(roles.get(user) is Role.CONV for user in value.consumers())
 
 
 def _mostly(node: ir.Node, kind: Role, fed: list[bool]) -> bool:

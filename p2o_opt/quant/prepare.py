@@ -8,15 +8,17 @@ import numpy as np
 import onnx_ir as ir
 
 from p2o_opt.graph.builder import Builder
-from p2o_opt.graph.layers import Layer
-from p2o_opt.graph.query import argument, operands, producer, sole_user
+from p2o_opt.graph.layers import Layer, layer
+from p2o_opt.graph.query import argument, operands, producer, rank, sole_user
 from p2o_opt.optimize.affine import biased_linear
 from p2o_opt.optimize.engine import Pass, rewrite
-from p2o_opt.quant.padding import pad_channels
+from p2o_opt.profiles.quantize import Quantize
+from p2o_opt.quant.gated import fuse_gated
+from p2o_opt.quant.padding import pad_channels, pad_results
 from p2o_opt.quant.placement import gains_nothing
 
 
-def prepare(model: ir.Model, excluded: Callable[[ir.Node], bool]) -> None:
+def prepare(model: ir.Model, settings: Quantize, excluded: Callable[[ir.Node], bool]) -> None:
     rules = Pass("prepare", "")
 
     @rules.on("AveragePool")
@@ -42,11 +44,32 @@ def prepare(model: ir.Model, excluded: Callable[[ir.Node], bool]) -> None:
         product = next(filter(None, (producer(value, "MatMul") for value in node.inputs)), None)
         if not (head and product and user) or user.op_type != "Softmax" or head.ndim != 3:
             return None
-        if gains_nothing(head) or excluded(product):
+        if gains_nothing(head, settings) or excluded(product):
             return None
         rows = replace(head, op_type="Gemm", x=g.Reshape(head.x, [-1, head.inputs])).emit(g)
         rows.name = f"{product.outputs[0].name}.rows"
         return g.Reshape(rows, g.vector(g.shape(head.x, [0, 1]), head.outputs))
 
-    rewrite(model, [rules])
-    pad_channels(model, excluded)
+    @rules.on("ReduceMean")
+    def mean_as_pool(g: Builder, node: ir.Node) -> ir.Value | None:
+        x, axes = operands(node)[0], argument(node, "axes") or ()
+        if rank(x) != 4 or x.dtype != ir.DataType.FLOAT or sorted(axis % 4 for axis in axes) != [2, 3]:
+            return None
+        pooled = g.GlobalAveragePool(x)
+        return pooled if argument(node, "keepdims", 1) else g.Flatten(pooled)
+
+    @rules.on("Conv")
+    def explicit_pads(g: Builder, node: ir.Node) -> ir.Value | None:
+        """Refitting needs to know them. With no stride, those of `auto_pad` do not depend on the input's size."""
+        conv = layer(node)
+        mode = argument(node, "auto_pad", "NOTSET")
+        if conv is None or not mode.startswith("SAME") or set(argument(node, "strides", [1])) != {1}:
+            return None
+        total = (np.array(conv.weight.shape[2:]) - 1) * argument(node, "dilations", 1)
+        before = total // 2 if mode == "SAME_UPPER" else total - total // 2
+        others = {name: value for name, value in conv.attributes.items() if name != "auto_pad"}
+        return replace(conv, attributes=others | {"pads": [*before, *(total - before)]}).emit(g)
+
+    rewrite(model, [rules, fuse_gated(settings.integer_gelu)])
+    pad_channels(model, settings, excluded)
+    pad_results(model, settings, excluded)

@@ -98,7 +98,13 @@ class Editor:
         )
 
     def layer(self, name: str, source: Layer, x: QuantizedTensor) -> ir.Value:
-        """The layer's float result."""
+        """The float result of one of the model's own layers."""
+        self.layers[name] = self.integer_layer(source, x)
+        result = self.layers[name].node.outputs[0]
+        result.name = f"{name}.unrounded"
+        return result
+
+    def integer_layer(self, source: Layer, x: QuantizedTensor) -> QuantizedLayer:
         g, settings = self.g, self.settings
         if source.op_type == "ConvTranspose" and source.groups > 1:
             settings = replace(settings, per_channel=False)
@@ -110,9 +116,8 @@ class Editor:
             )
         )
         inputs = [self.real(x), weight] + [bias] * (source.op_type != "MatMul")
-        result = g.emit(source.op_type, *inputs, **source.attributes)
-        result.name = f"{name}.unrounded"
-        made = self.layers[name] = QuantizedLayer(source, g.nodes[-1], x.qparams.scale, settings)
+        g.emit(source.op_type, *inputs, **source.attributes)
+        made = QuantizedLayer(source, g.nodes[-1], x.qparams.scale, settings)
         rows, offsets = rows_of(source), np.zeros(source.outputs) if source.bias is None else source.bias
         scales = made.scales_for(rows, offsets)
         trained = already_rounded(rows) if self.plan.trained else None
@@ -122,7 +127,7 @@ class Editor:
             made.store(QuantizedWeights(np.rint(rows / scales[:, None]).clip(-128, 127), scales), offsets)
         else:
             made.store(rounded(rows, scales), offsets)
-        return result
+        return made
 
     def flush(self, before: ir.Node) -> None:
         """Put what has been built into the graph."""

@@ -9,8 +9,11 @@ import onnx_ir as ir
 from p2o_opt.graph.query import producer, sole_user
 from p2o_opt.optimize.affine import affine
 from p2o_opt.quant.calibrate import HistogramObserver
+from p2o_opt.quant.gated import gated
 from p2o_opt.quant.placement import PINNED, Role, role, useful_range
 from p2o_opt.quant.qparams import QParams, Range, qparams_over, symmetric_over
+
+_COARSER = 1.5  # rounding twice has about as much error as rounding once to a scale this much coarser
 
 
 @dataclass(frozen=True)
@@ -32,8 +35,21 @@ class Ranges:
             if (root := _zero_after(user)) is not None:
                 width = span[1] - span[0]
                 span = (min(span[0], root), max(span[1], root)) if span[0] - width < root < span[1] + width else span
-        gated = any(user.op_type == "HardSwish" for user in value.consumers())
-        return qparams_over(span, self.dtype, anchor=3 if gated else 0)
+        gates = filter(None, map(gated, value.consumers()))
+        anchor = next((gate.reach for gate in gates if gate.kind == "hard" and gate.gains is None), 0)
+        own = qparams_over(span, self.dtype, anchor)
+        joined = None if anchor else self._of_next_concat(value)
+        return joined if joined and _can_stand_for(joined, own) else own
+
+    def _of_next_concat(self, value: ir.Value) -> QParams | None:
+        """A part that has the scale of the whole is copied into it, and not rounded a second time."""
+        for user in value.consumers():
+            result = user.outputs[0]
+            if user.op_type == "Concat" and role(user) and result.name in self.seen:
+                return self.qparams(result)
+            if user.op_type in ("Relu", "MaxPool", "Resize") and (joined := self._of_next_concat(result)):
+                return joined
+        return None
 
     def _span(self, value: ir.Value) -> Range | None:
         (low, high), seen = useful_range(value), self.seen.get(value.name or "")
@@ -58,6 +74,12 @@ class Ranges:
             return None
         after = self._hint(user.outputs[0])
         return after and max(after, 3 if user.op_type == "HardSwish" else 0)
+
+
+def _can_stand_for(other: QParams, own: QParams) -> bool:
+    """Whether it is hardly coarser, and clips hardly more."""
+    (low, high), slack = own.span, 0.1 * np.ptp(own.span)
+    return other.scale <= _COARSER * own.scale and other.span[0] <= low + slack and other.span[1] >= high - slack
 
 
 def _saturation(value: ir.Value) -> Range | None:

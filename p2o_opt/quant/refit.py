@@ -4,68 +4,113 @@ Least squares moves the weights a little, to undo what rounding did upstream. Th
 time, the others taking up each error (Frantar et al., "GPTQ", 2022). Last, bias correction takes up the mean error.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping
 
 import numpy as np
-import onnx_ir as ir
 from threadpoolctl import threadpool_limits
 
-from p2o_opt.data.samples import Feed
 from p2o_opt.graph.layers import Layer
-from p2o_opt.graph.model import named_values
 from p2o_opt.graph.query import operands, scalar
 from p2o_opt.quant.qdq import QuantizedLayer
 from p2o_opt.quant.stepper import Stepper
 from p2o_opt.quant.weights import QuantizedWeights, must_not_saturate, rounded, rows_of
 
-_MOST_PATCHES = 16_000
-_MOST_NUMBERS = 12_000_000  # in all patches together
+_MOST_POSITIONS, _FEWEST_POSITIONS = 16_000, 2_000  # at which one layer is fitted
+_POSITIONS_PER_WEIGHT = 16  # of one output
+_CHEAP_NUMBERS = 1_000_000  # a narrow layer gets more positions, until its patches hold this many
+_MOST_HELD = 80_000_000  # numbers, in the targets of all layers together
 _WIDEST_FIT = 1600  # inputs to one output; the work grows with the square
 _RIDGE = 0.01  # how firmly weights are held to their trained values, relative to the mean variance of the inputs
+_BLOCK = 64  # inputs whose errors are passed on together
+
+
+class Target:
+    """Observes what a float layer gives at a seeded choice of positions, in the first few samples.
+
+    Of a layer that widens much, such as a recognizer's head, it keeps what the layer reads, which is smaller.
+    """
+
+    def __init__(self, name: str, source: Layer, positions: int, samples: int) -> None:
+        self.source, self.samples, self.each = source, samples, -(-positions // samples)
+        self.keeps_input = source.outputs > _patch_size(source)
+        self.tensor = source.x.name or "" if self.keeps_input else name
+        self._rows: list[np.ndarray] = []
+
+    def add(self, values: np.ndarray) -> None:
+        index = len(self._rows)
+        if index < self.samples and self.keeps_input:
+            self._rows.append(self.patches(values, index, 0))
+        elif index < self.samples:
+            self._rows.append(self._chosen(np.moveaxis(values, self.source.axis, -1), values.ndim - 1, index))
+
+    def patches(self, x: np.ndarray, index: int, fill: float) -> np.ndarray:
+        """What the layer sees at the positions chosen for a sample, as [positions, inputs and their window]."""
+        return self._chosen(_windows(self.source, x, fill) if self.source.is_conv else x, x.ndim - 1, index)
+
+    def results(self) -> np.ndarray:
+        """As [groups, positions, outputs of a group], less the bias."""
+        source, rows = self.source, np.concatenate(self._rows)
+        if self.keeps_input:
+            return _grouped(rows, source) @ rows_of(source).reshape(
+                source.groups, source.outputs // source.groups, -1
+            ).swapaxes(1, 2)
+        return _grouped(rows if source.bias is None else rows - source.bias.astype(np.float32), source)
+
+    def _chosen(self, array: np.ndarray, axes: int, index: int) -> np.ndarray:
+        """The first `axes` axes are positions."""
+        extent = (1, *array.shape[:axes])
+        count = math.prod(extent)
+        chosen = np.sort(np.random.default_rng(index).choice(count, min(self.each, count), replace=False))
+        return array[None][np.unravel_index(chosen, extent)].reshape(len(chosen), math.prod(array.shape[axes:]))
+
+
+def targets_for(layers: Mapping[str, Layer], samples: int) -> dict[str, Target]:
+    """For those of the layers that can be refitted."""
+    wanted = {}
+    for name, source in layers.items():
+        if source.op_type != "ConvTranspose" and not source.attributes.get("auto_pad", "NOTSET").startswith("SAME"):
+            width = _patch_size(source) // source.groups
+            enough = _POSITIONS_PER_WEIGHT * width if width <= _WIDEST_FIT else 0
+            wanted[name] = min(max(enough, _CHEAP_NUMBERS // _patch_size(source)), _MOST_POSITIONS)
+    held = sum(count * min(layers[name].outputs, _patch_size(layers[name])) for name, count in wanted.items())
+    share = min(_MOST_HELD / max(held, 1), 1)
+    return {
+        name: Target(name, layers[name], max(int(count * share), _FEWEST_POSITIONS), samples)
+        for name, count in wanted.items()
+    }
 
 
 @threadpool_limits.wrap(1, user_api="blas")  # small products, on which threads only wait for each other
 def refit(
-    reference: ir.Model,
-    model: ir.Model,
+    stepper: Stepper,
     layers: Mapping[str, QuantizedLayer],
-    feeds: Sequence[Feed],
+    targets: Mapping[str, Target],
     progress: Callable[[int, int], None],
 ) -> None:
-    for_compiler = any(made.settings.coverage != "fast" for made in layers.values())  # this CPU's kernels may saturate
-    exact, actual, originals = (
-        Stepper(reference, feeds),
-        Stepper(model, feeds, literal=for_compiler),
-        named_values(reference),
-    )
+    """`stepper` runs the quantized model, on the samples that the targets saw."""
     for done, (name, made) in enumerate(layers.items()):
         progress(done, len(layers))
-        source, original = made.source, originals[name].producer()
         dequantize = operands(made.node)[0].producer()
-        assert original is not None and dequantize is not None
-        if source.op_type == "ConvTranspose" or source.attributes.get("auto_pad", "NOTSET").startswith("SAME"):
+        if name not in targets or dequantize is None:
             continue
         scale, zero_point = map(scalar, dequantize.inputs[1:])
-        wanted = _patches(source, exact.values(operands(original)[0]), 0)
-        got = (
-            _patches(source, actual.values(dequantize.outputs[0]), zero_point) - np.float32(zero_point)
-        ) * np.float32(scale)
-        if wanted.shape == got.shape and got.size and np.isfinite(wanted).all():
+        inputs = stepper.values(dequantize.outputs[0])
+        got = np.concatenate([targets[name].patches(x, index, zero_point) for index, x in enumerate(inputs)])
+        got = _grouped(got, made.source).astype(np.float32, order="C")
+        got -= zero_point
+        got *= scale
+        wanted = targets[name].results()
+        if wanted.shape[1] == got.shape[1] > 0 and np.isfinite(wanted).all():
             _fit(made, wanted, got)
 
 
-def _patches(source: Layer, inputs: Sequence[np.ndarray], fill: float) -> np.ndarray:
-    """What the layer sees at a seeded choice of positions, as [groups, positions, inputs to one output]."""
-    width = source.inputs * source.blocks().shape[3]
-    each = -(-min(_MOST_PATCHES, _MOST_NUMBERS // width) // len(inputs))
-    random, patches = np.random.default_rng(0), []
-    for x in inputs:
-        windows = _windows(source, x, fill) if source.is_conv else x.reshape(-1, x.shape[-1])
-        extent = windows.shape[: x.ndim - 1] if source.is_conv else windows.shape[:1]
-        count = int(np.prod(extent))
-        chosen = np.sort(random.choice(count, min(each, count), replace=False))
-        patches.append(windows[np.unravel_index(chosen, extent)].reshape(len(chosen), width))
-    return np.concatenate(patches).astype(np.float32).reshape(-1, source.groups, width // source.groups).swapaxes(0, 1)
+def _patch_size(source: Layer) -> int:
+    return source.inputs * source.blocks().shape[3]
+
+
+def _grouped(rows: np.ndarray, source: Layer) -> np.ndarray:
+    return rows.reshape(len(rows), source.groups, rows.shape[1] // source.groups).swapaxes(0, 1)
 
 
 def _windows(conv: Layer, x: np.ndarray, fill: float) -> np.ndarray:
@@ -83,23 +128,27 @@ def _windows(conv: Layer, x: np.ndarray, fill: float) -> np.ndarray:
 
 
 def _fit(made: QuantizedLayer, wanted: np.ndarray, got: np.ndarray) -> None:
+    """From what the layer gets, as [groups, positions, inputs to one output], to the results that are wanted."""
     source, (groups, count, width) = made.source, got.shape
     weights = rows_of(source).reshape(groups, -1, width)
     bias = np.zeros(source.outputs) if source.bias is None else source.bias
-    has_bias = len(made.node.inputs) > 2
-    wanted_mean, got_mean = (x.mean(1, np.float64)[..., None] * has_bias for x in (wanted, got))
-    target = bias + (weights @ wanted_mean).reshape(-1)
+    mean, target = np.zeros((groups, 1, width), np.float32), bias
+    if len(made.node.inputs) > 2:  # a MatMul has no bias to correct
+        mean, target = (
+            got.mean(1, np.float64, keepdims=True).astype(np.float32),
+            bias + wanted.mean(1, np.float64).reshape(-1),
+        )
+        got -= mean
     if width > _WIDEST_FIT or count < 2 * width:
         result = rounded(rows_of(source), made.scales_for(rows_of(source), bias))
     else:
-        error = (wanted - got) @ weights.swapaxes(1, 2)
-        got = got - got_mean.swapaxes(1, 2).astype(np.float32)
+        error = wanted - got @ weights.swapaxes(1, 2) - (target - bias).reshape(groups, 1, -1).astype(np.float32)
         gram = (got.swapaxes(1, 2) @ got).astype(np.float64)
         ridge = _RIDGE * np.einsum("gii->g", gram) / width + count * made.input_scale**2 / 12
         inverse = np.linalg.inv(gram + ridge[:, None, None] * np.eye(width))
         weights = weights + (inverse @ (got.swapaxes(1, 2) @ error)).swapaxes(1, 2)
         result = _gptq(made, weights, inverse, bias)
-    made.store(result, target - (result.values().reshape(groups, -1, width) @ got_mean).reshape(-1))
+    made.store(result, target - (result.values().reshape(groups, -1, width) * mean).sum(2, np.float64).reshape(-1))
 
 
 def _gptq(made: QuantizedLayer, weights: np.ndarray, inverse: np.ndarray, bias: np.ndarray) -> QuantizedWeights:
@@ -111,10 +160,13 @@ def _gptq(made: QuantizedLayer, weights: np.ndarray, inverse: np.ndarray, bias: 
     spread = np.linalg.cholesky(inverse[:, order][:, :, order]).astype(np.float32)
     left = np.ascontiguousarray((rows / scales[:, None]).reshape(weights.shape).swapaxes(1, 2)[:, order], np.float32)
     errors, limits = np.zeros_like(left), _limits(made, plain.rows).reshape(2, groups, outputs, width)[..., order]
-    for index in range(width):
-        value = left[:, index] - (spread[:, index, None, :index] @ errors[:, :index])[:, 0]
-        left[:, index] = np.rint(value).clip(*limits[..., index])
-        errors[:, index] = (value - left[:, index]) / spread[:, index, index, None]
+    for start in range(0, width, _BLOCK):
+        block = slice(start, start + _BLOCK)
+        left[:, block] -= spread[:, block, :start] @ errors[:, :start]
+        for index in range(width)[block]:
+            value = left[:, index] - (spread[:, index, None, start:index] @ errors[:, start:index])[:, 0]
+            left[:, index] = np.minimum(np.maximum(np.rint(value), limits[0, ..., index]), limits[1, ..., index])
+            errors[:, index] = (value - left[:, index]) / spread[:, index, index, None]
     return QuantizedWeights(left[:, np.argsort(order)].swapaxes(1, 2).reshape(-1, width), scales)
 
 

@@ -4,23 +4,27 @@ import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import onnx_ir as ir
 
 from p2o_opt.data.samples import Sample, spread
 from p2o_opt.graph.builder import Builder
 from p2o_opt.graph.layers import layer
 from p2o_opt.graph.model import named_values, opset_of, tidy
-from p2o_opt.graph.query import operands, producer
+from p2o_opt.graph.query import operands, producer, sole_user
 from p2o_opt.profiles.quantize import Quantize
-from p2o_opt.quant.calibrate import calibrate
-from p2o_opt.quant.equalize import equalize, smooth_quant
-from p2o_opt.quant.placement import candidates
+from p2o_opt.quant.calibrate import HistogramObserver, Observer, observe
+from p2o_opt.quant.equalize import equalize
+from p2o_opt.quant.gated import gated, spell_out
+from p2o_opt.quant.placement import assign_roles, candidates, data_inputs
 from p2o_opt.quant.plan import Plan
 from p2o_opt.quant.prepare import prepare
 from p2o_opt.quant.qat import pin_qparams, rounds_activations
 from p2o_opt.quant.qdq import Editor, fenced
 from p2o_opt.quant.ranges import Ranges
-from p2o_opt.quant.refit import refit
+from p2o_opt.quant.refit import Target, refit, targets_for
+from p2o_opt.quant.smoothquant import smooth_quant
+from p2o_opt.quant.stepper import Stepper
 from p2o_opt.quant.weight_only import pack_weights
 from p2o_opt.quant.write_all import qparams_for_compilers, write_all
 from p2o_opt.quant.write_fast import write_fast
@@ -28,7 +32,9 @@ from p2o_opt.quant.write_layers import write_layers
 
 _EQUALIZED_ON = 32  # samples
 _REFIT_SAMPLES = 48
-_REFIT_BYTES = 120_000_000  # of the largest tensor, over all the samples that refitting holds
+_REFIT_INPUTS = 14_000_000  # numbers, in all the samples that refitting runs
+_COUNTED = 600_000  # values of each tensor, over all samples
+_LEAST_WEIGHT = 0.02  # of a channel in the choice of its tensor's range, relative to the mean
 _COVERAGES = {
     "fast": (Ranges.qparams, write_fast),
     "layers": (Ranges.qparams, write_layers),
@@ -60,22 +66,18 @@ class StaticQuantizer:
     ) -> None:
         self.settings, self.excluded, self.progress = settings, excluded, progress
         self.trained = rounds_activations(model)
-        self.reference = model.clone()
-        if not self.trained:
-            self._prepare(spread(samples, _EQUALIZED_ON))
-        seen = calibrate(self.reference, samples, functools.partial(progress, "Calibrating")) if samples else {}
-        self._pinned, ranges = (
-            self.reference.clone(),
-            Ranges(settings.activations, settings.symmetric, seen, thresholds),
-        )
-        pin_qparams(self._pinned, settings.activations)
+        self._refit_samples: list[Sample] = []
+        self._targets: dict[str, Target] = {}
+        self._prepared = model.clone()
+        sensitivity = {} if self.trained else self._prepare(spread(samples[::2], _EQUALIZED_ON))
+        self.reference = spell_out(self._prepared.clone())
+        self._candidates = candidates(self._prepared.graph, settings, excluded, self.trained)
+        seen = self._calibrate(samples, sensitivity) if samples else {}
+        pin_qparams(self._prepared, settings.activations)
+        ranges = Ranges(settings.activations, settings.symmetric, seen, thresholds)
         qparams_of, self._write = _COVERAGES[settings.coverage]
-        floats = (value for value in named_values(self._pinned).values() if value.dtype == ir.DataType.FLOAT)
+        floats = (value for value in named_values(self._prepared).values() if value.dtype == ir.DataType.FLOAT)
         self._qparams = {value.name: qparams for value in floats if (qparams := qparams_of(ranges, value))}
-        largest = 4 * max((observer.elements for observer in seen.values()), default=1)
-        affordable = max(2, min(_REFIT_SAMPLES, _REFIT_BYTES // largest))
-        self._refit_samples = [] if self.trained else spread(samples, affordable)
-        self._candidates = candidates(self.reference.graph, excluded, settings.coverage != "fast", self.trained)
         self.layers: dict[str, int] = {}
         for name, source in self._candidates.items():
             positions = seen[name].elements // source.outputs if name in seen else 1
@@ -94,28 +96,63 @@ class StaticQuantizer:
         model, editor = self._written(layers)
         if self._refit_samples:
             feeds = [sample() for sample in self._refit_samples]
-            refit(self.reference, model, editor.layers, feeds, functools.partial(self.progress, "Refitting layers"))
+            stepper = Stepper(model, feeds, literal=self.settings.coverage != "fast")  # this CPU's kernels may saturate
+            refit(stepper, editor.layers, self._targets, functools.partial(self.progress, "Refitting layers"))
         if self.settings.coverage == "fast":
             sensitive = () if self.trained else self._candidates
             pack_weights(model, lambda n: not self.excluded(n) and n.outputs[0].name not in sensitive, self.trained)
         tidy(model)
         return Quantized(model, list(editor.layers))
 
-    def _prepare(self, samples: Sequence[Sample]) -> None:
-        progress = functools.partial(self.progress, "Equalizing")
-        if self.settings.coverage == "fast":
-            prepare(self.reference, self.excluded)
-        equalize(self.reference, samples, progress)
-        if self.settings.coverage == "fast":
-            smooth_quant(self.reference, samples, self.excluded, progress)
+    def _prepare(self, samples: Sequence[Sample]) -> dict[str, np.ndarray]:
+        """Returns the sensitivity of each feature map's channels."""
+        model, settings, progress = self._prepared, self.settings, functools.partial(self.progress, "Equalizing")
+        if settings.coverage == "fast":
+            prepare(model, settings, self.excluded)
+            smooth_quant(model, settings, samples, self.excluded, progress)
+        layers = set(candidates(model.graph, settings, self.excluded, trained=False))
+        return equalize(model, settings, layers, samples, progress)
+
+    def _calibrate(
+        self, samples: Sequence[Sample], sensitivity: Mapping[str, np.ndarray]
+    ) -> dict[str, HistogramObserver]:
+        """One pass over the samples finds each tensor's histogram, and the targets that refitting aims at."""
+        if not self.trained:
+            size = sum(array.size for array in samples[0]().values())
+            self._refit_samples = spread(samples, max(2, min(_REFIT_SAMPLES, _REFIT_INPUTS // size)))
+            self._targets = targets_for(self._candidates, len(self._refit_samples))
+        counted = max(_COUNTED // len(samples), 2000)
+        seen = {x.name or "": _histogram(x, counted, sensitivity.get(x.name or "")) for x in self._may_be_rounded()}
+        observers: list[tuple[str, Observer]] = [
+            *seen.items(),
+            *((each.tensor, each) for each in self._targets.values()),
+        ]
+        ordered = list(dict.fromkeys([*self._refit_samples, *samples]))
+        observe(self.reference, observers, ordered, functools.partial(self.progress, "Calibrating"))
+        return seen
+
+    def _may_be_rounded(self) -> list[ir.Value]:
+        values: Collection[ir.Value] = named_values(self._prepared).values()
+        if self.settings.coverage == "fast" and not self.trained:
+            roles = assign_roles(self._prepared.graph, self._candidates, lambda _: True)
+            values = dict.fromkeys(x for node, kind in roles.items() for x in (*data_inputs(node, kind), *node.outputs))
+        return [value for value in values if value.type == ir.TensorType(ir.DataType.FLOAT)]
 
     def _written(self, layers: Collection[str]) -> tuple[ir.Model, Editor]:
-        model = self._pinned.clone()
+        model = self._prepared.clone()
         editor = Editor(model, self.plan(layers))
         self._write(editor)
-        _shield_float_layers(model)
+        _shield_float_layers(spell_out(model))
         tidy(model)
         return model, editor
+
+
+def _histogram(value: ir.Value, counted: int, sensitivity: np.ndarray | None) -> HistogramObserver:
+    if sensitivity is None or not sensitivity.any():
+        return HistogramObserver(counted)
+    reader = gated(sole_user(value))
+    floors = None if reader is None or reader.gains is None else -reader.reach * reader.gains
+    return HistogramObserver(counted, sensitivity / sensitivity.mean() + _LEAST_WEIGHT, floors)
 
 
 def _shield_float_layers(model: ir.Model) -> None:

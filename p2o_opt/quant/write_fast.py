@@ -5,13 +5,14 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
-from p2o_opt.graph.layers import layer
+from p2o_opt.graph.layers import Layer, layer
 from p2o_opt.graph.pixels import TO_NCHW, TO_NHWC, repeated, repeats, shuffled, wide_shuffle
 from p2o_opt.graph.query import attributes, dims, operands, producer, rank
 from p2o_opt.optimize.affine import affine
+from p2o_opt.quant.gated import Gated, gated
 from p2o_opt.quant.placement import PINNED, Role, assign_roles, clamp, data_inputs
 from p2o_opt.quant.qdq import Editor, QuantizedTensor, fenced
-from p2o_opt.quant.qparams import QParams
+from p2o_opt.quant.qparams import QParams, qparams_over
 
 
 def write_fast(editor: Editor) -> None:
@@ -45,8 +46,11 @@ class _Writer:
         if kind is Role.MOVES:
             return self.moved(node, x)
         reals = list(map(editor.real, inputs))
-        if node.op_type == "HardSwish" and (gate := self.hard_gate(x)):
-            y = self.g.Mul(reals[0], editor.real(gate))
+        if kind is Role.SCALES and (line := affine(node)):
+            y = self.channelwise(x, self.g.size(line.x, 1) or 1, line.scale, line.shift)
+        elif activation := gated(node):
+            gate = self.gate(activation, x)
+            y = self.g.Mul(reals[0], editor.real(gate)) if gate else replace(activation, x=reals[0]).spelt(self.g)
         elif node.op_type == "Mul" and len(inputs) == 2:
             y = self.g.Mul(*(editor.real(self.widened(a, b)) for a, b in (inputs, inputs[::-1])))
         else:
@@ -92,16 +96,34 @@ class _Writer:
             return QuantizedTensor(x.value, replace(x.qparams, scale=float(np.float32(scale)), zero_point=zero_point))
         return line.emit(self.g)
 
-    def hard_gate(self, x: QuantizedTensor) -> QuantizedTensor | None:
-        """HardSigmoid with no arithmetic: where -3 and 3 are whole steps, it is the same integers, clipped."""
-        half = 3 / x.qparams.scale
+    def channelwise(self, x: QuantizedTensor, channels: int, scale: np.ndarray, shift: np.ndarray | float) -> ir.Value:
+        """A scale and shift for each channel. As a convolution it is faster than a Mul or an Add that broadcasts."""
+        scales, shifts = (np.broadcast_to(np.ravel(each), channels).astype(np.float32) for each in (scale, shift))
+        conv = Layer("Conv", x.value, scales.reshape(-1, 1, 1, 1), shifts, {"group": channels})
+        return self.editor.integer_layer(conv, x).node.outputs[0]
+
+    def gate(self, activation: Gated, x: QuantizedTensor) -> QuantizedTensor | None:
+        """What x is multiplied by. A sigmoid is a lookup table, and a hard one is the saturation of the integers."""
+        editor, gains, dtype = self.editor, activation.gains, x.qparams.dtype
+        unit = qparams_over((0, 1), dtype)
+        if activation.kind == "hard":
+            if gains is None:
+                return self.clipped_gate(x, activation.reach)
+            return editor.quantize(self.channelwise(x, len(gains), activation.slope / gains, 0.5), unit)
+        if gains is not None:
+            span = qparams_over((-activation.reach, activation.reach), dtype)
+            x = editor.quantize(self.channelwise(x, len(gains), 1 / gains, 0), span)
+        sloped = replace(x.qparams, scale=float(np.float32(x.qparams.scale * activation.slope)))
+        return editor.quantize(self.g.Sigmoid(editor.real(QuantizedTensor(x.value, sloped))), unit)
+
+    def clipped_gate(self, x: QuantizedTensor, reach: float) -> QuantizedTensor | None:
+        """HardSigmoid with no arithmetic: where its two corners are whole steps, it is the same integers, clipped."""
+        half = reach / x.qparams.scale
         low, high = x.qparams.zero_point - round(half), x.qparams.zero_point + round(half)
         if abs(half - round(half)) > 1e-3 or low < x.qparams.limits[0]:
             return None
-        gate = self.clamped(x, low, high)
-        return QuantizedTensor(
-            gate.value, replace(gate.qparams, scale=float(np.float32(x.qparams.scale / 6)), zero_point=low)
-        )
+        gate, scale = self.clamped(x, low, high), float(np.float32(x.qparams.scale / (2 * reach)))
+        return QuantizedTensor(gate.value, replace(gate.qparams, scale=scale, zero_point=low))
 
     def widened(self, x: QuantizedTensor, other: QuantizedTensor) -> QuantizedTensor:
         """A gate of one pixel, repeated along a row: onnxruntime restarts its kernel at each repeat."""

@@ -3,6 +3,7 @@
 import pytest
 
 from p2o_opt.graph.layers import layer
+from p2o_opt.profiles.quantize import Quantize
 from p2o_opt.quant.padding import pad_channels
 from tests.graphs import assert_same_results, build
 
@@ -11,7 +12,7 @@ def padded(graph, seed=0, excluded=lambda node: False):
     """The groups of each grouped convolution afterwards."""
     before = build(graph, seed=seed)
     after = before.clone()
-    pad_channels(after, excluded)
+    pad_channels(after, Quantize(), excluded)
     assert_same_results(before, after)
     return [found.groups for found in map(layer, after.graph) if found and found.groups > 1]
 

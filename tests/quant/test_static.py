@@ -6,9 +6,10 @@ import pytest
 
 import p2o_opt
 from p2o_opt.data.samples import Sample
+from p2o_opt.profiles.quantize import Quantize
 from p2o_opt.quant.calibrate import HistogramObserver
-from p2o_opt.quant.equalize import smooth_quant
 from p2o_opt.quant.qparams import qparams_over
+from p2o_opt.quant.smoothquant import smooth_quant
 from tests.graphs import build, feed_for, random_graph, saved
 from tests.support import DIGITS, as_run, integer_kernels, session
 
@@ -39,7 +40,7 @@ def test_it_stays_in_integers_from_one_convolution_to_the_next(profile, tmp_path
     _, error = quantized(mobile_block, tmp_path, profile=profile, error_budget=1)
     kinds = as_run(tmp_path / "out.onnx")
     assert error < 0.08
-    assert kinds.count("QLinearConv") == 8
+    assert kinds.count("Conv") + kinds.count("FusedConv") == 2  # those of the gate
     assert kinds.count("QuantizeLinear") == kinds.count("DequantizeLinear") == 2  # the ends, and around the gate
 
 
@@ -143,7 +144,7 @@ def test_damping_keeps_the_float_results(transposed):
     before = build(head, ("N", 256))
     after, feed = before.clone(), feed_for(before, 0, {"N": 8})
     feed["x"][:, 3] *= 50
-    smooth_quant(after, [Sample("loud", feed.copy)], lambda _: False, lambda *_: None)
+    smooth_quant(after, Quantize(), [Sample("loud", feed.copy)], lambda _: False, lambda *_: None)
     assert [node.op_type for node in after.graph] == ["Mul", "Gemm"]
     want = session(before).run(None, feed)[0]
     np.testing.assert_allclose(session(after).run(None, feed)[0], want, atol=1e-3)
