@@ -17,8 +17,9 @@ _MODULES = {
     "verify": "p2o_opt.commands.verify",
     "bench": "p2o_opt.commands.bench",
     "package": "p2o_opt.commands.package",
+    "run": "p2o_opt.commands.run",
 }
-__all__ = ["Error", "bench", "export", "inspect", "package", "verify"]
+__all__ = ["Error", "bench", "export", "inspect", "package", "run", "verify"]
 
 
 def __getattr__(name: str) -> Any:

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import paddle
 from paddle import nn
+from PIL import Image
 from sklearn.datasets import load_digits
 
 HERE = Path(__file__).parent
@@ -63,6 +64,8 @@ def main():
     (HERE / "model/inference.pdiparams.info").unlink(missing_ok=True)
     np.save(HERE / "calib.npy", images[:128])
     np.savez_compressed(HERE / "test.npz", image=images[test], label=labels[test], paddle_output=answers)
+    seven = np.round(255 * images[test][labels[test] == 7][0, 0]).astype("uint8")
+    Image.fromarray(seven).resize((64, 64), Image.Resampling.NEAREST).save(HERE / "seven.png")
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 import click
 
 from p2o_opt import __version__
-from p2o_opt.cli import bench, export, inspect, listings, package, verify
+from p2o_opt.cli import bench, export, inspect, listings, package, run, verify
 from p2o_opt.cli.shell import Program
 
 
@@ -19,6 +19,7 @@ for _command in (
     verify.verify,
     bench.bench,
     package.package,
+    run.run,
     listings.profiles,
     listings.passes,
 ):

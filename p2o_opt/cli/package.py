@@ -1,6 +1,7 @@
 """`p2o-opt package`."""
 
-from typing import Any
+from collections import Counter
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -9,9 +10,12 @@ from p2o_opt.cli.export import print_quantization
 from p2o_opt.cli.options import export_options
 from p2o_opt.cli.shell import file_size, json_option, print_json, print_table, progress_bar, say, warn
 
+if TYPE_CHECKING:
+    from p2o_opt.commands.package import Bundle
+
 
 @click.command()
-@click.argument("model")
+@click.argument("model", nargs=-1, required=True, metavar="MODEL...")
 @click.option("-o", "--output", required=True, metavar="BUNDLE", help="A folder, or a .zip, .tar or .tar.gz.")
 @click.option(
     "--profile",
@@ -27,20 +31,34 @@ from p2o_opt.cli.shell import file_size, json_option, print_json, print_table, p
 @export_options
 @json_option
 def package(as_json: bool, **arguments: Any) -> None:
-    """Export a model into a bundle that is ready to ship.
+    """Export models into a bundle that is ready to ship.
 
-    MODEL is as for `export`. The bundle holds the model, a manifest, a golden sample and a runner that checks it.
+    MODEL is as for `export`. The bundle holds the models, a manifest, golden samples, and a runner that checks them and
+    takes photos to their answers. A text detector, a direction classifier if wanted, and a recognizer make an OCR
+    chain, for which --calib is a folder of whole photos.
     """
     with progress_bar() as progress:
         bundle = p2o_opt.package(**arguments, progress=progress)
     if as_json:
         print_json(bundle)
     else:
-        say(f"Wrote {bundle.output}")
-        about = {m.file: f"{m.precision}, onnxruntime {m.min_onnxruntime} or later" for m in bundle.manifest.models}
-        print_table([(name, file_size(size), about.get(name, "")) for name, size in bundle.files.items()])
-        for report in bundle.reports:
-            if report.quantization:
-                print_quantization(report.quantization, report)
-        say("Run its run.py on the device, to check the golden sample there.")
+        _print_bundle(bundle)
     warn(bundle.warnings)
+
+
+def _print_bundle(bundle: "Bundle") -> None:
+    from p2o_opt.deploy.contents import SHARED_FOLDERS
+
+    sizes: Counter[str] = Counter()
+    for name, size in bundle.files.items():
+        top = name.partition("/")[0]
+        sizes[f"{top}/" if top in SHARED_FOLDERS else name] += size
+    about = {
+        m.file: f"{m.task}, {m.precision}, onnxruntime {m.min_onnxruntime} or later" for m in bundle.manifest.models
+    }
+    say(f"Wrote {bundle.output}")
+    print_table([(name, file_size(size), about.get(name, "")) for name, size in sizes.items()])
+    for report in bundle.reports:
+        if report.quantization:
+            print_quantization(report.quantization, report)
+    say("On the device, `python run.py` checks the golden samples, and `python run.py PHOTO` gives an answer.")

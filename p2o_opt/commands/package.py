@@ -1,27 +1,23 @@
-"""One export for each profile, with all that the team that builds the app needs."""
+"""`package`: load each model, export it for each profile, and add all that the team that builds the app needs."""
 
-import dataclasses
 import functools
 import os
 import re
 import shutil
 import tempfile
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import msgspec
-import onnx_ir as ir
-from msgspec.structs import replace
 
 from p2o_opt import pipeline
 from p2o_opt.commands.bench import bench
 from p2o_opt.commands.export import export_to
-from p2o_opt.deploy import bundle, manifest, page, releases, runner
+from p2o_opt.deploy import bundle, chain, contents, page
 from p2o_opt.deploy.archive import files_under
-from p2o_opt.deploy.golden import write_golden
-from p2o_opt.deploy.manifest import Golden, Manifest, Minimal, Model
-from p2o_opt.deploy.minimal import write_minimal
+from p2o_opt.deploy.manifest import Chain, Manifest, Model
 from p2o_opt.errors import InputError
 from p2o_opt.evaluation.judge import Metric
 from p2o_opt.exporter.locate import model_name
@@ -33,6 +29,7 @@ from p2o_opt.report import Report
 from p2o_opt.stages.baseline import Baseline
 from p2o_opt.stages.monitor import Monitor, Progress
 from p2o_opt.stages.options import ModelOptions, ProfileOptions, chosen_profile, split_options, takes
+from p2o_opt.stages.source import reconfigured, with_samples
 
 
 class Bundle(msgspec.Struct, frozen=True):
@@ -46,9 +43,18 @@ class Bundle(msgspec.Struct, frozen=True):
     version: int = 1
 
 
+@dataclass(frozen=True)
+class _Packed:
+    """One model, exported for one profile."""
+
+    baseline: Baseline
+    report: Report
+    entry: Model
+
+
 @takes(ModelOptions, ProfileOptions)
 def package(
-    model: StrPath,
+    model: StrPath | Sequence[StrPath],
     output: StrPath,
     *,
     profiles: StrPath | Sequence[StrPath] = "cpu",
@@ -63,47 +69,78 @@ def package(
     **options: Any,
 ) -> Bundle:
     """Write a bundle to `output`, a folder or an archive. `options` are `export`'s. docs/bundles.md has the rest."""
-    profiles = options.pop("profile", profiles)
+    sources, profile_names = _listed(model), _listed(options.pop("profile", profiles))
     of_model, of_profile = split_options(options)
     monitor = Monitor(progress, dump)
+    with os_errors(), tempfile.TemporaryDirectory(prefix="p2o-opt-") as scratch:
 
-    @functools.cache
-    def loaded(opset: int | None) -> Baseline:
-        """Operators are lowered for one opset, so only profiles that ask for different ones convert again."""
-        return dataclasses.replace(
-            pipeline.load(model, dataclasses.replace(of_model, opset=opset), calib, data), metric=metric
-        )
+        @functools.cache
+        def loaded(opset: int | None) -> tuple[dict[str, Baseline], Chain | None]:
+            """Operators are lowered for one opset, so only profiles that ask for different ones convert again."""
+            return _load(sources, replace(of_model, opset=opset), calib, data, Path(scratch, str(opset)), monitor)
 
-    with os_errors():
-        names = [profiles] if isinstance(profiles, str | os.PathLike) else profiles
-        folders = _by_folder([chosen_profile(name, of_profile, of_model.opset) for name in names])
-        given = [model, calib, data, of_model.weights, of_model.dictionary]
+        variants = _by_folder([chosen_profile(name, of_profile, of_model.opset) for name in profile_names])
+        given = [*sources, calib, data, of_model.weights, of_model.dictionary]
         bundle.check_destination(Path(output), [Path(path) for path in given if path])
         with bundle.staged_bundle(Path(output)) as folder:
-            entries, reports = [], []
-            for name, profile in folders.items():
-                (folder / name).mkdir()
-                baseline = loaded(profile.opset)
-                made = export_to(folder / name / "model.onnx", baseline, profile, monitor, strict)
-                entry, notes = _describe(folder / name, made, baseline)
-                if ort:
-                    entry = replace(entry, ort=_minimal(folder / name, profile))
-                entries.append(entry)
-                reports.append(replace(made, output=entry.file, warnings=made.warnings + notes))
-
-            shutil.copyfile(runner.__file__, folder / bundle.RUNNER)
-            steady = {name: path for name, path in files_under(folder).items() if path.suffix != ".ort"}
-            described = Manifest(
-                tools=releases.tool_versions(), models=entries, files={n: bundle.describe(p) for n, p in steady.items()}
-            )
-            (folder / manifest.NAME).write_bytes(msgspec.json.format(msgspec.json.encode(described)) + b"\n")
+            packed = []
+            for variant, profile in variants.items():
+                baselines, ocr = loaded(profile.opset)
+                for name, baseline in baselines.items():
+                    file = f"{variant}/{name}/model.onnx" if len(baselines) > 1 else f"{variant}/model.onnx"
+                    (folder / file).parent.mkdir(parents=True)
+                    made = export_to(folder / file, replace(baseline, metric=metric), profile, monitor, strict)
+                    entry, notes = contents.add_model_files(
+                        folder, file, name, baseline, made, profile if ort else None
+                    )
+                    made = msgspec.structs.replace(made, output=file, warnings=made.warnings + notes)
+                    packed.append(_Packed(baseline, made, entry))
+            manifest, notes = contents.add_shared_files(folder, [each.entry for each in packed], ocr)
             if report:
                 monitor.progress("Timing for the report")
-                _write_report(baseline, folder, reports)
+                _write_report(folder, packed, ", ".join(model_name(Path(source)) for source in sources))
             bundle.seal(folder)
             sizes = {name: path.stat().st_size for name, path in files_under(folder).items()}
-    warnings = [f"{r.profile}: {note}" if len(reports) > 1 else note for r in reports for note in r.warnings]
-    return Bundle(str(output), sizes, described, reports, warnings)
+    reports = [each.report for each in packed]
+    return Bundle(str(output), sizes, manifest, reports, _warnings(reports) + notes)
+
+
+def _listed(given: StrPath | Sequence[StrPath]) -> list[StrPath]:
+    return [given] if isinstance(given, str | os.PathLike) else list(given)
+
+
+def _load(
+    sources: Sequence[StrPath],
+    options: ModelOptions,
+    calib: StrPath | None,
+    data: StrPath | None,
+    scratch: Path,
+    monitor: Monitor,
+) -> tuple[dict[str, Baseline], Chain | None]:
+    """Each model with its samples, by its name in the bundle; and the chain that they form, if they do."""
+    if len(sources) == 1:
+        return {"model": pipeline.load(sources[0], options, calib, data, for_photos=True)}, None
+    if not sources or options.weights:
+        raise InputError("A bundle needs at least one model, and --weights goes with only one. Correct that.")
+    conversion = ModelOptions(
+        opset=options.opset, input_shapes=options.input_shapes, outputs=options.outputs, cut_nms=options.cut_nms
+    )
+    converted = [pipeline.load(source, conversion) for source in sources]
+    roles = chain.chain_roles(converted)
+    models = {role: chain.in_role(converted[index], role, options) for index, role in roles.items()}
+    ocr = None
+    if roles:
+        models = chain.with_chain_samples(models, calib, data, scratch, monitor)
+        ocr = Chain(chain.DETECTOR, chain.CLASSIFIER if chain.CLASSIFIER in models else None, chain.RECOGNIZER)
+        options = ModelOptions(image_input=options.image_input)  # the others were for the chain
+    for index, baseline in enumerate(converted):
+        if index not in roles:
+            name = _folder_name(model_name(Path(baseline.source)))
+            while name in models:
+                name += f"-{index + 1}"
+            own = options if baseline.task.name == "text_recognition" else replace(options, dictionary=None)
+            models[name] = with_samples(reconfigured(baseline, own), calib, data)
+    return models, ocr
 
 
 def _by_folder(profiles: Sequence[Profile]) -> dict[str, Profile]:
@@ -111,59 +148,34 @@ def _by_folder(profiles: Sequence[Profile]) -> dict[str, Profile]:
     folders, names = {}, [profile.name for profile in profiles]
     for profile in profiles:
         name = profile.name if names.count(profile.name) == 1 else f"{profile.name}-{profile.precision or 'default'}"
-        folders[re.sub(r"[^\w-]", "_", name).lower()] = profile
-    if not profiles or len(folders) < len(profiles):
-        raise InputError("A bundle needs at least one profile, and each under its own name. Correct --profile.")
+        folders[_folder_name(name)] = profile
+    if not profiles or len(folders) < len(profiles) or folders.keys() & contents.SHARED_FOLDERS:
+        raise InputError(
+            "A bundle needs at least one profile, and each under its own name, other than "
+            f"{' and '.join(contents.SHARED_FOLDERS)}. Correct --profile."
+        )
     return folders
 
 
-def _describe(home: Path, made: Report, baseline: Baseline) -> tuple[Model, list[str]]:
-    """Put the golden sample and the dictionary beside an exported model, and describe the three."""
-    path = home / "model.onnx"
-    config, reference = baseline.config, baseline.reference
-    oldest, cause = releases.oldest_release(ir.load(path))
-    if not reference.feeds:
-        raise InputError("The model takes no made-up input for a golden sample. Give --data.")
-    tolerances, warnings = write_golden(path, reference.feeds[0], home / "golden.npz", rounded=made.precision != "fp32")
-    if cause and not any(f"onnxruntime {oldest}" in warning for warning in made.warnings):
-        warnings.append(f"The model needs onnxruntime {oldest} or later on the device, because of {cause}.")
-    if config.characters:
-        (home / "dictionary.txt").write_bytes("".join(f"{entry}\n" for entry in config.characters).encode())
-    entry = Model(
-        profile=made.profile,
-        file=f"{home.name}/{path.name}",
-        precision=made.precision,
-        opset=made.opset,
-        ir_version=made.ir_version,
-        min_onnxruntime=oldest,
-        inputs=made.inputs,
-        outputs=made.outputs,
-        preprocessing=config.preprocessing,
-        labels=config.labels,
-        dictionary=f"{home.name}/dictionary.txt" if config.characters else None,
-        golden=Golden(f"{home.name}/golden.npz", reference.origin, tolerances),
-        ort=None,
-    )
-    return entry, warnings
+def _folder_name(name: str) -> str:
+    return re.sub(r"[^\w-]", "_", name).lower() or "model"
 
 
-def _minimal(home: Path, profile: Profile) -> Minimal:
-    signed = profile.quantize.activations == "int8"
-    write_minimal(home / "model.onnx", home / "model.ort", home / "operators.config", signed)
-    return Minimal(f"{home.name}/model.ort", f"{home.name}/operators.config", releases.THIS)
+def _warnings(reports: Sequence[Report]) -> list[str]:
+    if len(reports) == 1:
+        return list(reports[0].warnings)
+    return [f"{report.output.rpartition('/')[0]}: {note}" for report in reports for note in report.warnings]
 
 
-def _write_report(baseline: Baseline, folder: Path, reports: Sequence[Report]) -> None:
-    """Race each model against the baseline conversion, on the golden input."""
-    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-        plain, data = Path(scratch, "baseline.onnx"), Path(scratch, "data")
-        data.mkdir()
-        shutil.copy((folder / reports[0].output).with_name("golden.npz"), data)
-        save(baseline.model, plain)
-        sections = [
-            page.Section(each, bench([plain, folder / each.output], data=data, seconds=1, operators=True), SUMMARIES)
-            for each in reports
-        ]
-    (folder / "report.html").write_bytes(
-        page.render(model_name(Path(baseline.source)), sections).encode(errors="replace")
-    )
+def _write_report(folder: Path, packed: Sequence[_Packed], title: str) -> None:
+    """Race each model against its baseline conversion, on the golden input."""
+    sections = []
+    for each in packed:
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            plain, data = Path(scratch, "baseline.onnx"), Path(scratch, "data")
+            data.mkdir()
+            shutil.copy(folder / each.entry.golden.file, data)
+            save(each.baseline.model, plain)
+            timing = bench([plain, folder / each.entry.file], data=data, seconds=1, operators=True)
+        sections.append(page.Section(each.report, timing, SUMMARIES))
+    (folder / "report.html").write_bytes(page.render(title, sections).encode(errors="replace"))

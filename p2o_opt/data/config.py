@@ -49,18 +49,6 @@ def read_yaml(path: Path) -> Config:
         ) from error
 
 
-def with_dictionary(config: Config, path: Any) -> Config:
-    from p2o_opt.data.options import with_options
-
-    return with_options(config, dictionary=path)
-
-
-def overridden(base: Preprocessing | None, mean: Any, std: Any, channels: str | None) -> Preprocessing | None:
-    from p2o_opt.data.options import with_options
-
-    return with_options(Config(base), mean=mean, std=std, channels=channels).preprocessing
-
-
 def _parse(text: str) -> Any:
     depth = 0
     for count, event in enumerate(yaml.parse(text, _LOADER)):  # the loader recurses, and the parser does not

@@ -18,7 +18,7 @@ from p2o_opt.inference.preprocess import channels_last as channels_last
 from p2o_opt.inference.preprocess import image_port as image_port
 from p2o_opt.inference.steps import PhotoError
 
-SUFFIXES = (".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
+SUFFIXES = preprocess.SUFFIXES
 _FORMATS = ("BMP", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
 
 logging.getLogger("PIL").addHandler(logging.NullHandler())  # or it prints what it finds amiss

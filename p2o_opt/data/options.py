@@ -42,8 +42,6 @@ def with_options(
     colours_given = mean is not None or std is not None
     any_given = colours_given or resize is not None or channels is not None
     usual = _USUAL_PRESETS.get(config.task or likely_task, "")
-    if config.decoder == "CTCLabelDecode":
-        usual = "ppocr-rec"
     if config.preprocessing is None and usual and (for_photos or any_given):
         config = _assuming(config, usual, colours_given, resize is not None)
     if not any_given:

@@ -13,7 +13,6 @@ from p2o_opt.data.archives import Damaged, opened_zip
 from p2o_opt.data.config import Config
 from p2o_opt.data.preprocessing import Preprocessing
 from p2o_opt.errors import InputError
-from p2o_opt.files import StrPath
 from p2o_opt.graph.signature import Port
 from p2o_opt.inference.decoders import Geometry
 from p2o_opt.limits import MAX_NPZ_BYTES, MAX_SAMPLES_IN_FILE
@@ -58,13 +57,6 @@ def find_samples(path: Path, ports: Sequence[Port], preprocessing: Preprocessing
     if not samples:
         raise InputError(f"{path} holds no samples. Give a folder of images or .npz files, or one .npy or .npz file.")
     return samples
-
-
-def has_photos(path: StrPath | None) -> bool:
-    if not path:
-        return False
-    files = Path(path).rglob("*") if Path(path).is_dir() else [Path(path)]
-    return any(file.suffix.lower() in images.SUFFIXES for file in files)
 
 
 def spread(samples: Sequence[Sample], count: int) -> list[Sample]:

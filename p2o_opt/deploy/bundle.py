@@ -4,8 +4,9 @@ import contextlib
 import hashlib
 import os
 import re
+import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
 import msgspec
@@ -65,6 +66,33 @@ def verify_bundle(path: Path) -> list[str]:
         listed = "".join(f"\n  {name} is {fault}" for name, fault in sorted(faults.items()))
         raise VerificationError(f"The bundle {path} is not as it was packaged. Copy or package it again.{listed}")
     return names
+
+
+def read_manifest(path: Path) -> Manifest:
+    with os_errors(), _contents(path) as files:
+        return _manifest(files, path)
+
+
+@contextlib.contextmanager
+def model_files(path: Path, names: Sequence[str]) -> Iterator[list[Path]]:
+    """Models of a verified bundle as files. From an archive, they are copied to a temporary folder."""
+    with tempfile.TemporaryDirectory(prefix="p2o-opt-") as scratch:
+        copies = []
+        with _contents(path) as files:
+            for index, name in enumerate(names):
+                if files.get(name) is None:
+                    raise VerificationError(f"The bundle {path} lacks {name}. Copy or package it again.")
+                copies.append(path / name if path.is_dir() else _copied(files, name, Path(scratch, str(index))))
+        yield copies
+
+
+def _copied(files: Members, name: str, folder: Path) -> Path:
+    folder.mkdir()
+    for suffix in ("", ".data"):  # the weights of a model over 2 GB
+        if opener := files.get(name + suffix):
+            with opener() as source, (folder / f"model.onnx{suffix}").open("wb") as target:
+                shutil.copyfileobj(source, target)
+    return folder / "model.onnx"
 
 
 def check_destination(output: Path, inputs: Iterable[Path] = ()) -> None:
@@ -150,6 +178,6 @@ def _sums(files: Members) -> dict[str, str]:
 
 def _manifest(files: Members, path: Path) -> Manifest:
     table = msgspec.json.decode(_read(files, manifest.NAME), type=dict)
-    if table.get("version", manifest.VERSION) != manifest.VERSION:
-        raise InputError(f"{path} is not a version {manifest.VERSION} bundle. Upgrade p2o-opt, or package it again.")
+    if table.get("version", manifest.VERSION) not in (1, manifest.VERSION):
+        raise InputError(f"{path} is a bundle of an unknown version. Upgrade p2o-opt, or package it again.")
     return msgspec.convert(table, Manifest)

@@ -1,51 +1,106 @@
 """The sample that a bundle's runner checks, and how closely another machine can be held to it."""
 
-from collections.abc import Iterator
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from p2o_opt.data.samples import Feed
-from p2o_opt.deploy.runner import FLOOR, relative_error
+from p2o_opt.deploy import cpp_example
+from p2o_opt.errors import Unsupported
+from p2o_opt.inference.golden import FLOOR, relative_error, unordered_error
 from p2o_opt.runtime.session import Session
 
 _FLOAT_LEAST, _ROUNDED_LEAST = 1e-3, 0.02  # tolerances for float32, and for fp16 or integer arithmetic
 _MARGIN = 3  # over the largest movement seen here
+_STABLE = 0.1  # a sample whose tolerances are all below this ends the search
 _MEANINGLESS = 0.5
+_LOOSEST = 0.9  # an output of all zeros has an error of 1, and must fail
+_NUDGES_TO_CHOOSE, _NUDGES = 2, 6
+
+Outputs = list[np.ndarray]
 
 
-def write_golden(model: Path, feed: Feed, path: Path, rounded: bool) -> tuple[list[float | None], list[str]]:
-    """Save the feed with its outputs. Returns each output's tolerance, and warnings."""
-    session = Session(model, threads=1)
-    outputs = {name: np.asarray(value) for name, value in session.run(feed).items()}
+@dataclass(frozen=True)
+class Tolerances:
+    """Each output has one of the two."""
+
+    ordered: list[float | None]
+    unordered: list[float | None]
+    warnings: list[str]
+
+
+def write_golden(model: Path, feeds: Iterable[Feed], path: Path, rounded: bool) -> Tolerances:
+    """Save the first feed on which the model is stable, or else the best, with its outputs: for Python and for C++."""
+    bench = _Bench(model, rounded)
+    best: tuple[tuple[bool, float], Feed, Outputs] | None = None
+    for feed in feeds:
+        outputs = bench.outputs(feed)
+        others = list(bench.as_elsewhere(feed, _NUDGES_TO_CHOOSE, seed=0))
+        silent, loosest = all(map(_is_silent, outputs)), max(bench.tolerances(outputs, others, relative_error))
+        if best is None or (silent, loosest) < best[0]:
+            best = (silent, loosest), feed, outputs
+        if not silent and loosest < _STABLE:
+            break
+    assert best is not None
+    _, feed, outputs = best
     arrays: dict[str, Any] = {f"in:{name}": value for name, value in feed.items()}
-    arrays |= {f"out:{index}": value for index, value in enumerate(outputs.values())}
-    np.savez_compressed(path, allow_pickle=False, **arrays)
+    arrays |= {f"out:{index}": value for index, value in enumerate(outputs)}
+    np.savez_compressed(path, **arrays)
+    tolerances = _tolerances(bench, feed, outputs)
+    with contextlib.suppress(Unsupported):  # the C++ example takes no strings
+        cpp_example.add_golden(
+            path.parent, feed, dict(zip(bench.session.names, outputs, strict=True)), tolerances.ordered
+        )
+    return tolerances
 
-    moved = dict.fromkeys(outputs, 0.0)
-    for other in _as_elsewhere(model, session, feed, rounded):
-        moved = {name: max(moved[name], relative_error(np.asarray(other[name]), outputs[name])) for name in moved}
-    tolerances: list[float | None] = []
-    warnings = []
-    for name, want in outputs.items():
-        limit = max(_MARGIN * moved[name], _ROUNDED_LEAST if rounded else _FLOAT_LEAST)
-        tolerances.append(float(f"{limit:.2g}") if limit < _MEANINGLESS else None)
-        if tolerances[-1] is None:
-            warnings.append(
-                f"The output {name!r} moves with the least noise on the golden sample, so the runner checks only its "
-                "type and rank. Give --data with a clear, real sample."
+
+def _tolerances(bench: "_Bench", feed: Feed, outputs: Outputs) -> Tolerances:
+    """With fresh nudges, since the sample may have been chosen for its luck with the first."""
+    others = list(bench.as_elsewhere(feed, _NUDGES, seed=1))
+    ordered, unordered = (bench.tolerances(outputs, others, error) for error in (relative_error, unordered_error))
+    chosen = Tolerances([], [], [])
+    for name, want, limit, unordered_limit in zip(bench.session.names, outputs, ordered, unordered, strict=True):
+        stable = limit < _MEANINGLESS
+        chosen.ordered.append(limit if stable else None)
+        chosen.unordered.append(None if stable else min(unordered_limit, _LOOSEST))
+        if not stable:
+            chosen.warnings.append(
+                f"The output {name!r} moves with the least noise on the golden sample, so the runner compares its "
+                "values in sorted order. Give --data with clear, real samples."
             )
-        elif want.dtype.kind == "f" and np.abs(want).max(initial=0) < FLOOR:
-            warnings.append(f"The golden output {name!r} is near zero, so it proves little. Give --data.")
-    return tolerances, warnings
+        elif want.dtype.kind == "f" and _is_silent(want):
+            chosen.warnings.append(f"The golden output {name!r} is near zero, so it proves little. Give --data.")
+    return chosen
 
 
-def _as_elsewhere(model: Path, session: Session, feed: Feed, rounded: bool) -> Iterator[dict[str, np.ndarray]]:
-    """Outputs as another machine might compute them: with other kernels, and with other rounding."""
-    yield Session(model, literal=True, threads=1).run(feed)
-    random = np.random.default_rng(0)
-    noise = {name: random.standard_normal(x.shape) for name, x in feed.items() if x.dtype.kind == "f"}
-    size = 1e-4 if rounded else 1e-6
-    for step in (size, -size):
-        yield session.run(feed | {k: np.asarray(feed[k] * (1 + step * n), feed[k].dtype) for k, n in noise.items()})
+def _is_silent(output: np.ndarray) -> bool:
+    return output.dtype.kind in "biuf" and bool(np.abs(output.astype(np.float64)).max(initial=0) < FLOOR)
+
+
+class _Bench:
+    """A model, run as here and as another machine might: with other kernels, and with other rounding."""
+
+    def __init__(self, model: Path, rounded: bool) -> None:
+        self.session, self.literal = Session(model, threads=1), Session(model, literal=True, threads=1)
+        self.least, self.nudge = (_ROUNDED_LEAST, 1e-4) if rounded else (_FLOAT_LEAST, 1e-6)
+
+    def outputs(self, feed: Feed) -> Outputs:
+        return [np.asarray(value) for value in self.session.run(feed).values()]
+
+    def as_elsewhere(self, feed: Feed, nudges: int, seed: int) -> Iterator[Outputs]:
+        yield [np.asarray(value) for value in self.literal.run(feed).values()]
+        random = np.random.default_rng(seed)
+        floats = {name: x for name, x in feed.items() if x.dtype.kind == "f"}
+        for _ in range(nudges):
+            nudged = {name: x * (1 + self.nudge * random.standard_normal(x.shape)) for name, x in floats.items()}
+            yield self.outputs(feed | {name: np.asarray(x, feed[name].dtype) for name, x in nudged.items()})
+
+    def tolerances(
+        self, outputs: Outputs, others: list[Outputs], error: Callable[[np.ndarray, np.ndarray], float]
+    ) -> list[float]:
+        moved = [max(error(other[index], want) for other in others) for index, want in enumerate(outputs)]
+        return [float(f"{max(_MARGIN * each, self.least):.2g}") for each in moved]

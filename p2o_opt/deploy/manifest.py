@@ -1,12 +1,15 @@
 """What a bundle says of itself. It holds no time and no path, so the same input gives the same bytes."""
 
+from typing import Any
+
 from msgspec import Struct
 
-from p2o_opt.data.config import Preprocessing
+from p2o_opt.data.preprocessing import Preprocessing
 from p2o_opt.graph.signature import Port
+from p2o_opt.inference.ocr import OcrChain
 
 NAME = "manifest.json"
-FORMAT, VERSION = "p2o-opt-bundle", 1
+FORMAT, VERSION = "p2o-opt-bundle", 2  # version 1 lacks the fields that have defaults
 
 
 class File(Struct, frozen=True):
@@ -17,7 +20,8 @@ class File(Struct, frozen=True):
 class Golden(Struct, frozen=True):
     file: str  # .npz, with the keys `in:NAME` and `out:INDEX`
     data: str  # "given" or "generated"
-    tolerances: list[float | None]  # of each output's relative error; None compares only its type and rank
+    tolerances: list[float | None]  # of each output's relative error; None if it is unstable
+    unordered_tolerances: list[float | None] = []  # for each unstable output, of the error of its sorted values
 
 
 class Minimal(Struct, frozen=True):
@@ -42,6 +46,19 @@ class Model(Struct, frozen=True):
     dictionary: str | None  # a file with one entry a line
     golden: Golden
     ort: Minimal | None
+    name: str = "model"  # the same in each profile
+    task: str = ""
+    task_parameters: dict[str, Any] = {}
+
+
+class Chain(Struct, frozen=True):
+    """The models that read a photo's text together, by name."""
+
+    detector: str
+    classifier: str | None
+    recognizer: str
+    cls_thresh: float = OcrChain.cls_thresh
+    drop_score: float = OcrChain.drop_score
 
 
 class Manifest(Struct, frozen=True, kw_only=True):
@@ -49,4 +66,5 @@ class Manifest(Struct, frozen=True, kw_only=True):
     version: int = VERSION
     tools: dict[str, str]
     models: list[Model]
+    chain: Chain | None = None
     files: dict[str, File]

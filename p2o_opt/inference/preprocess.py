@@ -26,6 +26,8 @@ from .steps import (
     check_size,
 )
 
+SUFFIXES = (".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
+
 
 class Input(Protocol):
     """One input of a model. A dynamic size is None."""
@@ -39,6 +41,22 @@ class Input(Protocol):
 
 
 AnyInput = TypeVar("AnyInput", bound=Input)
+
+
+def find_photos(paths: Sequence[Path]) -> list[Path]:
+    """The paths, with each folder replaced by the image files under it, in order of name."""
+    photos = []
+    for path in paths:
+        if not path.exists():
+            raise PhotoError(f"there is no photo at {path}")
+        if not path.is_dir():
+            photos.append(path)
+            continue
+        images = [file for file in sorted(path.rglob("*")) if file.suffix.lower() in SUFFIXES and file.is_file()]
+        photos += [file for file in images if not any(part.startswith(".") for part in file.relative_to(path).parts)]
+    if not photos:
+        raise PhotoError(f"there are no photos in {', '.join(map(str, paths)) or 'the list'}")
+    return photos
 
 
 def read_photo(path: Path) -> np.ndarray:

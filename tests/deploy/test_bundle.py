@@ -17,13 +17,12 @@ import p2o_opt
 from p2o_opt.cli import main
 from p2o_opt.deploy.archive import files_under, pack
 from p2o_opt.deploy.bundle import is_bundle, verify_bundle
-from p2o_opt.deploy.releases import THIS, oldest_release
-from p2o_opt.deploy.runner import relative_error
 from p2o_opt.errors import InputError, VerificationError
+from p2o_opt.inference.golden import relative_error, unordered_error
 from tests.boards import ARM_PYTHON, dense, needs_arm, text_model
 from tests.support import DIGITS
 
-FILES = ["SHA256SUMS", "cpu/golden.npz", "cpu/model.onnx", "manifest.json", "run.py"]
+FILES = ["SHA256SUMS", "cpu/golden.npz", "cpu/model.onnx", "inference/steps.py", "manifest.json", "run.py"]
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +57,7 @@ def contents(folder):
 
 def test_the_manifest_describes_each_model_and_file(digits):
     manifest = manifest_of(digits)
-    assert (manifest["version"], manifest["tools"]["p2o-opt"]) == (1, p2o_opt.__version__)
+    assert (manifest["version"], manifest["tools"]["p2o-opt"]) == (2, p2o_opt.__version__)
     assert [(m["profile"], m["file"]) for m in manifest["models"]] == [(p, f"{p}/model.onnx") for p in ("cpu", "arm")]
     assert manifest["models"][0]["inputs"] == [{"name": "image", "dtype": "float32", "shape": [None, 1, 8, 8]}]
     for name, entry in manifest["files"].items():
@@ -106,12 +105,33 @@ def test_the_error_of_an_output():
     assert relative_error(np.array([np.nan]), np.ones(1)) == relative_error(np.ones(2), np.ones(1)) == np.inf
 
 
-def test_a_random_output_is_not_compared_and_says_so(tmp_path):
-    path = text_model(
-        tmp_path / "m.onnx", "(float[64] x) => (float[64] y, float[64] z) { y = Neg(x) z = RandomNormalLike(x) }"
-    )
-    made = p2o_opt.package(path, tmp_path / "b", report=False)
-    assert made.manifest.models[0].golden.tolerances == [0.001, None] and "only its type and rank" in made.warnings[-1]
+def test_the_error_of_sorted_values():
+    want = np.arange(1000.0)
+    assert unordered_error(want[::-1], want) == 0 and unordered_error(want[:-1], want) < 0.002
+    assert unordered_error(want * 1.5, want) == pytest.approx(0.5) and unordered_error(want[:0], want) == np.inf
+
+
+def test_an_unstable_output_is_compared_in_sorted_order(tmp_path):
+    text = "(float[9999] x) => (float[9999] y, float[9999] z) { y = Neg(x) z = RandomNormalLike(x) }"
+    made = p2o_opt.package(text_model(tmp_path / "m.onnx", text), tmp_path / "b", report=False)
+    golden = made.manifest.models[0].golden
+    assert golden.tolerances == [0.001, None] and golden.unordered_tolerances[1] < 0.2
+    assert "sorted order" in made.warnings[-1] and "'z', sorted, has error" in run(tmp_path / "b").stdout
+
+
+def test_the_golden_sample_is_one_that_is_stable_and_says_something(tmp_path):
+    """The first sample gives zeros, and the second sits on the step of Floor."""
+    path = text_model(tmp_path / "m.onnx", "(float[1,64] x) => (float[1,64] y) { y = Floor(x) }")
+    np.save(tmp_path / "x.npy", np.float32([[0.5] * 64, [1] * 64, [2.5] * 64]))
+    made = p2o_opt.package(path, tmp_path / "b", report=False, data=tmp_path / "x.npy")
+    assert made.manifest.models[0].golden.tolerances == [0.001]
+    assert np.load(tmp_path / "b/cpu/golden.npz")["out:0"].tolist() == [[2] * 64]
+
+
+def test_the_self_test_needs_no_opencv(bundle, tmp_path, monkeypatch):
+    (tmp_path / "cv2.py").write_text("raise ImportError('no cv2 here')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    assert run(bundle).returncode == 0 and "pip install opencv" in run(bundle, DIGITS / "seven.png").stderr
 
 
 def test_the_dictionary_travels_with_the_model(model, tmp_path):
@@ -142,7 +162,7 @@ def test_an_int8_bundle_is_the_same_each_time(tmp_path):
 def test_an_archive_holds_the_same_bundle(model, bundle, tmp_path, name):
     path = tmp_path / name
     done = CliRunner().invoke(main, ["package", str(model), "-o", str(path), "--no-report", "--json"])
-    assert list(json.loads(done.stdout)["files"]) == verify_bundle(path) == FILES and is_bundle(path)
+    assert list(json.loads(done.stdout)["files"]) == verify_bundle(path) == list(contents(bundle)) and is_bundle(path)
     first = path.read_bytes()
     p2o_opt.package(model, path, report=False)
     assert path.read_bytes() == first
@@ -167,7 +187,7 @@ def test_each_changed_or_missing_file_is_named(bundle, tmp_path, name):
 
 
 def test_a_damaged_archive_raises_only_our_errors(bundle, tmp_path):
-    random = np.random.default_rng(0)
+    random, names = np.random.default_rng(0), list(contents(bundle))
     for path in (tmp_path / "b.zip", tmp_path / "b.tgz"):
         pack(bundle, path)
         whole, refused = path.read_bytes(), 0
@@ -176,7 +196,7 @@ def test_a_damaged_archive_raises_only_our_errors(bundle, tmp_path):
             data[place] ^= 1 << random.integers(8)
             path.write_bytes(data)
             try:
-                assert verify_bundle(path) == FILES
+                assert verify_bundle(path) == names
             except p2o_opt.Error:
                 refused += 1
         assert refused > 50
@@ -207,7 +227,7 @@ def test_an_archive_cannot_reach_outside(bundle, tmp_path, name, kind):
 
 
 def test_a_newer_bundle_is_explained(bundle):
-    (bundle / "manifest.json").write_text(json.dumps(manifest_of(bundle) | {"version": 2}))
+    (bundle / "manifest.json").write_text(json.dumps(manifest_of(bundle) | {"version": 3}))
     with pytest.raises(InputError, match="Upgrade p2o-opt"):
         verify_bundle(bundle)
 
@@ -236,26 +256,6 @@ def test_a_failure_leaves_the_old_bundle_and_nothing_else(model, bundle, tmp_pat
         with pytest.raises(p2o_opt.Error, match=r"--input-shape|own name"):
             p2o_opt.package(model, bundle, profiles=profiles)
     assert contents(tmp_path) == before and len(list(tmp_path.iterdir())) == 2
-
-
-@pytest.mark.parametrize(
-    ("kind", "node", "opset", "release"),
-    [
-        ("float", "Add(x, x)", 11, "1.16"),
-        ("float", "Add(x, x)", 21, "1.18"),
-        ("float", "ReduceSum<keepdims=0>(x)", 17, "1.16"),
-        ("float", "ReduceSum<keepdims=0>(x) found = NonZero(x)", 17, "1.17"),
-        ("uint8", "Add(x, x)", 17, "1.21"),
-        ("bfloat16", "Identity(x)", 17, THIS),
-        ("float", 'com.microsoft.FusedConv<activation="Relu">(x, x)', 17, "1.16"),
-        ("float", 'com.microsoft.FusedConv<activation="HardSwish">(x, x)', 17, "1.30"),
-        ("float", "com.microsoft.Unheard(x)", 17, THIS),
-    ],
-)
-def test_the_oldest_release(tmp_path, kind, node, opset, release):
-    path = text_model(tmp_path / "m.onnx", f"({kind}[1,1,1,1] x) => ({kind}[1,1,1,1] y) {{ y = {node} }}", opset)
-    found, cause = oldest_release(ir.load(path))
-    assert found == release and bool(cause) == (release != "1.16")
 
 
 def test_the_runner_explains_a_damaged_manifest(bundle):

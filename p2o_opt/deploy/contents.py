@@ -1,0 +1,118 @@
+"""What a bundle holds besides its models."""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import msgspec
+import onnx_ir as ir
+
+from p2o_opt import inference
+from p2o_opt.data.samples import Feed, preprocessing_warnings, spread
+from p2o_opt.deploy import bundle, cpp_example, manifest, rapidocr, releases
+from p2o_opt.deploy.archive import files_under
+from p2o_opt.deploy.golden import write_golden
+from p2o_opt.deploy.manifest import Chain, Golden, Manifest, Minimal, Model
+from p2o_opt.deploy.minimal import write_minimal
+from p2o_opt.errors import InputError
+from p2o_opt.inference.bundle import variant_of
+from p2o_opt.profiles.schema import Profile
+from p2o_opt.report import Report
+from p2o_opt.stages.baseline import Baseline
+
+_INFERENCE = Path(inference.__file__).parent
+SHARED_FOLDERS = (_INFERENCE.name, cpp_example.FOLDER)
+_GOLDEN_CANDIDATES = 12
+_RUNNER = '''\
+"""Checks this bundle's models here or, given photos, prints their answers. See --help."""
+
+import sys
+from pathlib import Path
+
+if __name__ == "__main__":
+    sys.dont_write_bytecode = True  # so that the bundle stays as it was packaged
+    from inference.runner import main
+
+    sys.exit(main(Path(__file__).resolve().parent))
+'''
+
+
+def add_model_files(
+    folder: Path, file: str, name: str, baseline: Baseline, report: Report, minimal_for: Profile | None
+) -> tuple[Model, list[str]]:
+    """Put the golden sample, the dictionary and the .ort form beside a model. Returns its entry, and warnings."""
+    path, config = folder / file, baseline.config
+    beside = file.rpartition("/")[0]
+    tolerances = write_golden(path, _candidates(baseline), path.with_name("golden.npz"), report.precision != "fp32")
+    warnings = [warning for warning in preprocessing_warnings(config) if warning not in report.warnings]  # the runner's
+    warnings += tolerances.warnings
+    oldest, cause = releases.oldest_release(ir.load(path))
+    if cause and not any(f"onnxruntime {oldest}" in warning for warning in report.warnings):
+        warnings.append(f"The model needs onnxruntime {oldest} or later on the device, because of {cause}.")
+    if config.characters:
+        path.with_name("dictionary.txt").write_bytes("".join(f"{entry}\n" for entry in config.characters).encode())
+    minimal = None
+    if minimal_for:
+        signed = minimal_for.quantize.activations == "int8"
+        write_minimal(path, path.with_name("model.ort"), path.with_name("operators.config"), signed)
+        minimal = Minimal(f"{beside}/model.ort", f"{beside}/operators.config", releases.THIS)
+    entry = Model(
+        profile=report.profile,
+        file=file,
+        precision=report.precision,
+        opset=report.opset,
+        ir_version=report.ir_version,
+        min_onnxruntime=oldest,
+        inputs=report.inputs,
+        outputs=report.outputs,
+        preprocessing=config.preprocessing,
+        labels=config.labels,
+        dictionary=f"{beside}/dictionary.txt" if config.characters else None,
+        golden=Golden(f"{beside}/golden.npz", baseline.reference.origin, tolerances.ordered, tolerances.unordered),
+        ort=minimal,
+        name=name,
+        task=baseline.task.name,
+        task_parameters=dict(baseline.task.parameters),
+    )
+    return entry, warnings
+
+
+def _candidates(baseline: Baseline) -> Iterator[Feed]:
+    """For the golden sample."""
+    samples = baseline.dataset.data or baseline.dataset.calib
+    if not (samples or baseline.reference.feeds):
+        raise InputError("The model takes no made-up input for a golden sample. Give --data.")
+    return (sample() for sample in spread(samples, _GOLDEN_CANDIDATES)) if samples else iter(baseline.reference.feeds)
+
+
+def add_shared_files(folder: Path, models: Sequence[Model], chain: Chain | None) -> tuple[Manifest, list[str]]:
+    """The runner, the C++ example, RapidOCR's settings, and last the manifest. Returns that, and warnings."""
+    for source in _INFERENCE.rglob("*.py"):
+        copy = folder / source.relative_to(_INFERENCE.parent)
+        copy.parent.mkdir(exist_ok=True, parents=True)
+        shutil.copyfile(source, copy)
+    (folder / bundle.RUNNER).write_bytes(_RUNNER.encode())
+    cpp_example.add_sources(folder)
+    warnings = _add_rapidocr_settings(folder, models, chain)
+    steady = {name: bundle.describe(path) for name, path in files_under(folder).items() if path.suffix != ".ort"}
+    described = Manifest(tools=releases.tool_versions(), models=list(models), chain=chain, files=steady)
+    _write_json(folder / manifest.NAME, described)
+    return described, warnings
+
+
+def _add_rapidocr_settings(folder: Path, models: Sequence[Model], chain: Chain | None) -> list[str]:
+    warnings = []
+    for variant in dict.fromkeys(variant_of(model.file) for model in models):
+        settings, unfit = rapidocr.rapidocr_settings([m for m in models if variant_of(m.file) == variant], chain)
+        if settings:
+            _write_json(folder / variant / rapidocr.NAME, settings)
+        if unfit and chain:
+            outcome = "leaves it out" if settings else "is not written"
+            warnings.append(
+                f"RapidOCR cannot feed {' and '.join(unfit)} as recorded, so {variant}/{rapidocr.NAME} {outcome}."
+            )
+    return warnings
+
+
+def _write_json(path: Path, value: object) -> None:
+    path.write_bytes(msgspec.json.format(msgspec.json.encode(value)) + b"\n")

@@ -1,0 +1,145 @@
+"""A bundle's folder, on the device. Only `reader` needs OpenCV."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from pathlib import Path
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .golden import compare
+from .providers import CPU, ProviderError, checked_session, fallback_notes
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+
+    import onnxruntime as ort
+
+    from .predictor import Predictor, Reader
+
+    Entry = Mapping[str, Any]  # of the manifest's `models`
+
+
+def variant_of(file: str) -> str:
+    """The folder of a model's profile, such as `arm` or `arm-fp16`."""
+    return file.partition("/")[0]
+
+
+def variants_of(manifest: Mapping[str, Any], profile: str | None = None) -> list[str]:
+    """The folders of one profile, which may be named by its folder, or else of all."""
+    variants = list(dict.fromkeys(variant_of(model["file"]) for model in manifest["models"]))
+    wanted = (profile or "").lower().replace(":", "-")
+    if wanted in variants:
+        return [wanted]
+    chosen = [variant_of(model["file"]) for model in manifest["models"] if wanted in ("", model["profile"].lower())]
+    if not chosen:
+        raise ValueError(f"the bundle has no profile {profile!r}. It has: {', '.join(variants)}")
+    return list(dict.fromkeys(chosen))
+
+
+def chosen_models(manifest: Mapping[str, Any], variant: str, name: str | None) -> dict[str, Entry]:
+    """The one model of a variant that answers, under "model"; or those of the OCR chain, each under its role."""
+    models = {model["name"]: model for model in manifest["models"] if variant_of(model["file"]) == variant}
+    if name is None and manifest["chain"]:
+        names = {role: manifest["chain"][role] for role in ("detector", "classifier", "recognizer")}
+        if set(names.values()) - {None} <= models.keys():
+            return {role: models[each] for role, each in names.items() if each is not None}
+    if name is None and len(models) == 1:
+        name = next(iter(models))
+    if name not in models:
+        raise ValueError(f"the bundle has the models {', '.join(models)}. Choose one with --model")
+    return {"model": models[name]}
+
+
+def joined(predictors: Mapping[str, Predictor], manifest: Mapping[str, Any]) -> Reader:
+    """What answers, given a predictor for each of `chosen_models`."""
+    from .ocr import OcrChain
+
+    if "model" in predictors:
+        return predictors["model"]
+    thresholds = manifest["chain"]["cls_thresh"], manifest["chain"]["drop_score"]
+    return OcrChain(predictors["detector"], predictors.get("classifier"), predictors["recognizer"], *thresholds)
+
+
+class Bundle:
+    """`minimal` takes the .ort files. What the caller should know of the sessions gathers in `notes`."""
+
+    def __init__(
+        self,
+        folder: str | Path,
+        provider: str = CPU,
+        settings: Mapping[str, str] | None = None,
+        threads: int = 0,
+        minimal: bool = False,
+    ) -> None:
+        self.folder, self.minimal = Path(folder), minimal
+        self.provider, self.settings, self.threads = provider, settings, threads
+        self.manifest = json.loads((self.folder / "manifest.json").read_bytes())
+        self.models: Sequence[Entry] = self.manifest["models"]
+        self.variants = variants_of(self.manifest)
+        self.notes: list[str] = []
+
+    def check(self, model: Entry) -> str:
+        """Run a model on its golden input, and say how near the outputs are. Raises if they are not."""
+        for name, promised in self.manifest["files"].items():
+            if Path(name).parent == Path(model["file"]).parent and _digest(self.folder / name) != promised["sha256"]:
+                raise ValueError(f"{name} has changed; copy the bundle again")
+        with np.load(self.folder / model["golden"]["file"]) as golden:
+            return compare(self.session(model).run(None, self._golden_feed(model)), golden, model)
+
+    def reader(self, profile: str | None = None, name: str | None = None) -> Reader:
+        """A function from a BGR photo to its answer. The defaults are the first profile, and the OCR chain."""
+        models = chosen_models(self.manifest, variants_of(self.manifest, profile)[0], name)
+        return joined({role: self._predictor(model) for role, model in models.items()}, self.manifest)
+
+    def session(self, model: Entry) -> ort.InferenceSession:
+        form = model["ort"] if self.minimal else model
+        if form is None:
+            raise ValueError("it has no .ort file; package it with --ort")
+        feed = self._golden_feed(model)
+        try:
+            session, nodes = checked_session(
+                self.folder / form["file"], feed, self.provider, self.settings, self.threads
+            )
+        except ProviderError:
+            raise
+        except Exception as error:  # onnxruntime's errors share no base class
+            raise ValueError(f"it does not load (it needs onnxruntime {form['min_onnxruntime']}+): {error}") from error
+        self.notes += fallback_notes(nodes, self.provider, form["file"])
+        return session
+
+    def _golden_feed(self, model: Entry) -> dict[str, np.ndarray]:
+        with np.load(self.folder / model["golden"]["file"]) as golden:
+            return {port["name"]: golden["in:" + port["name"]] for port in model["inputs"]}
+
+    def _predictor(self, model: Entry) -> Predictor:
+        from .predictor import Predictor
+        from .steps import from_json
+
+        if model["preprocessing"] is None:
+            raise ValueError(f"nothing says how to prepare a photo for {model['file']}. Package it with --preset")
+        labels = model["labels"]
+        if model["task"] == "text_recognition" and model["dictionary"]:
+            labels = (self.folder / model["dictionary"]).read_bytes().decode().split("\n")[:-1]
+        if model["preprocessing"]["unknown_steps"]:
+            self.notes.append(f"Photos are prepared without {', '.join(model['preprocessing']['unknown_steps'])}.")
+        session = self.session(model)
+        return Predictor(
+            lambda feed: session.run(None, feed),
+            [SimpleNamespace(**port) for port in model["inputs"]],
+            [from_json(step) for step in model["preprocessing"]["steps"]],
+            model["task"],
+            model["task_parameters"],
+            labels,
+        )
+
+
+def _digest(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        for block in iter(lambda: file.read(1 << 20), b""):
+            digest.update(block)
+    return digest.hexdigest()

@@ -1,0 +1,41 @@
+"""One model, from a photo to its answer."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+from .decoders import decode
+from .preprocess import prepare
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+
+    import numpy as np
+
+    from .decoders.common import Answer, Parameters
+    from .preprocess import Input
+    from .steps import Step
+
+
+class Reader(Protocol):
+    """A model, or a chain of models."""
+
+    @property
+    def task(self) -> str: ...
+    def __call__(self, photo: np.ndarray) -> Answer: ...
+
+
+@dataclass(frozen=True)
+class Predictor:
+    run: Callable[[dict[str, np.ndarray]], Sequence[np.ndarray]]
+    inputs: Sequence[Input]
+    steps: Sequence[Step]
+    task: str
+    parameters: Parameters
+    labels: Sequence[str]  # the names of the classes, or a recognizer's dictionary
+
+    def __call__(self, photo: np.ndarray) -> Answer:
+        """`photo` is BGR, as OpenCV reads it."""
+        feed, geometry = prepare(photo, self.steps, self.inputs)
+        return decode(self.task, self.run(feed), geometry, self.parameters, self.labels)

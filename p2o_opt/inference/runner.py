@@ -1,0 +1,118 @@
+"""A bundle's command line, which its run.py starts."""
+
+from __future__ import annotations
+
+import argparse
+import io
+import json
+import sys
+from pathlib import Path
+
+from .bundle import Bundle, variant_of, variants_of
+from .providers import CPU, ort
+
+_ABOUT = """With photos, print each one's answer; that needs Python 3.8, numpy, onnxruntime and OpenCV.
+With none, check that the models give their golden outputs here; that needs Python 3.7, numpy and onnxruntime."""
+
+
+def main(folder: Path) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a board's console may know only ASCII
+    parser = _parser()
+    arguments = parser.parse_intermixed_args()
+    if not arguments.photos and (arguments.draw or arguments.json):
+        parser.error("--draw and --json need photos")
+    try:
+        bundle = Bundle(folder, arguments.provider, dict(arguments.provider_option), arguments.threads, arguments.ort)
+    except (OSError, ValueError, LookupError, TypeError, RecursionError):
+        sys.exit("FAIL  manifest.json is missing or has changed; copy the bundle again")
+    try:
+        variants = [variant for profile in arguments.profile for variant in variants_of(bundle.manifest, profile)]
+    except ValueError as error:
+        parser.error(str(error))
+    if arguments.model not in (None, *(model["name"] for model in bundle.models)):
+        parser.error(f"the bundle has no model {arguments.model!r}")
+    if not arguments.photos:
+        return _check(bundle, variants or bundle.variants, arguments.model)
+    try:
+        _answer(bundle, arguments)
+    except ImportError as error:
+        sys.exit(f"FAIL  photos need Python 3.8 and OpenCV ({error}); pip install opencv-python-headless")
+    except Exception as error:  # onnxruntime's errors share no base class
+        sys.exit(_printable(f"FAIL  {error}"))
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=_ABOUT)
+    parser.add_argument("photos", nargs="*", type=Path, metavar="PHOTO", help="an image file, or a folder of them")
+    parser.add_argument("--profile", action="append", default=[], help="default: the first for photos, and else all")
+    parser.add_argument("--model", help="one model of several, by its name")
+    parser.add_argument("--provider", default=CPU, help="an execution provider, built in or a plugin")
+    parser.add_argument("--provider-option", action="append", default=[], type=_pair, metavar="KEY=VALUE")
+    parser.add_argument("--threads", type=int, default=0)
+    parser.add_argument("--ort", action="store_true", help="run the .ort files")
+    parser.add_argument("--json", action="store_true", help="print the answers as one JSON object")
+    parser.add_argument("--draw", type=Path, metavar="FOLDER|FILE", help="draw each answer on its photo")
+    return parser
+
+
+def _pair(text: str) -> tuple[str, str]:
+    key, value = text.split("=", 1)
+    return key, value
+
+
+def _check(bundle: Bundle, variants: list[str], name: str | None) -> int:
+    print(f"onnxruntime {ort.__version__}, {bundle.provider}")
+    status = 0
+    for model in bundle.models:
+        if variant_of(model["file"]) not in variants or name not in (None, model["name"]):
+            continue
+        label = model["file"].rpartition("/")[0]
+        try:
+            print(_printable(f"ok    {label}: {bundle.check(model)}"))
+        except Exception as error:  # onnxruntime's errors share no base class
+            print(_printable(f"FAIL  {label}: {error}"))
+            status = 1
+    _warn(bundle.notes)
+    return status
+
+
+def _answer(bundle: Bundle, arguments: argparse.Namespace) -> None:
+    from . import answers
+    from .preprocess import find_photos, read_photo
+    from .steps import PhotoError
+
+    photos = find_photos(arguments.photos)
+    drawings = answers.drawing_paths(photos, arguments.draw) if arguments.draw else []
+    read = bundle.reader(arguments.profile[0] if arguments.profile else None, arguments.model)
+    _warn(bundle.notes)
+    results = []
+    for index, path in enumerate(photos):
+        try:
+            photo = read_photo(path)
+            answer = read(photo)
+        except PhotoError as error:
+            raise ValueError(f"{path}: {error}") from error
+        if drawings:
+            drawings[index].parent.mkdir(parents=True, exist_ok=True)
+            drawings[index].write_bytes(answers.drawing(read.task, answer, photo, drawings[index].suffix))
+        if arguments.json:
+            results.append(
+                {"photo": str(path), "answer": answer, "drawing": str(drawings[index]) if drawings else None}
+            )
+        else:
+            lines = [f"{path}:"] if len(photos) > 1 else []
+            print("\n".join(map(_printable, lines + answers.describe(read.task, answer).split("\n"))), flush=True)
+    if arguments.json:
+        print(json.dumps({"task": read.task, "results": results, "warnings": bundle.notes, "version": 1}))
+
+
+def _warn(notes: list[str]) -> None:
+    for note in notes:
+        print(_printable(f"Warning: {note}"), file=sys.stderr)
+
+
+def _printable(text: str) -> str:
+    """A model's text must not steer the console."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -1,0 +1,139 @@
+"""From a photo to its answer: `run`, bundles of several models, and the runner that they carry."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import cv2
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+import p2o_opt
+from p2o_opt.cli import main
+from p2o_opt.deploy.archive import pack
+from p2o_opt.errors import InputError
+from p2o_opt.inference.ocr import crop_box
+from tests.deploy.colours import write_models, write_page
+from tests.support import DIGITS, ROOT
+
+SEVEN = DIGITS / "seven.png"
+
+
+@pytest.fixture(scope="module")
+def work(tmp_path_factory):
+    """The chain, given out of order, as the bundle `ocr`."""
+    work = tmp_path_factory.mktemp("ocr")
+    det, cls, rec = write_models(work)
+    write_page(work / "photos/a.png", ["rgb", "bggr"])
+    options = {"dictionary": work / "keys.txt", "resize": "max:960", "data": work / "photos"}
+    p2o_opt.package([rec, det, cls], work / "ocr", report=False, **options)
+    return work
+
+
+def runner(bundle, *arguments):
+    """As `python run.py`, on a machine that has no p2o_opt."""
+    start = "import runpy, sys; sys.argv = sys.argv[1:]; sys.path.insert(0, sys.argv[0][:-7]); "
+    start += "sys.modules['p2o_opt'] = None; runpy.run_path(sys.argv[0], run_name='__main__')"
+    return subprocess.run([sys.executable, "-c", start, bundle / "run.py", *arguments], capture_output=True, text=True)
+
+
+def texts(answer):
+    return [box["text"] for box in answer["boxes"]]
+
+
+def test_a_picture_to_its_class(tmp_path):
+    done = CliRunner().invoke(main, ["run", str(DIGITS / "model"), str(SEVEN), "--draw", str(tmp_path / "7.jpg")])
+    assert (done.exit_code, done.stdout.split()[1], done.stderr) == (0, "seven", "")
+    assert cv2.imread(str(tmp_path / "7.jpg")).shape[0] > 64  # with its caption
+
+
+def test_a_bundle_of_version_1_runs():
+    (result,) = p2o_opt.run(ROOT / "tests/stored/v1/bundle.zip", SEVEN).results
+    assert result.answer["classes"][0]["label"] == "seven"
+
+
+def test_the_chain_reads_a_page_and_turns_a_line_over(work, tmp_path):
+    pack(work / "ocr", tmp_path / "ocr.tgz")
+    ours = p2o_opt.run(tmp_path / "ocr.tgz", work / "photos")
+    assert (ours.task, texts(ours.results[0].answer)) == ("ocr", ["rgb", "rggb"])
+    done = runner(work / "ocr", work / "photos", "--json", "--draw", tmp_path / "drawn")
+    (result,) = json.loads(done.stdout)["results"]
+    assert [box["points"] for box in result["answer"]["boxes"]] == [
+        b["points"] for b in ours.results[0].answer["boxes"]
+    ]
+    assert texts(result["answer"]) == ["rgb", "rggb"] and (tmp_path / "drawn/a.answer.png").is_file()
+    assert p2o_opt.verify(work / "ocr").files  # running it left nothing behind
+
+
+def test_the_runner_checks_each_model_of_a_chain(work):
+    lines = runner(work / "ocr").stdout.splitlines()[1:]
+    assert [line.split(":")[0] for line in lines] == [f"ok    cpu/{name}" for name in ("det", "cls", "rec")]
+
+
+def test_later_models_get_the_lines_that_the_detector_cut(work):
+    line = np.load(work / "ocr/cpu/rec/golden.npz")["in:x"][0]
+    inked = line[:, 24, (line[:, 24].min(axis=0) < -0.9)].argmax(axis=0)
+    assert line.shape == (3, 48, 320) and list(dict.fromkeys(inked)) == [2, 1, 0]
+
+
+def test_one_model_of_a_chain(work):
+    answer = p2o_opt.run(work / "ocr", work / "photos/a.png", name="det").results[0].answer
+    corners = np.array(answer["boxes"][0]["points"])
+    assert len(answer["boxes"]) == 2 and corners.mean(axis=0) == pytest.approx([100, 42], abs=2)
+
+
+def test_rapidocr_gets_the_recorded_preprocessing(work):
+    settings = json.loads((work / "ocr/cpu/rapidocr.json").read_bytes())
+    wanted = {
+        "Det.model_path": "cpu/det/model.onnx",
+        "Det.limit_side_len": 960,
+        "Det.limit_type": "max",
+        "Det.mean": [0.485, 0.456, 0.406],
+        "Det.use_dilation": False,
+        "Global.use_cls": True,
+        "Rec.rec_img_shape": [3, 48, 320],
+    }
+    assert wanted.items() <= settings.items()
+
+
+def test_vertical_text_is_laid_on_its_side():
+    photo = np.arange(60, dtype="uint8").reshape(10, 2, 3)
+    np.testing.assert_array_equal(crop_box(photo, [[0, 0], [2, 0], [2, 10], [0, 10]]), np.rot90(photo))
+
+
+def test_models_that_are_no_chain_are_chosen_by_name(tmp_path):
+    shutil.copytree(DIGITS / "model", tmp_path / "other/model")
+    made = p2o_opt.package([DIGITS / "model", tmp_path / "other/model"], tmp_path / "b", profiles="none", report=False)
+    assert [model.file for model in made.manifest.models] == ["none/model/model.onnx", "none/model-2/model.onnx"]
+    with pytest.raises(InputError, match=r"model, model-2\. Choose one"):
+        p2o_opt.run(tmp_path / "b", SEVEN)
+    assert "seven" in runner(tmp_path / "b", SEVEN, "--model", "model-2").stdout.splitlines()[0]
+
+
+def test_what_a_chain_cannot_use_is_explained(work, tmp_path):
+    det, rec = work / "det/model.onnx", work / "rec/model.onnx"
+    keys, blank = work / "keys.txt", write_page(tmp_path / "blank/a.png", [])
+    for models, options, message in [
+        ([det, rec], {}, "Give --dictionary"),
+        ([det, rec, det], {"dictionary": keys}, "the same place"),
+        ([det, rec], {"dictionary": keys, "rename": {"x": "a"}}, "Export each model"),
+        ([det, rec], {"dictionary": keys, "calib": blank, "resize": "none"}, "finds no text"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            p2o_opt.package(models, tmp_path / "b", report=False, **options)
+
+
+def test_what_run_cannot_use_is_explained(work, tmp_path):
+    photo = shutil.copy(SEVEN, tmp_path)
+    for model, photos, options, message in [
+        (DIGITS / "model", tmp_path / "none.png", {}, "no photo at"),
+        (DIGITS / "model", DIGITS / "README.md", {}, "not a readable image"),
+        (DIGITS / "model", photo, {"draw": photo}, "would overwrite"),
+        (DIGITS / "model", [photo, SEVEN], {"draw": tmp_path / "a.png"}, "Give --draw a folder"),
+        (work / "cls/model.onnx", photo, {}, "Give --preset"),
+        (work / "ocr", photo, {"profile": "arm"}, "It has: cpu"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            p2o_opt.run(model, photos, **options)
