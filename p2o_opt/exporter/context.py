@@ -10,8 +10,9 @@ import onnx_ir as ir
 
 from p2o_opt.errors import NeedsOpset, Unsupported
 from p2o_opt.exporter.arrays import items_of
+from p2o_opt.exporter.complex_tensor import REAL_TYPES, Complex, constant_of
 from p2o_opt.exporter.program import MALFORMED, Block, Op, Operand, Result, Var, variables
-from p2o_opt.exporter.registry import LOWERINGS
+from p2o_opt.exporter.registry import COMPLEX_LOWERINGS, LOWERINGS, Lowering
 from p2o_opt.graph.builder import Builder
 from p2o_opt.graph.infer import refine
 from p2o_opt.graph.query import constant, dims, same_shape
@@ -19,10 +20,22 @@ from p2o_opt.graph.sizes import check_size
 from p2o_opt.limits import MAX_ATTRIBUTE_SIZE, MAX_LOWERED_NODES
 
 Ints = ir.Value | list[ir.Value]  # Paddle's IntArray: one vector, or a list of scalars
-Lowered = ir.Value | Sequence["Lowered"] | None  # what a lowering has for an operand, or gives for a result
+Lowered = ir.Value | Complex | Sequence["Lowered"] | None  # what a lowering has for an operand, or gives for a result
 MAX_STORED = 1 << 20  # positions
 _SIZES = {
-    *("axis", "frame_length", "groups", "hidden_size", "kernel_size", "kernel_sizes", "max_level", "min_level"),
+    *(
+        "axis",
+        "frame_length",
+        "hop_length",
+        "last_dim_size",
+        "n_fft",
+        "groups",
+        "hidden_size",
+        "kernel_size",
+        "kernel_sizes",
+        "max_level",
+        "min_level",
+    ),
     *("out_d", "out_h", "out_w", "pooled_height", "pooled_width", "power_iters", "strides"),
 }
 
@@ -32,6 +45,7 @@ class Notes:
     """What lowerings learn beside the graph."""
 
     inexact: list[str] = field(default_factory=list)  # lowerings that change the meaning
+    remarks: list[str] = field(default_factory=list)  # what the user should know, though nothing is amiss
     thresholds: dict[str, float] = field(default_factory=dict)  # largest magnitudes that training saw, by tensor
 
 
@@ -44,7 +58,7 @@ class OperatorError(Unsupported):
 
 
 class Context(Builder):
-    def __init__(self, opset: int, scope: ChainMap[str, ir.Value], notes: Notes) -> None:
+    def __init__(self, opset: int, scope: ChainMap[str, ir.Value | Complex], notes: Notes) -> None:
         super().__init__(opset)
         self.scope, self.notes = scope, notes
         self.op = Op("", [], [])  # the operator being lowered
@@ -109,9 +123,16 @@ class Context(Builder):
         refine(result, dims(like))
         return result
 
+    def carried(self, var: Var) -> ir.Value | None:
+        """What a variable holds, if anything, as it enters or leaves a branch or a loop."""
+        value = self.scope.get(var.name)
+        if isinstance(value, Complex):
+            raise Unsupported(f"{var.name!r} is complex, and only real numbers can enter or leave it")
+        return value
+
     def read(self, operand: Operand) -> Lowered:
         if isinstance(operand, np.ndarray):
-            return self.const(operand)
+            return constant_of(operand)
         if isinstance(operand, list):
             return [self.read(var) for var in operand]
         if operand is None:
@@ -124,6 +145,8 @@ class Context(Builder):
         if isinstance(result, list) and isinstance(value, Sequence):
             for var, item in zip(result, value, strict=True):
                 self.write(var, item)
+        elif isinstance(result, Var) and isinstance(value, Complex):
+            self.scope[result.name] = value
         elif isinstance(result, Var) and isinstance(value, ir.Value):
             if not items_of(value):
                 if result.shape == (1,) and dims(value) == ():  # a scalar of Paddle before 2.5
@@ -152,24 +175,34 @@ class Context(Builder):
                 reason = f"its operands or attributes are not as Paddle defines them ({error!r:.200}). {_NEXT_STEP}"
                 raise OperatorError(op, reason) from error
 
-    def _lower(self, op: Op) -> None:
-        lowering = LOWERINGS[op.type]
-        operands = [self.read(operand) for operand in op.inputs[: lowering.operands]]
-        operands += [None] * ((lowering.operands or 0) - len(operands))
-        attrs = {name: value for name, value in op.attrs.items() if name in lowering.attributes}
+    def apply(self, lowering: Lowering, operands: Sequence[Lowered]) -> Lowered:
+        """Call a lowering with as many operands as it takes, and with those of the attributes that it names."""
+        count = len(operands) if lowering.operands is None else lowering.operands
+        attrs = {name: value for name, value in self.op.attrs.items() if name in lowering.attributes}
         for name in sorted(_SIZES & attrs.keys()):
             if any(isinstance(size, int) and abs(size) > MAX_ATTRIBUTE_SIZE for size in np.ravel(attrs[name]).tolist()):
                 raise Unsupported(f"its {name} is past the limit of {MAX_ATTRIBUTE_SIZE:,}")
-        first, self._room = (
-            len(self.nodes),
-            MAX_LOWERED_NODES + 10 * len([*variables([*op.inputs, *op.outputs]), *op.carried]),
-        )
         with np.errstate(all="ignore"):  # Paddle overflows in silence too
-            results = lowering.function(self, *operands, **attrs)
+            return lowering.function(self, *[*operands, *[None] * count][:count], **attrs)
+
+    def _lower(self, op: Op) -> None:
+        operands = [self.read(operand) for operand in op.inputs[: LOWERINGS[op.type].operands]]
+        first = len(self.nodes)
+        self._room = MAX_LOWERED_NODES + 10 * len([*variables([*op.inputs, *op.outputs]), *op.carried])
+        results = self.apply(_lowering(op, operands), operands)
         for node in self.nodes[first:]:
             check_size(node.outputs[0])
         for result, value in zip(op.outputs, results if isinstance(results, tuple) else (results,), strict=False):
             self.write(result, value)
+
+
+def _lowering(op: Op, operands: list[Lowered]) -> Lowering:
+    items = [item for operand in operands for item in (operand if isinstance(operand, list) else [operand])]
+    if not any(isinstance(item, Complex) for item in items) and op.attrs.get("dtype") not in REAL_TYPES:
+        return LOWERINGS[op.type]
+    if op.type not in COMPLEX_LOWERINGS:
+        raise Unsupported("it converts for real numbers only, and these are complex")
+    return COMPLEX_LOWERINGS[op.type]
 
 
 _NEXT_STEP = "Check --input-shape if you gave one, or cut the model before this operator with --outputs."

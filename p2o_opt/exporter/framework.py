@@ -30,7 +30,8 @@ _MESSAGES = {
     "Tensor": "data_type:1:int32 dims:2:int64*",
     "Op": "inputs:1:Slot* outputs:2:Slot* type:3:string attrs:4:Attr*",
     "Slot": "parameter:1:string arguments:2:string*",
-    "Scalar": "type:1:int32 b:2:bool i:3:int64 r:4:double",
+    "Scalar": "type:1:int32 b:2:bool i:3:int64 r:4:double c:5:Complex",
+    "Complex": "r:1:double i:2:double",
     "Attr": "name:1:string type:2:int32 i:3:int32 f:4:float s:5:string ints:6:int32* floats:7:float* strings:8:string* "
     "b:10:bool bools:11:bool* block_idx:12:int32 l:13:int64 blocks_idx:14:int32* longs:15:int64* float64s:16:double* "
     "var_name:17:string vars_name:18:string* float64:19:double scalar:20:Scalar scalars:21:Scalar*",

@@ -109,5 +109,5 @@ def _attribute(attr: Any, scope: ChainMap[str, Var]) -> Any:
     return value if isinstance(value, str | bytes | int | float) else list(value)
 
 
-def _scalar(desc: Any) -> Any:
-    return getattr(desc, {1: "b", 2: "i", 3: "r"}[desc.type])
+def _scalar(desc: Any) -> bool | int | float | complex:
+    return {1: desc.b, 2: desc.i, 3: desc.r, 4: complex(desc.c.r, desc.c.i)}[desc.type]

@@ -8,6 +8,7 @@ from p2o_opt.errors import InputError
 from p2o_opt.exporter import legacy, pir, weights
 from p2o_opt.exporter.locate import ModelFiles
 from p2o_opt.exporter.program import MALFORMED, Program
+from p2o_opt.exporter.unfuse import unfuse
 from p2o_opt.files import unreadable
 from p2o_opt.limits import MAX_PROGRAM_BYTES
 
@@ -22,6 +23,7 @@ def read_program(files: ModelFiles, made_up_weights: bool = False) -> Program:
     try:
         program = (pir if path.suffix.lower() == ".json" else legacy).read(path.read_bytes())
         _check_ends(program)
+        unfuse(program.main)
     except (*MALFORMED, DecodeError, msgspec.DecodeError) as error:
         raise unreadable(path, "Paddle program", "it is cut short or corrupt") from error
     if not program.main.outputs:

@@ -25,6 +25,7 @@ class Translation:
 
 
 LOWERINGS: dict[str, Lowering] = {}
+COMPLEX_LOWERINGS: dict[str, Lowering] = {}
 TRANSLATIONS: dict[str, Translation] = {}
 
 
@@ -35,14 +36,22 @@ def lowers(*names: str) -> Callable[[F], F]:
     names are passed. It returns the first result, or a tuple of the leading results. `name_`, the form that overwrites
     its first operand, is covered too, unless it is registered itself.
     """
+    return _registrar(LOWERINGS, names)
 
+
+def lowers_complex(*names: str) -> Callable[[F], F]:
+    """Like `lowers`, for where one of the operands is a Complex, or the attribute `dtype` is complex."""
+    return _registrar(COMPLEX_LOWERINGS, names)
+
+
+def _registrar(table: dict[str, Lowering], names: tuple[str, ...]) -> Callable[[F], F]:
     def register(function: F) -> F:
         parameters = list(inspect.signature(function).parameters.values())[1:]
         variadic = any(p.kind is p.VAR_POSITIONAL for p in parameters)
         operands = None if variadic else sum(p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters)
         attributes = frozenset(p.name for p in parameters if p.kind is p.KEYWORD_ONLY)
         for name in names:
-            _add(LOWERINGS, name, Lowering(function, operands, attributes))
+            _add(table, name, Lowering(function, operands, attributes))
         return function
 
     return register

@@ -127,9 +127,9 @@ def test_multinomial_follows_the_weights():
     [
         ("bernoulli", X, [], {"opset": 22}, "up to --opset 21"),
         ("sigmoid_cross_entropy_with_logits", X, [X, X], {}, "pos_weight"),
-        ("conj", X.astype("complex64"), [], {}, "complex"),
+        ("relu", X.astype("complex64"), [], {}, "complex"),
         ("inverse", np.eye(200, dtype="float32"), [], {}, "up to 128"),
-        ("legacy_matmul", X, [X], {"fused_transpose_Y": [0, 2, 1]}, "export the plain model"),
+        ("legacy_matmul", X, [X], {"head_number": 2}, "export the plain model"),
         ("uniform", None, [[3, 3], 0.0, 1.0], {"diag_num": 2}, "diag_num"),
     ],
 )

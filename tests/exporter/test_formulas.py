@@ -75,14 +75,6 @@ def test_box_clip_is_exact_for_one_image_and_says_so_for_more():
     assert "one image" in lowered("box_clip", arrays, dynamic=True)[1].inexact[0]
 
 
-@pytest.mark.parametrize("kind", ["conv2d", "conv2d_transpose"])
-def test_a_convolution_that_paddle_fused_is_refused(kind):
-    arrays, attrs = [normal(1, 2, 3, 3), normal(2, 2, 1, 1)], {"strides": [1, 1], "paddings": [0, 0]}
-    lowered(kind, arrays, fuse_activation="", fuse_relu=False, **attrs)
-    with pytest.raises(Unsupported, match="fuse_activation"):
-        lowered(kind, arrays, fuse_activation="relu", **attrs)
-
-
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_the_first_unpool_works_out_its_size(dynamic):
     x, places = normal(1, 1, 2, 2), [0, 3, 7, 14]
@@ -114,9 +106,9 @@ def test_dropout_between_recurrent_layers_is_reported(layers, is_test, warned):
     assert bool(convert(Program("pir", block, ["y"], []))[1].inexact) == warned
 
 
-def test_polygons_are_refused():
+def test_matrix_nms_refuses_polygons():
     with pytest.raises(Unsupported, match="polygons"):
-        lowered("multiclass_nms3", [normal(1, 5, 8), normal(1, 2, 5)], score_threshold=0, nms_top_k=5, keep_top_k=5)
+        lowered("matrix_nms", [normal(1, 5, 8), normal(1, 2, 5)], score_threshold=0, nms_top_k=5, keep_top_k=5)
 
 
 @pytest.mark.parametrize(("size", "out", "operator"), [(14, 28, "Resize"), (14, 9, "Resize"), (14, 4, "Gather")])

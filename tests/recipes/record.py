@@ -20,6 +20,9 @@ list of outputs:
   `dynamic={"x": [0, 2]}` frees other axes too.
 - `only` is "pir" or "legacy". Within a recipe, `PIR` says which is being recorded. "legacy3" is a `.pdmodel` from
   Paddle 3, which it writes under FLAGS_enable_pir_api=0.
+- `optimized` is "plain" or "onednn". The case is then the program that Paddle Inference saves after those CPU passes,
+  with the outputs of the program before them.
+- `lod(array, lengths)` is a LoD input. Its sample holds the lengths too, under the name that p2o-opt gives them.
 - `rules` becomes case.json (see `assert_close` in tests/support.py).
 - `raw` appends a legacy operator with exactly the attributes given, and `weight` makes a stored parameter.
   Layers of `paddle.nn` work too. In Paddle 3, `paddle._C_ops` reaches operators and attributes that the API hides.
@@ -63,6 +66,28 @@ def bools(*shape, seed=0):
     return ints(*shape, low=0, high=2, dtype="bool", seed=seed)
 
 
+class Packed(np.ndarray):
+    """An array with the lengths of its sequences, for each level."""
+
+    levels = ()
+
+
+def lod(array, *levels):
+    packed = array.view(Packed)
+    packed.levels = list(levels)
+    return packed
+
+
+def _levels(array):
+    return getattr(array, "levels", ())
+
+
+def _fed(array):
+    if not _levels(array):
+        return array.copy()
+    return paddle.base.create_lod_tensor(np.array(array), array.levels, paddle.CPUPlace())
+
+
 def weight(array):
     initializer = paddle.nn.initializer.Assign(array)
     return paddle.create_parameter(list(array.shape), str(array.dtype), default_initializer=initializer)
@@ -85,12 +110,12 @@ def raw(op_type, inputs, outputs=None, /, **attrs):
     return next(iter(results.values())) if len(results) == 1 else list(results.values())
 
 
-def case(*, only=None, rules=None, dynamic=None, **inputs):
+def case(*, only=None, rules=None, dynamic=None, optimized=None, **inputs):
     """Mark a function as a recipe. Its parameters are the inputs."""
 
     def mark(build):
         if only == FORMAT or (only is None and FORMAT != "legacy3"):
-            build.recipe = (inputs, dynamic or {}, rules)
+            build.recipe = (inputs, dynamic or {}, rules, optimized)
         return build
 
     return mark
@@ -99,7 +124,7 @@ def case(*, only=None, rules=None, dynamic=None, **inputs):
 def _samples(inputs):
     count = max((len(arrays) for arrays in inputs.values() if isinstance(arrays, list)), default=1)
     return [
-        {name: np.asarray(arrays[index] if isinstance(arrays, list) else arrays) for name, arrays in inputs.items()}
+        {name: np.asanyarray(arrays[index] if isinstance(arrays, list) else arrays) for name, arrays in inputs.items()}
         for index in range(count)
     ]
 
@@ -107,6 +132,8 @@ def _samples(inputs):
 def _placeholder(name, arrays, free):
     sizes = zip(*(array.shape for array in arrays), strict=True)
     shape = [seen[0] if len(set(seen)) == 1 and axis not in free else -1 for axis, seen in enumerate(sizes)]
+    if levels := len(_levels(arrays[0])):
+        return paddle.static.data(name, [-1, *shape[1:]], str(arrays[0].dtype), lod_level=levels)
     return paddle.static.data(name, shape, str(arrays[0].dtype))
 
 
@@ -132,9 +159,23 @@ def _shrink(path):
     path.write_bytes(program.SerializeToString())
 
 
+def _optimize(folder, passes):
+    program, weights = folder / ("model.json" if PIR else "model.pdmodel"), folder / "model.pdiparams"
+    config = paddle.inference.Config(str(program), str(weights))
+    config.disable_glog_info()
+    if passes == "onednn":
+        config.enable_mkldnn()
+    else:
+        config.disable_mkldnn()
+    config.enable_save_optim_model(True)
+    paddle.inference.create_predictor(config)
+    for path in (program, weights):
+        next(folder.glob(f"*_optimized{path.suffix}")).replace(path)
+
+
 def record(build, folder):
     """The outputs are those of the saved program, loaded again."""
-    inputs, dynamic, rules = build.recipe
+    inputs, dynamic, rules, optimized = build.recipe
     samples, prefix, executor = _samples(inputs), str(folder / "model"), paddle.static.Executor(paddle.CPUPlace())
     paddle.seed(0)
     np.random.seed(0)
@@ -144,9 +185,14 @@ def record(build, folder):
         program, names, fetches = paddle.static.load_inference_model(prefix, executor)
         for index, sample in enumerate(samples):
             arrays = {f"in:{name}": sample[name] for name in names}
-            outputs = executor.run(program, {name: sample[name].copy() for name in names}, fetches)
-            arrays |= {f"out:{position}": output for position, output in enumerate(outputs)}
+            for name in names:
+                for suffix, lengths in zip(("lengths", "outer_lengths"), _levels(sample[name])[::-1], strict=False):
+                    arrays[f"in:{name}_{suffix}"] = np.int64(lengths)
+            outputs = executor.run(program, {name: _fed(sample[name]) for name in names}, fetches, return_numpy=False)
+            arrays |= {f"out:{position}": np.array(output) for position, output in enumerate(outputs)}
             np.savez_compressed(folder / f"sample{index}.npz", **arrays)
+    if optimized:
+        _optimize(folder, optimized)
     if not PIR:
         _shrink(folder / "model.pdmodel")
     if rules:

@@ -15,7 +15,7 @@ legacy(
 )
 
 
-def _attend(
+def attend(
     g: Context, query: Value, key: Value, value: Value, bias: Value | None, scale: float, ahead: Value | None
 ) -> Value:
     """Query `i` sees the keys up to `i + ahead`. A `scale` that is not positive stands for the usual one."""
@@ -52,7 +52,7 @@ def flash_attn(
 ) -> Value:
     leave_out_dropout(g, dropout, is_test)
     ahead = g.Sub(length(g, key, 1), length(g, query, 1)) if causal else None
-    return _attend(g, query, key, value, mask, 0, ahead)
+    return attend(g, query, key, value, mask, 0, ahead)
 
 
 @lowers("memory_efficient_attention")
@@ -71,4 +71,4 @@ def memory_efficient_attention(
     if any(packing[:4]):
         raise Unsupported("it takes sequences that are packed into one")
     leave_out_dropout(g, dropout_p, is_test)
-    return _attend(g, query, key, value, bias, scale, g.const(0) if causal else None)
+    return attend(g, query, key, value, bias, scale, g.const(0) if causal else None)

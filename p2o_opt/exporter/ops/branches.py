@@ -48,7 +48,7 @@ def if_(g: Context, condition: Value) -> tuple[Value | None, ...]:
     for block in blocks:
         inner = g.child()
         inner.lower(block)
-        arms.append((inner, [inner.scope.get(var.name) for var in [*block.outputs, *op.carried]]))
+        arms.append((inner, [inner.carried(var) for var in [*block.outputs, *op.carried]]))
     results = _merge(g, condition, arms[0], arms[1], [*variables(op.outputs), *op.carried])
     for var, value in zip(op.carried, results[len(op.outputs) :], strict=True):
         g.write(var, value)
@@ -67,7 +67,7 @@ def conditional_block(g: Context, conditions: list[Value], *, is_scalar_conditio
 @lowers("select_input")
 def select_input(g: Context, mask: Value) -> Value | None:
     """Only the selected variable need have been written."""
-    choices = [g.scope.get(var.name) for var in variables(g.op.inputs[1:])]
+    choices = [g.carried(var) for var in variables(g.op.inputs[1:])]
     if (known := scalar(mask)) is not None:
         return choices[int(known)]
     result = choices[0]
@@ -84,7 +84,7 @@ def select_output(g: Context, x: Value) -> list[Value]:
 
 def _inline(g: Context, block: Block) -> tuple[Value | None, ...]:
     g.lower(block)
-    return tuple(g.scope.get(var.name) for var in block.outputs)
+    return tuple(g.carried(var) for var in block.outputs)
 
 
 def _merge(g: Context, condition: Value, then: _Arm, otherwise: _Arm, declared: Sequence[Var]) -> list[Value | None]:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from onnx_ir import Value
 
-from p2o_opt.errors import Unsupported
 from p2o_opt.exporter.context import Context, Ints
 from p2o_opt.exporter.ops.spatial import (
     explicit_pads,
@@ -19,17 +18,14 @@ from p2o_opt.exporter.ops.spatial import (
 )
 from p2o_opt.exporter.registry import legacy, lowers
 
-legacy("conv2d depthwise_conv2d conv3d", "Input Filter Bias", "Output")
+legacy("conv2d depthwise_conv2d conv3d", "Input Filter Bias ResidualData", "Output")
 legacy("conv2d_transpose depthwise_conv2d_transpose", "Input Filter @output_size Bias", "Output")
 legacy("conv3d_transpose", "Input Filter", "Output")
 
-_FUSIONS = ("fuse_activation", "fuse_relu", "fuse_brelu", "fuse_residual_connection", "fuse_relu_before_depthwise_conv")
 
-
-def _require_unfused(g: Context) -> None:
-    """A program that was saved after Paddle's own optimizer ran has lost the operators that these attributes name."""
-    if fused := [name for name in _FUSIONS if g.op.attrs.get(name)]:
-        raise Unsupported(f"Paddle's optimizer merged more into it ({fused[0]}), so convert the model from before that")
+def _flat(g: Context, bias: Value | None) -> Value | None:
+    """One that Paddle Inference took from an addition still has the shape in which it broadcast."""
+    return bias if bias is None or g.rank(bias) == 1 else g.Reshape(bias, [-1])
 
 
 @lowers("conv2d", "depthwise_conv2d", "conv3d", "depthwise_conv3d", "depthwise_conv2d_bias", "depthwise_conv3d_bias")
@@ -47,7 +43,6 @@ def conv(
     groups: int = 1,
     data_format: str = "NCHW",
 ) -> Value:
-    _require_unfused(g)
     x, axes = from_layout(g, x, data_format), len(strides)
     pads: list[int] | None = explicit_pads(paddings, padding_algorithm, axes)
     if padding_algorithm == "SAME":  # under which Paddle ignores the dilations
@@ -58,7 +53,7 @@ def conv(
     y = g.Conv(
         x,
         g.cast(weight, x),
-        bias,
+        _flat(g, bias),
         kernel_shape=None if None in extent(g, weight) else extent(g, weight),
         strides=strides,
         pads=pads,
@@ -87,7 +82,6 @@ def conv_transpose(
     groups: int = 1,
     data_format: str = "NCHW",
 ) -> Value:
-    _require_unfused(g)
     x, axes, kernel = from_layout(g, x, data_format), len(strides), filter_size(g, weight)
     sizes, pads = extent(g, x), explicit_pads(paddings, padding_algorithm, axes)
     dilations = dilations if dilations and padding_algorithm != "SAME" else [1] * axes
@@ -95,7 +89,7 @@ def conv_transpose(
     extra = list(output_padding) or [0] * axes
     known = same_pads(sizes, kernel, strides) if padding_algorithm == "SAME" else pads
     spread = {"kernel_shape": kernel, "strides": strides, "dilations": dilations, "group": max(groups, 1)}
-    weight = g.cast(weight, x)
+    weight, bias = g.cast(weight, x), _flat(g, bias)
 
     if known is not None and (wanted == [] or (wanted and None not in sizes)):
         for axis, want in enumerate(wanted or ()):

@@ -5,6 +5,7 @@ body does not then preserve is given up, and it is lowered again, so the sizes t
 """
 
 from dataclasses import dataclass, replace
+from typing import cast
 
 from onnx_ir import SequenceType, Value
 
@@ -50,7 +51,7 @@ def while_(g: Context, condition: Value, *starts: Value) -> tuple[Value | None, 
     if len(g.scope.maps) > MAX_LOOP_DEPTH:
         raise Unsupported(f"it is nested more than {MAX_LOOP_DEPTH} blocks deep")
     states = [_State.entering(var, start) for var, start in zip(op.blocks[0].inputs, starts, strict=True)]
-    states += [_State.entering(var, g.scope.get(var.name)) for var in op.carried]
+    states += [_State.entering(var, g.carried(var)) for var in op.carried]
     for _ in range(_MAX_ATTEMPTS):
         body, noted = g.child(), len(g.notes.inexact)
         try:
@@ -85,7 +86,7 @@ def _lower_body(body: Context, op: Op, states: list[_State]) -> tuple[list[Value
         if value is not None:
             body.scope[state.var.name] = value
     body.lower(op.blocks[0])
-    ends = [body.scope.get(var.name) for var in [*op.blocks[0].outputs[1:], *op.carried]]
+    ends = [body.carried(var) for var in [*op.blocks[0].outputs[1:], *op.carried]]
     for index, (state, end) in enumerate(zip(states, ends, strict=True)):
         if end is not None and {state.sizes, dims(end)} == {(), (1,)} and not items_of(end):
             ends[index] = body.Reshape(end, list(state.sizes or ()))
@@ -127,7 +128,7 @@ def _emit(
     }
     if moving:
         starts, inputs, outputs = zip(*moving.values(), strict=True)
-        goes_on = body.scalar(body.scope[g.op.blocks[0].outputs[0].name], "bool")
+        goes_on = body.scalar(cast(Value, body.read(g.op.blocks[0].outputs[0])), "bool")
         for index, result in zip(moving, loop(g, condition, starts, inputs, (body, [goes_on, *outputs])), strict=True):
             results[index] = holding(result, states[index].items)
     return results

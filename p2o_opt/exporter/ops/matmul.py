@@ -11,10 +11,15 @@ from p2o_opt.exporter.registry import legacy, lowers
 from p2o_opt.graph.decompose.einsum import einsum as decomposed_einsum
 from p2o_opt.graph.query import dims
 
-legacy("matmul_v2", "X Y", to="matmul", rename={"trans_x": "transpose_x", "trans_y": "transpose_y"})
-legacy("matmul", "X Y", to="legacy_matmul", rename={"transpose_X": "transpose_x", "transpose_Y": "transpose_y"})
+legacy("matmul_v2", "X Y ResidualData", to="matmul", rename={"trans_x": "transpose_x", "trans_y": "transpose_y"})
+legacy(
+    "matmul",
+    "X Y ResidualData",
+    to="legacy_matmul",
+    rename={"transpose_X": "transpose_x", "transpose_Y": "transpose_y"},
+)
 legacy("mul", "X Y", to="matmul_with_flatten")
-legacy("fc", "Input W Bias")
+legacy("fc", "Input W Bias ResidualData")
 legacy("bmm dot kron", "X Y")
 legacy("cross", "X Y", rename={"dim": "axis"})
 legacy("mv", "X Vec")
@@ -35,9 +40,8 @@ def _transposed(g: Context, x: Value) -> Value:
 def matmul(
     g: Context, x: Value, y: Value, *, transpose_x: bool = False, transpose_y: bool = False, alpha: float = 1.0
 ) -> Value:
-    attrs = g.op.attrs
-    if attrs.get("head_number", 1) != 1 or any(attrs[name] for name in attrs if name.startswith("fused_")):
-        raise Unsupported("one of Paddle's inference passes has fused it with its neighbours; export the plain model")
+    if g.op.attrs.get("head_number", 1) != 1:
+        raise Unsupported("one of Paddle's inference passes has split it into heads; export the plain model")
     x, y = promoted(g, _transposed(g, x) if transpose_x else x, _transposed(g, y) if transpose_y else y)
     if g.op.type == "legacy_matmul":  # it alone transposes a vector: the left one to a column, the right one to a row
         x = g.Unsqueeze(x, axes=[1]) if transpose_x and _is_vector(g, x) else x

@@ -13,6 +13,7 @@ from p2o_opt.exporter.ops.spatial import length, positions
 from p2o_opt.exporter.ops.suppression import Suppression, non_max_suppression, survivors
 from p2o_opt.exporter.registry import legacy, lowers
 from p2o_opt.graph.infer import refine
+from p2o_opt.graph.nms import NmsSite
 
 legacy(
     "multiclass_nms multiclass_nms2 multiclass_nms3",
@@ -81,6 +82,8 @@ def multiclass_nms(
     background_label: int = 0,
 ) -> tuple[Value, Value, Value]:
     """Scores are [image, class, box] over boxes that the classes share, or [box, class] over a box for each class."""
+    settings = score_threshold, nms_top_k, keep_top_k, nms_threshold, normalized, nms_eta, background_label
+    site = NmsSite(g.op.place, boxes, scores, *settings)
     rule = Suppression(score_threshold, nms_top_k, keep_top_k, nms_threshold, nms_eta, 0 if normalized else 1)
     columns = (g.declared().shape or (None,))[-1]
     if g.size(boxes, 2) is None and columns is not None and columns > 6:
@@ -106,8 +109,10 @@ def multiclass_nms(
     keys = keys if shared else g.Add(g.Mul(keys, each), box)
     index = g.Add(g.Mul(images, each), box) if shared else g.Add(g.Mul(box, classes), labels)
     table, index = _detections(g, labels, top, index, boxes, at(g, kept, ordering(g, at(g, keys, kept))))
-    is_first_version = g.op.outputs[1] is None
-    return or_minus_one(g, table) if is_first_version else table, index, totals
+    if g.op.outputs[1] is None:  # the first version, which has no index
+        return or_minus_one(g, table), index, totals
+    site.mark((table, index, totals))
+    return table, index, totals
 
 
 @lowers("matrix_nms")

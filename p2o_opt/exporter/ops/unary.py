@@ -2,9 +2,8 @@
 
 import math
 
-from onnx_ir import DataType, Value
+from onnx_ir import Value
 
-from p2o_opt.errors import Unsupported
 from p2o_opt.exporter.context import Context
 from p2o_opt.exporter.ops.elementwise import power
 from p2o_opt.exporter.ops.numeric import floating, is_float
@@ -31,8 +30,6 @@ def signed(g: Context, x: Value) -> Value:
 
 @lowers("conj")
 def conj(g: Context, x: Value) -> Value:
-    if x.dtype in (DataType.COMPLEX64, DataType.COMPLEX128):
-        raise Unsupported("ONNX has no arithmetic on complex numbers")
     return x
 
 
