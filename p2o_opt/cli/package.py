@@ -8,6 +8,7 @@ import click
 import p2o_opt
 from p2o_opt.cli.export import print_quantization
 from p2o_opt.cli.options import export_options
+from p2o_opt.cli.plot import print_tuning
 from p2o_opt.cli.shell import file_size, json_option, print_json, print_table, progress_bar, say, warn
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 @click.option("--ort", is_flag=True, help="Add the .ort form, and the operator list for a minimal onnxruntime.")
 @click.option("--report/--no-report", default=True, help="Time the models and add report.html.  [default: yes]")
 @export_options
+@click.option("--device", metavar="URL", help="Time on this board: ssh://[USER@]HOST[:PORT] or adb://[SERIAL].")
 @json_option
 def package(as_json: bool, **arguments: Any) -> None:
     """Export models into a bundle that is ready to ship.
@@ -59,6 +61,8 @@ def _print_bundle(bundle: "Bundle") -> None:
     say(f"Wrote {bundle.output}")
     print_table([(name, file_size(size), about.get(name, "")) for name, size in sizes.items()])
     for report in bundle.reports:
+        if report.tuning:
+            print_tuning(report.tuning)
         if report.quantization:
             print_quantization(report.quantization, report)
     say("On the device, `python run.py` checks the golden samples, and `python run.py PHOTO` gives an answer.")

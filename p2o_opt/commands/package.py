@@ -64,6 +64,7 @@ def package(
     data: StrPath | None = None,
     strict: bool = False,
     metric: Metric | None = None,
+    device: str | None = None,
     dump: StrPath | None = None,
     progress: Progress | None = None,
     **options: Any,
@@ -71,7 +72,7 @@ def package(
     """Write a bundle to `output`, a folder or an archive. `options` are `export`'s. docs/bundles.md has the rest."""
     sources, profile_names = _listed(model), _listed(options.pop("profile", profiles))
     of_model, of_profile = split_options(options)
-    monitor = Monitor(progress, dump)
+    monitor = Monitor(progress, dump, device)
     with os_errors(), tempfile.TemporaryDirectory(prefix="p2o-opt-") as scratch:
 
         @functools.cache
@@ -93,8 +94,7 @@ def package(
                     entry, notes = contents.add_model_files(
                         folder, file, name, baseline, made, profile if ort else None
                     )
-                    made = msgspec.structs.replace(made, output=file, warnings=made.warnings + notes)
-                    packed.append(_Packed(baseline, made, entry))
+                    packed.append(_Packed(baseline, _in_bundle(made, file, notes), entry))
             manifest, notes = contents.add_shared_files(folder, [each.entry for each in packed], ocr)
             if report:
                 monitor.progress("Timing for the report")
@@ -159,6 +159,14 @@ def _by_folder(profiles: Sequence[Profile]) -> dict[str, Profile]:
 
 def _folder_name(name: str) -> str:
     return re.sub(r"[^\w-]", "_", name).lower() or "model"
+
+
+def _in_bundle(report: Report, file: str, notes: list[str]) -> Report:
+    """With its files named as in the bundle, and with the warnings of packaging."""
+    tuning = report.tuning
+    if tuning and tuning.profile:
+        tuning = msgspec.structs.replace(tuning, profile=f"{file.rpartition('/')[0]}/{Path(tuning.profile).name}")
+    return msgspec.structs.replace(report, output=file, tuning=tuning, warnings=report.warnings + notes)
 
 
 def _warnings(reports: Sequence[Report]) -> list[str]:

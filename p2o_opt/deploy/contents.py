@@ -15,7 +15,9 @@ from p2o_opt.deploy.golden import write_golden
 from p2o_opt.deploy.manifest import Chain, Golden, Manifest, Minimal, Model
 from p2o_opt.deploy.minimal import write_minimal
 from p2o_opt.errors import InputError
+from p2o_opt.graph.fp16_kernels import needs_fp16_cores
 from p2o_opt.inference.bundle import variant_of
+from p2o_opt.inference.cores import has_fp16_cores
 from p2o_opt.profiles.schema import Profile
 from p2o_opt.report import Report
 from p2o_opt.stages.baseline import Baseline
@@ -46,13 +48,16 @@ def add_model_files(
     tolerances = write_golden(path, _candidates(baseline), path.with_name("golden.npz"), report.precision != "fp32")
     warnings = [warning for warning in preprocessing_warnings(config) if warning not in report.warnings]  # the runner's
     warnings += tolerances.warnings
-    oldest, cause = releases.oldest_release(ir.load(path))
+    model = ir.load(path)
+    oldest, cause = releases.oldest_release(model)
     if cause and not any(f"onnxruntime {oldest}" in warning for warning in report.warnings):
         warnings.append(f"The model needs onnxruntime {oldest} or later on the device, because of {cause}.")
     if config.characters:
         path.with_name("dictionary.txt").write_bytes("".join(f"{entry}\n" for entry in config.characters).encode())
     minimal = None
-    if minimal_for:
+    if minimal_for and needs_fp16_cores(model) and not has_fp16_cores():
+        warnings.append("Only an ARM CPU with fp16 arithmetic can write this model as .ort, so it has no such file.")
+    elif minimal_for:
         signed = minimal_for.quantize.activations == "int8"
         write_minimal(path, path.with_name("model.ort"), path.with_name("operators.config"), signed)
         minimal = Minimal(f"{beside}/model.ort", f"{beside}/operators.config", releases.THIS)
@@ -73,6 +78,7 @@ def add_model_files(
         name=name,
         task=baseline.task.name,
         task_parameters=dict(baseline.task.parameters),
+        needs_fp16_cores=needs_fp16_cores(model),
     )
     return entry, warnings
 

@@ -49,6 +49,7 @@ class Model(Struct, frozen=True):
     name: str = "model"  # the same in each profile
     task: str = ""
     task_parameters: dict[str, Any] = {}
+    needs_fp16_cores: bool = False  # only 64-bit ARM CPUs with fp16 arithmetic can load it
 
 
 class Chain(Struct, frozen=True):

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .cores import has_fp16_cores
 from .golden import compare
 from .providers import CPU, ProviderError, checked_session, fallback_notes
 
@@ -21,6 +22,14 @@ if TYPE_CHECKING:
     from .predictor import Predictor, Reader
 
     Entry = Mapping[str, Any]  # of the manifest's `models`
+
+
+class CannotLoad(Exception):
+    """A model does not load on this machine. That of another profile may."""
+
+
+class NoFp16(CannotLoad):
+    """The model is for CPUs with fp16 arithmetic."""
 
 
 def variant_of(file: str) -> str:
@@ -91,29 +100,38 @@ class Bundle:
             return compare(self.session(model).run(None, self._golden_feed(model)), golden, model)
 
     def reader(self, profile: str | None = None, name: str | None = None) -> Reader:
-        """A function from a BGR photo to its answer. The defaults are the first profile, and the OCR chain."""
-        models = chosen_models(self.manifest, variants_of(self.manifest, profile)[0], name)
-        return joined({role: self._predictor(model) for role, model in models.items()}, self.manifest)
+        """A function from a BGR photo to its answer, by the first profile that loads here and by the OCR chain."""
+        *earlier, last = variants_of(self.manifest, profile)
+        for variant in earlier:
+            try:
+                return self._reader(variant, name)
+            except CannotLoad as error:
+                self.notes.append(f"The next profile is used in place of {variant}: {error}")
+        return self._reader(last, name)
 
     def session(self, model: Entry) -> ort.InferenceSession:
         form = model["ort"] if self.minimal else model
+        if model["needs_fp16_cores"] and not has_fp16_cores():
+            raise NoFp16("this CPU has no fp16 arithmetic, which the model needs")
         if form is None:
-            raise ValueError("it has no .ort file; package it with --ort")
-        feed = self._golden_feed(model)
+            raise CannotLoad("it has no .ort file; package it with --ort")
+        path, feed = self.folder / form["file"], self._golden_feed(model)
         try:
-            session, nodes = checked_session(
-                self.folder / form["file"], feed, self.provider, self.settings, self.threads
-            )
-        except ProviderError:
-            raise
+            session, nodes = checked_session(path, feed, self.provider, self.settings, self.threads)
+        except ProviderError as error:
+            raise CannotLoad(str(error)) from error
         except Exception as error:  # onnxruntime's errors share no base class
-            raise ValueError(f"it does not load (it needs onnxruntime {form['min_onnxruntime']}+): {error}") from error
+            raise CannotLoad(f"it does not load (it needs onnxruntime {form['min_onnxruntime']}+): {error}") from error
         self.notes += fallback_notes(nodes, self.provider, form["file"])
         return session
 
     def _golden_feed(self, model: Entry) -> dict[str, np.ndarray]:
         with np.load(self.folder / model["golden"]["file"]) as golden:
             return {port["name"]: golden["in:" + port["name"]] for port in model["inputs"]}
+
+    def _reader(self, variant: str, name: str | None) -> Reader:
+        models = chosen_models(self.manifest, variant, name)
+        return joined({role: self._predictor(model) for role, model in models.items()}, self.manifest)
 
     def _predictor(self, model: Entry) -> Predictor:
         from .predictor import Predictor

@@ -8,7 +8,7 @@ import json
 import sys
 from pathlib import Path
 
-from .bundle import Bundle, variant_of, variants_of
+from .bundle import Bundle, NoFp16, variant_of, variants_of
 from .providers import CPU, ort
 
 _ABOUT = """With photos, print each one's answer; that needs Python 3.8, numpy, onnxruntime and OpenCV.
@@ -46,7 +46,7 @@ def main(folder: Path) -> int:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=_ABOUT)
     parser.add_argument("photos", nargs="*", type=Path, metavar="PHOTO", help="an image file, or a folder of them")
-    parser.add_argument("--profile", action="append", default=[], help="default: the first for photos, and else all")
+    parser.add_argument("--profile", action="append", default=[], help="default: all; for photos, the first that loads")
     parser.add_argument("--model", help="one model of several, by its name")
     parser.add_argument("--provider", default=CPU, help="an execution provider, built in or a plugin")
     parser.add_argument("--provider-option", action="append", default=[], type=_pair, metavar="KEY=VALUE")
@@ -64,18 +64,23 @@ def _pair(text: str) -> tuple[str, str]:
 
 def _check(bundle: Bundle, variants: list[str], name: str | None) -> int:
     print(f"onnxruntime {ort.__version__}, {bundle.provider}")
-    status = 0
+    passed = failed = 0
     for model in bundle.models:
         if variant_of(model["file"]) not in variants or name not in (None, model["name"]):
             continue
         label = model["file"].rpartition("/")[0]
         try:
             print(_printable(f"ok    {label}: {bundle.check(model)}"))
+            passed += 1
+        except NoFp16 as error:
+            print(_printable(f"skip  {label}: {error}"))
         except Exception as error:  # onnxruntime's errors share no base class
             print(_printable(f"FAIL  {label}: {error}"))
-            status = 1
+            failed += 1
     _warn(bundle.notes)
-    return status
+    if not (passed or failed):
+        print("FAIL  no model runs on this CPU; package an int8 or a float one too")
+    return 0 if passed and not failed else 1
 
 
 def _answer(bundle: Bundle, arguments: argparse.Namespace) -> None:

@@ -14,7 +14,9 @@ import p2o_opt
 from p2o_opt.cli import main
 from p2o_opt.deploy.archive import pack
 from p2o_opt.errors import InputError
+from p2o_opt.inference.cores import has_fp16_cores
 from p2o_opt.inference.ocr import crop_box
+from tests.boards import ARM_PYTHON, needs_arm
 from tests.deploy.colours import write_models, write_page
 from tests.support import DIGITS, ROOT
 
@@ -137,3 +139,26 @@ def test_what_run_cannot_use_is_explained(work, tmp_path):
     ]:
         with pytest.raises(InputError, match=message):
             p2o_opt.run(model, photos, **options)
+
+
+@pytest.fixture(scope="module")
+def half(tmp_path_factory):
+    path = tmp_path_factory.mktemp("half") / "bundle"
+    p2o_opt.package(DIGITS / "model", path, profiles=["arm:fp16", "none"], data=SEVEN, report=False)
+    return path
+
+
+@pytest.mark.skipif(has_fp16_cores(), reason="this CPU has fp16 arithmetic")
+def test_without_fp16_cores_the_other_model_answers(half):
+    done = runner(half, SEVEN)
+    assert done.stdout.split()[1] == "seven" and "in place of arm: this CPU has no fp16" in done.stderr
+    done = runner(half)
+    assert done.returncode == 0 and [line[:4] for line in done.stdout.splitlines()[1:]] == ["skip", "ok  "]
+    assert runner(half, "--profile", "arm").returncode == 1
+    assert p2o_opt.run(half, SEVEN).results[0].answer["classes"][0]["label"] == "seven"  # simulated
+
+
+@needs_arm
+def test_fp16_cores_give_the_simulated_golden_outputs(half):
+    done = subprocess.run([ARM_PYTHON, half / "run.py"], capture_output=True, text=True)
+    assert (done.returncode, done.stdout.count("ok    ")) == (0, 2), done.stdout + done.stderr
