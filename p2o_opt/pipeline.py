@@ -6,6 +6,7 @@ from p2o_opt.data import metadata
 from p2o_opt.exporter.locate import locate
 from p2o_opt.files import StrPath, staged
 from p2o_opt.graph.model import save
+from p2o_opt.graph.plugins import plugins
 from p2o_opt.profiles.schema import Profile
 from p2o_opt.stages.baseline import Baseline
 from p2o_opt.stages.candidate import Candidate
@@ -60,5 +61,6 @@ def write(candidate: Candidate, path: Path) -> int:
     metadata.attach(candidate.model, candidate.baseline.config, candidate.profile.name)
     with staged(path) as draft:
         size = sum(file.stat().st_size for file in save(candidate.model, draft))
-        check_file(draft, candidate.baseline.reference.feeds)
+        if not plugins(candidate.model):  # which neither ONNX's checker nor onnxruntime knows
+            check_file(draft, candidate.baseline.reference.feeds)
     return size

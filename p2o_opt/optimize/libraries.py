@@ -8,13 +8,14 @@ import onnx_ir as ir
 
 from p2o_opt.errors import InputError, VerificationError, nearest
 from p2o_opt.graph.model import all_nodes, through_proto
+from p2o_opt.graph.plugins import is_plugin
 from p2o_opt.graph.query import operands
 from p2o_opt.profiles.schema import Onnxsim
 
 
 def simplify(model: ir.Model, settings: Onnxsim) -> ir.Model:
     """Constant folding and shape arithmetic. onnxsim's fusions stay off: some emit onnxruntime's own operators."""
-    if any(node.op_type.startswith("Sequence") for node in all_nodes(model)):
+    if any(map(_is_beyond_onnxsim, all_nodes(model))):
         return model  # it cannot fold these, and says so on stderr
     if not any(_may_fold(node) for node in all_nodes(model)):
         return model  # importing it takes a second
@@ -29,6 +30,13 @@ def simplify(model: ir.Model, settings: Onnxsim) -> ir.Model:
             raise VerificationError(f"onnxsim failed: {' '.join(str(error).split())[:300]}") from error
 
     return through_proto(model, run)
+
+
+def _is_beyond_onnxsim(node: ir.Node) -> bool:
+    """It runs each node alone, and so cannot take a plugin, a sequence, or a type that numpy lacks, as bfloat16."""
+    dtypes = {value.dtype for value in (*operands(node), *node.outputs) if value.dtype}
+    is_exotic = any(dtype.numpy().type.__module__ != "numpy" for dtype in dtypes)
+    return is_exotic or node.op_type.startswith("Sequence") or is_plugin(node)
 
 
 def _may_fold(node: ir.Node) -> bool:

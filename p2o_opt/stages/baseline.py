@@ -8,13 +8,14 @@ import onnx_ir as ir
 
 from p2o_opt.data.config import Config
 from p2o_opt.data.dataset import Dataset
-from p2o_opt.data.generate import runnable
+from p2o_opt.data.generate import verification_feeds
 from p2o_opt.data.samples import spread
 from p2o_opt.errors import InputError, Unsupported, VerificationError
 from p2o_opt.evaluation.judge import Metric
 from p2o_opt.evaluation.reference import Reference
 from p2o_opt.exporter.locate import ModelFiles
 from p2o_opt.graph.model import census
+from p2o_opt.graph.plugins import before_plugins, unverified
 from p2o_opt.graph.signature import Port, port
 from p2o_opt.quant.qat import with_float_weights
 from p2o_opt.runtime.session import Session
@@ -56,13 +57,14 @@ class Baseline:
         """The model's answers on a few of the user's samples, or else on made-up inputs."""
         samples = self.dataset.data or self.dataset.calib
         reference = Reference(comparable(self.model), real=bool(samples))
+        reference.notes += unverified(self.model)
         if not self.has_weights:
             return reference
         try:
             session = Session(reference.model)
         except VerificationError as error:
             raise Unsupported(
-                f"The baseline model is not usable: {error}. Try another --opset, or --outputs."
+                f"The baseline model is not usable: {error}. Cut it before that node with --outputs."
             ) from error
         for sample in spread(samples, _COMPARED):
             try:
@@ -75,7 +77,7 @@ class Baseline:
         if not samples:
             timeout = _LOOP_SECONDS if "Loop" in census(self.model) else None
             try:
-                runnable(self.inputs, lambda feed: reference.learn(session, feed, timeout), self.image_size)
+                verification_feeds(self.model, lambda feed: reference.learn(session, feed, timeout), self.image_size)
             except VerificationError as error:
                 reference.notes.append(
                     f"NOT VERIFIED: the model loads, but takes no made-up input ({error}). Give --data."
@@ -85,4 +87,4 @@ class Baseline:
 
 def comparable(model: ir.Model) -> ir.Model:
     """One flipped rounding spreads through a quantized model, so rewrites are compared with the rounding left out."""
-    return with_float_weights(model, keep_rounding=False)
+    return before_plugins(with_float_weights(model, keep_rounding=False))

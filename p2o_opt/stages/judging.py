@@ -84,4 +84,6 @@ class Criterion:
 
 def or_made_up(samples: Sequence[Sample], baseline: Baseline) -> Sequence[Sample]:
     """The samples or, if there are none, the inputs that verification used."""
-    return samples or [Sample("that verification used", feed.copy) for feed in baseline.reference.feeds]
+    reference = baseline.reference
+    feeds = reference.feeds if reference.real else reference.feeds[:2]  # the later made-up ones are edge cases
+    return samples or [Sample("that verification used", feed.copy) for feed in feeds]

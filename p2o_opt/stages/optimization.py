@@ -1,10 +1,11 @@
 """The float stage: passes and the legalizer, held to the baseline's results."""
 
+from dataclasses import replace
+
 import onnx_ir as ir
 
 from p2o_opt.errors import Unsupported, VerificationError
 from p2o_opt.evaluation.tolerance import APPROXIMATED
-from p2o_opt.graph.load import at_opset
 from p2o_opt.optimize.schedule import active, optimize, switched
 from p2o_opt.profiles.schema import Profile
 from p2o_opt.quant.qat import with_float_weights
@@ -12,7 +13,8 @@ from p2o_opt.report import Verification
 from p2o_opt.stages.baseline import Baseline, comparable
 from p2o_opt.stages.candidate import Candidate
 from p2o_opt.stages.monitor import Monitor
-from p2o_opt.stages.precision import keeps_own_quantization, opset_for
+from p2o_opt.stages.opset import in_profile_opset
+from p2o_opt.stages.precision import keeps_own_quantization
 from p2o_opt.targets.legalize import approximate, legalize_exactly
 
 
@@ -22,12 +24,13 @@ def optimized(baseline: Baseline, profile: Profile, monitor: Monitor) -> Candida
     start = baseline.model
     if not keeps_own_quantization(profile, baseline):
         start = with_float_weights(start, keep_rounding=profile.precision == "int8")
-    start = at_opset(start, opset_for(profile, baseline))
+    start, notes = in_profile_opset(start, baseline, profile)
     try:
-        return _attempt(baseline, start, profile, monitor)
+        candidate = _attempt(baseline, start, profile, monitor)
     except VerificationError as error:
         cure = _cure(baseline, start, profile)
         raise VerificationError(f"The optimized model fails verification: {error}. {cure}") from error
+    return replace(candidate, notes=notes + candidate.notes)
 
 
 def _attempt(baseline: Baseline, start: ir.Model, profile: Profile, monitor: Monitor) -> Candidate:

@@ -3,8 +3,10 @@
 import onnx_ir as ir
 from msgspec.structs import replace
 
-from p2o_opt.errors import InputError
+from p2o_opt.errors import InputError, Unsupported
 from p2o_opt.graph.model import opset_of
+from p2o_opt.graph.plugins import plugins
+from p2o_opt.graph.query import place
 from p2o_opt.optimize.schedule import active, switched
 from p2o_opt.profiles.schema import DEFAULT_OPSET, Profile
 from p2o_opt.quant.qat import is_quantized, rounds_activations
@@ -29,6 +31,11 @@ def settled(profile: Profile, baseline: Baseline) -> Profile:
         raise InputError("int8 needs samples: give --calib. Without any, use --precision int8-dynamic or int8-weights.")
     if _is_foreign(baseline) and (precision != own or calibrated):
         raise InputError("This ONNX model is already quantized. To choose its precision, start from the float model.")
+    if precision != own and (unknown := plugins(baseline.model)):
+        raise Unsupported(
+            f"{precision} is checked by running the model, and onnxruntime cannot run {place(unknown[0])}. "
+            "Keep the model's precision, or cut it before that node with --outputs."
+        )
     if own != "fp32" and precision.startswith("int8"):
         profile = switched(profile, disable=_MIX_WEIGHTS)
     return replace(profile, precision=precision)

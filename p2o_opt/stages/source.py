@@ -23,6 +23,7 @@ from p2o_opt.graph.load import load_onnx
 from p2o_opt.graph.model import opset_of
 from p2o_opt.profiles.schema import DEFAULT_OPSET
 from p2o_opt.stages.baseline import Baseline
+from p2o_opt.stages.batch import follow_freed_sizes
 from p2o_opt.stages.options import ModelOptions
 from p2o_opt.targets.interface import edit_interface
 from p2o_opt.tasks import Task, detect_task
@@ -37,8 +38,9 @@ def read_baseline(source: str, files: ModelFiles, options: ModelOptions, for_pho
     if options.cut_nms:
         raise InputError("--cut-nms needs the Paddle model. Cut an ONNX file with --outputs.")
     model = load_onnx(files.program, options.input_shapes, options.outputs)
+    warnings = follow_freed_sizes(model, can_run=True)
     config, task = _configured(model, metadata.onnx_config(model, files.program.parent), options, for_photos)
-    return Baseline(source, files, "onnx", model, config, task)
+    return Baseline(source, files, "onnx", model, config, task, notes=warnings)
 
 
 def converted(
@@ -47,9 +49,11 @@ def converted(
     program, recorded = needed_part(program, options)
     model, notes = convert(program, options.opset, options.input_shapes)
     model.metadata_props.update(recorded)
+    warnings = follow_freed_sizes(model, can_run=program.has_weights)
     config, task = _configured(model, read_config(files.program.parent), options, for_photos)
     ranges = thresholds(program) | notes.thresholds
     baseline = Baseline(source, files, program.format, model, config, task, notes.inexact, ranges, program.has_weights)
+    baseline.notes.extend(warnings)
     if opset_of(model) > (options.opset or DEFAULT_OPSET):
         baseline.notes.append(f"The opset was raised to {opset_of(model)}, because an operator needs it.")
     return baseline
