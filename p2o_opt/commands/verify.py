@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 from msgspec import Struct
 
-from p2o_opt.data.generate import runnable
+from p2o_opt.data.generate import verification_feeds
 from p2o_opt.data.samples import Feed, spread
 from p2o_opt.deploy.bundle import is_bundle, verify_bundle
 from p2o_opt.errors import InputError, VerificationError, chosen
@@ -133,7 +133,7 @@ def _feeds(first: Baseline, second: Baseline, data: StrPath | None) -> list[Feed
         return [sample() for sample in spread(with_samples(second, None, data).dataset.data, _MOST_SAMPLES)]
     session = Session(first.model)
     try:
-        return runnable(second.inputs, lambda feed: session.run(feed, timeout=60), second.image_size)
+        return verification_feeds(second.model, lambda feed: session.run(feed, timeout=60), second.image_size)
     except VerificationError as error:
         raise InputError(f"The model takes no made-up input ({error}). Give --data or --input-shape.") from error
 

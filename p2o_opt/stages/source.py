@@ -54,6 +54,7 @@ def converted(
     ranges = thresholds(program) | notes.thresholds
     baseline = Baseline(source, files, program.format, model, config, task, notes.inexact, ranges, program.has_weights)
     baseline.notes.extend(warnings)
+    baseline.remarks.extend(notes.remarks)
     if opset_of(model) > (options.opset or DEFAULT_OPSET):
         baseline.notes.append(f"The opset was raised to {opset_of(model)}, because an operator needs it.")
     return baseline
@@ -87,6 +88,7 @@ def has_photos(*paths: StrPath | None) -> bool:
 
 def _configured(model: ir.Model, config: Config, options: ModelOptions, for_photos: bool) -> tuple[Config, Task]:
     """The configuration and the task that the options make of the model's own. Its ports are edited too."""
+    config = with_options(config, dictionary=options.dictionary)  # first, since it may tell the task
     config = with_options(
         config,
         preset=options.preset,
@@ -94,7 +96,6 @@ def _configured(model: ir.Model, config: Config, options: ModelOptions, for_phot
         mean=options.mean,
         std=options.std,
         channels=options.channels,
-        dictionary=options.dictionary,
         likely_task=detect_task(model, config, options.task).name,
         for_photos=for_photos,
     )

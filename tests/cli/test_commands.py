@@ -28,7 +28,7 @@ def test_json_is_all_that_stdout_holds(run):
     report = json.loads(run("export", MODEL, "--profile", "arm", "--input-shape", "image=2,1,8,8", "--json").stdout)
     assert report["inputs"] == [{"name": "image", "dtype": "float32", "shape": [2, 1, 8, 8]}]
     assert report["after"]["nodes"] < report["before"]["nodes"]
-    assert json.loads(run("verify", MODEL, "model.onnx", "--json").stdout)["samples"] == 2
+    assert json.loads(run("verify", MODEL, "model.onnx", "--json").stdout)["samples"] >= 2
 
 
 @pytest.mark.parametrize(
