@@ -33,6 +33,7 @@ class Workload:
     feeds: Sequence[Feed]
     weights: Sequence[str] = ()  # the files of external data, relative to the model's folder
     notes: list[str] = field(default_factory=list)
+    needs_fp16_cores: bool = False
 
 
 @dataclass
@@ -108,10 +109,11 @@ class Job(abc.ABC):
         if "refusal" in answer:
             raise InputError(f"{about} on {self.device.name}: {answer['refusal']}")
         if "failure" in answer:
-            raise VerificationError(
-                f"{about} fails on {self.device.name}: {reason(Exception(answer['failure']))}. "
-                "Check the input shapes, the provider's options, and that onnxruntime there is new enough."
-            )
+            advice = "Check the input shapes, the provider's options, and that onnxruntime there is new enough."
+            if any(load.needs_fp16_cores for load in self.workloads):
+                advice = f"An fp16 model for ARM needs 64-bit ARM cores with fp16; name some with --device. {advice}"
+            cause = reason(Exception(answer["failure"]))
+            raise VerificationError(f"{about} fails on {self.device.name}: {cause}. {advice}")
         return answer["value"]
 
 

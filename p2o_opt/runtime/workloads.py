@@ -13,6 +13,7 @@ from p2o_opt.data.metadata import stored_config
 from p2o_opt.data.samples import Feed, find_samples, spread
 from p2o_opt.errors import InputError, VerificationError, nearest
 from p2o_opt.files import unreadable
+from p2o_opt.graph.fp16_kernels import needs_fp16_cores, simulated
 from p2o_opt.graph.load import LOCATION, load_onnx
 from p2o_opt.graph.model import all_nodes
 from p2o_opt.graph.signature import Port, Shapes, port, set_input_shapes
@@ -28,6 +29,7 @@ class _Model:
     inputs: list[ir.Value]
     preprocessing: Preprocessing | None
     weights: list[str]
+    needs_fp16_cores: bool = False
 
 
 def workloads(paths: Sequence[Path], shapes: Shapes, data: Path | None) -> list[Workload]:
@@ -51,7 +53,7 @@ def workloads(paths: Sequence[Path], shapes: Shapes, data: Path | None) -> list[
             if any(None in each.shape[1:] for each in own):
                 guess = " ".join(f"{name}={','.join(map(str, x.shape))}" for name, x in feeds[0].items())
                 notes.append(f"Dynamic sizes were guessed ({guess}). Give --input-shape or --data to time your own.")
-        loads.append(Workload(model.path, feeds, model.weights, notes))
+        loads.append(Workload(model.path, feeds, model.weights, notes, model.needs_fp16_cores))
     return loads
 
 
@@ -66,7 +68,7 @@ def _made_up(model: _Model, ports: Sequence[Port]) -> Feed:
     try:
         if size or not any(None in each.shape[1:] for each in ports):
             return made_up(ports, sizes=size or (1, 1))
-        session = Session(model.path)
+        session = Session(simulated(load_onnx(model.path)) if model.needs_fp16_cores else model.path)
         return runnable(ports, lambda feed: session.run(feed, timeout=10), count=1)[0]
     except VerificationError as error:
         raise InputError(f"{model.path} takes no made-up input: {error}. Give --input-shape or --data.") from error
@@ -79,7 +81,8 @@ def _read(path: Path) -> _Model:
         return _read_ort(path)
     model = load_onnx(path)
     config = stored_config(model)
-    return _Model(path, list(model.graph.inputs), config.preprocessing if config else None, _weight_files(model, path))
+    preprocessing = config.preprocessing if config else None
+    return _Model(path, list(model.graph.inputs), preprocessing, _weight_files(model, path), needs_fp16_cores(model))
 
 
 def weight_files(path: Path) -> list[str]:

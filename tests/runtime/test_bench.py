@@ -1,5 +1,6 @@
 import json
 import os
+import platform
 import sys
 
 import msgspec
@@ -197,3 +198,10 @@ def test_a_models_text_cannot_pass_for_the_answer(tmp_path):
     assert [each.op for each in p2o_opt.bench(tmp_path / "m.onnx", runs=1, operators=True).results[0].operators] == [
         "Relu"
     ]
+
+
+@pytest.mark.skipif(platform.machine().lower() not in ("x86_64", "amd64"), reason="an ARM core may run it")
+def test_an_fp16_model_for_arm_points_to_a_device(tmp_path):
+    text = "(float16[1,1,1,1] x) => (float16[1,1,1,1] y) { y = com.microsoft.NhwcFusedConv(x, x) }"
+    with pytest.raises(p2o_opt.Error, match=r"ARM cores with fp16.*--device"):
+        p2o_opt.bench(text_model(tmp_path / "m.onnx", text))
