@@ -9,17 +9,19 @@ import onnx_ir as ir
 
 from p2o_opt import inference
 from p2o_opt.data.samples import Feed, preprocessing_warnings, spread
-from p2o_opt.deploy import bundle, cpp_example, manifest, rapidocr, releases
+from p2o_opt.deploy import bundle, cpp_example, manifest, rapidocr
 from p2o_opt.deploy.archive import files_under
 from p2o_opt.deploy.golden import write_golden
 from p2o_opt.deploy.manifest import Chain, Golden, Manifest, Minimal, Model
 from p2o_opt.deploy.minimal import write_minimal
+from p2o_opt.deploy.versions import tool_versions
 from p2o_opt.errors import InputError
 from p2o_opt.graph.fp16_kernels import needs_fp16_cores
 from p2o_opt.inference.bundle import variant_of
 from p2o_opt.inference.cores import has_fp16_cores
 from p2o_opt.profiles.schema import Profile
 from p2o_opt.report import Report
+from p2o_opt.runtime import releases
 from p2o_opt.stages.baseline import Baseline
 
 _INFERENCE = Path(inference.__file__).parent
@@ -60,7 +62,7 @@ def add_model_files(
     elif minimal_for:
         signed = minimal_for.quantize.activations == "int8"
         write_minimal(path, path.with_name("model.ort"), path.with_name("operators.config"), signed)
-        minimal = Minimal(f"{beside}/model.ort", f"{beside}/operators.config", releases.THIS)
+        minimal = Minimal(f"{beside}/model.ort", f"{beside}/operators.config", releases.INSTALLED)
     entry = Model(
         profile=report.profile,
         file=file,
@@ -101,7 +103,7 @@ def add_shared_files(folder: Path, models: Sequence[Model], chain: Chain | None)
     cpp_example.add_sources(folder)
     warnings = _add_rapidocr_settings(folder, models, chain)
     steady = {name: bundle.describe(path) for name, path in files_under(folder).items() if path.suffix != ".ort"}
-    described = Manifest(tools=releases.tool_versions(), models=list(models), chain=chain, files=steady)
+    described = Manifest(tools=tool_versions(), models=list(models), chain=chain, files=steady)
     _write_json(folder / manifest.NAME, described)
     return described, warnings
 
