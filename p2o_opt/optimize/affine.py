@@ -8,9 +8,12 @@ from onnx_ir import DataType, Node, Value
 from p2o_opt.graph.builder import Builder
 from p2o_opt.graph.layers import Layer, layer
 from p2o_opt.graph.query import argument, constant, operands, private_producer, rank, sole_user
+from p2o_opt.optimize.engine import Declined
 
 AFFINE_OPS = ("Add", "Sub", "Mul", "Div", "BatchNormalization")
 _LARGE_SHIFT = 1000
+_HUGE = 1e18
+SWAMPED = Declined("a small constant would be lost in a large one")
 _ONE, _ZERO = np.ones(()), np.zeros(())
 
 
@@ -61,10 +64,13 @@ def chain(value: Value, shared: bool = False) -> Affine | None:
         if step is None:
             break
         if total is not None:
-            if (step.scale == 1).all() and np.abs(step.shift).max(initial=0) > _LARGE_SHIFT:
+            moved = total.scale * step.shift
+            if _largest(moved) > _LARGE_SHIFT or ((step.scale == 1).all() and _largest(step.shift) > _LARGE_SHIFT):
                 break  # it may cancel most of x, exactly, which no later shift could do
-            step = Affine(step.x, total.scale * step.scale, total.scale * step.shift + total.shift, total.nodes + 1)
-            if not fits(step.scale, step.shift):
+            if swamps(moved, total.shift):
+                break
+            step = Affine(step.x, total.scale * step.scale, moved + total.shift, total.nodes + 1)
+            if not fits(step.scale, step.shift) or 0 < _largest(step.scale) < 1 / _HUGE:
                 break
         total, value = step, step.x
     return total
@@ -77,12 +83,24 @@ def biased_linear(value: Value | None) -> Layer | None:
     if product is None or bias is None:
         return product
     vectors = bias.along(-1, product.outputs)
-    return None if vectors is None else product.shift_outputs(vectors[1])
+    return None if vectors is None or swamps(product.bias, vectors[1]) else product.shift_outputs(vectors[1])
 
 
 def fits(*arrays: np.ndarray) -> bool:
     """Whether constants are far enough from float32's limits to be multiplied with each other."""
-    return all(np.abs(array).max(initial=0) < 1e18 for array in arrays)
+    return all(_largest(array) < _HUGE for array in arrays)
+
+
+def swamps(earlier: np.ndarray | None, later: np.ndarray | None) -> bool:
+    """Whether the sum of two shifts would round away the later one, as in `1 - p + 1e-9`.
+
+    The earlier one may cancel the input exactly, and then the later one is all that is left.
+    """
+    return earlier is not None and later is not None and 0 < _largest(later) * _LARGE_SHIFT < _largest(earlier)
+
+
+def _largest(array: np.ndarray) -> float:
+    return float(np.abs(array).max(initial=0))
 
 
 def _arithmetic(node: Node) -> Affine | None:

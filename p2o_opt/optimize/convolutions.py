@@ -8,6 +8,7 @@ from onnx_ir import Node, Value
 from p2o_opt.graph.builder import Builder
 from p2o_opt.graph.layers import Layer, layer
 from p2o_opt.graph.query import argument, attributes, operands, private_producer, producer, rank
+from p2o_opt.optimize.affine import SWAMPED, swamps
 from p2o_opt.optimize.engine import Declined, Pass
 
 merge_convs = Pass("merge_convs", "Merge convolutions in a row or side by side, where that saves arithmetic")
@@ -24,7 +25,10 @@ def then_pointwise(g: Builder, node: Node) -> Value | Declined | None:
         return Declined("one convolution would be more work than the two")
     mixing = second.weight.reshape(second.outputs, -1).astype(np.float64)
     merged = replace(first, weight=np.tensordot(mixing, first.weight, 1), bias=second.bias)
-    return (merged if first.bias is None else merged.shift_outputs(mixing @ first.bias)).emit(g)
+    if first.bias is None:
+        return merged.emit(g)
+    shift = mixing @ first.bias
+    return SWAMPED if swamps(shift, second.bias) else merged.shift_outputs(shift).emit(g)
 
 
 @merge_convs.on("Add")

@@ -18,7 +18,7 @@ from p2o_opt.graph.query import (
     rank,
     sole_user,
 )
-from p2o_opt.optimize.affine import AFFINE_OPS, Affine, affine, chain
+from p2o_opt.optimize.affine import AFFINE_OPS, SWAMPED, Affine, affine, chain, swamps
 from p2o_opt.optimize.engine import Declined, Pass
 
 fold_after_layer = Pass("fold_after_layer", "Fold batch norm, bias and scale into the layer or norm before them")
@@ -41,7 +41,8 @@ def into_layer(g: Builder, node: Node) -> Value | Declined | None:
     vectors = after.along(before.axis, before.outputs, before.ndim)
     if vectors is None:
         return Declined("the constants vary on another axis than the channels")
-    return before.scale_outputs(vectors[0]).shift_outputs(vectors[1]).emit(g)
+    scaled = before.scale_outputs(vectors[0])
+    return SWAMPED if swamps(scaled.bias, vectors[1]) else scaled.shift_outputs(vectors[1]).emit(g)
 
 
 @fold_after_layer.on(*AFFINE_OPS)
@@ -56,7 +57,7 @@ def into_norm(g: Builder, node: Node) -> Value | None:
     if gain is None or bias is None or gain.ndim != 1 or bias.ndim != 1:
         return None
     vectors = after.along(1 if norm.op_type == "InstanceNormalization" else -1, len(gain))
-    if vectors is None:
+    if vectors is None or swamps(bias * vectors[0], vectors[1]):
         return None
     folded = (g.const(array, after.x) for array in (gain * vectors[0], bias * vectors[0] + vectors[1]))
     return g.emit(norm.op_type, norm.inputs[0], *folded, **attributes(norm))
@@ -82,7 +83,8 @@ def from_input(g: Builder, node: Node) -> Value | Declined | None:
     if not shift.any():
         return folded.emit(g)
     if not (after.is_padded or after.op_type == "ConvTranspose"):
-        return folded.shift_outputs(after.response(shift)).emit(g)
+        response = after.response(shift)
+        return SWAMPED if swamps(response, after.bias) else folded.shift_outputs(response).emit(g)
     if (scale == 1).all() or not scale.all():
         return None
     return replace(folded, x=g.Add(before.x, g.const(before.shift / before.scale, before.x))).emit(g)

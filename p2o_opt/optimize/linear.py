@@ -8,8 +8,8 @@ from onnx_ir import DataType, Node, Value
 from p2o_opt.graph.builder import Builder
 from p2o_opt.graph.layers import Layer, layer
 from p2o_opt.graph.query import RESHAPES, UNARY, argument, attributes, dims, operands, private_producer, rank
-from p2o_opt.optimize.affine import chain
-from p2o_opt.optimize.engine import Pass
+from p2o_opt.optimize.affine import SWAMPED, chain, swamps
+from p2o_opt.optimize.engine import Declined, Pass
 
 fuse_gemm = Pass("fuse_gemm", "Write a two-dimensional MatMul with its bias, transposes or scale as one Gemm")
 merge_gemms = Pass("merge_gemms", "Merge fully connected layers in a row, where that saves arithmetic")
@@ -53,14 +53,17 @@ def with_scale(g: Builder, node: Node) -> Value | None:
 
 
 @merge_gemms.on("Gemm")
-def in_a_row(g: Builder, node: Node) -> Value | None:
+def in_a_row(g: Builder, node: Node) -> Value | Declined | None:
     second = layer(node)
     first = layer(private_producer(node.inputs[0], "Gemm"))
     if not second or not first or first.inputs * second.outputs >= first.weight.size + second.weight.size:
         return None
     mixing = second.weight.astype(np.float64)
     merged = replace(second, x=first.x, weight=first.weight @ mixing)
-    return (merged if first.bias is None else merged.shift_outputs(first.bias @ mixing)).emit(g)
+    if first.bias is None:
+        return merged.emit(g)
+    shift = first.bias @ mixing
+    return SWAMPED if swamps(shift, second.bias) else merged.shift_outputs(shift).emit(g)
 
 
 squeeze_excite_convs = Pass("squeeze_excite_convs", "Write a squeeze-excite's linear layers as 1x1 convolutions")
