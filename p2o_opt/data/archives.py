@@ -98,8 +98,6 @@ def _damage() -> Iterator[None]:
     formats = (tarfile.TarError, zipfile.BadZipFile, zlib.error)
     try:
         yield
-    except tarfile.FilterError:
-        raise  # a whole archive, with a path that is not safe
     except (*formats, EOFError, LookupError, OverflowError, RuntimeError, ValueError) as error:
         raise Damaged(str(error).partition("\n")[0].rstrip(":")[:200]) from error
 

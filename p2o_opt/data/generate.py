@@ -5,16 +5,23 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
+import onnx_ir as ir
 
 from p2o_opt.data.images import channels_last, geometry, image_port
 from p2o_opt.data.samples import Feed
 from p2o_opt.errors import VerificationError
-from p2o_opt.graph.signature import Port
+from p2o_opt.graph.model import census
+from p2o_opt.graph.signature import Port, port
+from p2o_opt.graph.thresholds import size_thresholds
 
 # A model does not say which sizes it can take, so these are tried in turn for its last two dynamic dimensions.
 _IMAGE_SIZES = [(96, 128), (128, 160), (48, 320), (48, 192), (32, 320), (32, 100), (224, 224), (320, 320), (640, 640)]
 _OTHER_SIZES = [(12, 12), (8, 8), (6, 6), (4, 4), (3, 3), (2, 2), (1, 1), (64, 64)]
 _MAX_ELEMENTS = 1 << 27
+_PROBE_ELEMENTS = 1 << 21
+_PROBE_TOKENS = 2100  # along any axis of a model with a Softmax, since attention is quadratic
+_PROBES = 6  # of sizes
+_SEQUENCE_ROWS = 9  # of all the sequences of a packed (LoD) input together
 
 
 def made_up(
@@ -25,27 +32,29 @@ def made_up(
     If `bold`, floats have both signs and integers vary, which tests more, but may not run.
     """
     random = np.random.default_rng(seed)
-    shapes = {port.name: _shape(port, batch, sizes) for port in ports}
+    shapes = _shapes(ports, batch, sizes)
     if min((size for shape in shapes.values() for size in shape), default=0) < 0:
         raise VerificationError(f"inputs of shapes {list(shapes.values())} cannot be made up")
     if sum(map(math.prod, shapes.values())) > _MAX_ELEMENTS:
         raise VerificationError(f"inputs of shapes {list(shapes.values())} are too large to make up")
     image, feed = image_port(ports), {}
-    for port in ports:
-        shape, kind = shapes[port.name], np.dtype(port.dtype).kind
+    for each in ports:
+        shape, kind = shapes[each.name], np.dtype(each.dtype).kind
         told = None
         if image is not None and shape[-1:] == [2] and all(shapes[image.name]):
             height, width = shapes[image.name][1:3] if channels_last(image) else shapes[image.name][2:]
-            told = geometry(port.name, (height, width), (height, width))
+            told = geometry(each.name, (height, width), (height, width))
+        if is_lengths(each, ports):
+            told = _lengths(each, shape[0])
         if told is not None:
             values = np.broadcast_to(told, shape)
         elif kind == "f":
-            values = random.normal(0, 0.5 + seed / 2, shape) if port is image or bold else random.uniform(0.1, 1, shape)
+            values = random.normal(0, 0.5 + seed / 2, shape) if each is image or bold else random.uniform(0.1, 1, shape)
         elif kind == "i":
             values = random.integers(1, 4 if bold else 2, shape)
         else:
             values = random.integers(0, 2 if kind == "b" else 256, shape)
-        feed[port.name] = np.asarray(values, port.dtype, order="C")
+        feed[each.name] = np.asarray(values, each.dtype, order="C")
     return feed
 
 
@@ -75,21 +84,120 @@ def runnable(
     raise failures[0]
 
 
+def verification_feeds(
+    model: ir.Model, run: Callable[[Feed], object], hint: tuple[int, int] | None = None
+) -> list[Feed]:
+    """Made-up feeds that the model runs on: two ordinary ones, then some for its edge cases. Raises if none runs."""
+    ports = [port(value) for value in model.graph.inputs]
+    feeds = runnable(ports, run, hint)
+    for alternatives in [*_size_probes(model, ports, feeds), *([feed] for feed in _value_probes(ports, feeds[-1]))]:
+        for feed in alternatives:
+            try:
+                run(feed)
+            except VerificationError:
+                continue
+            feeds.append(feed)
+            break
+    return feeds
+
+
+def _size_probes(model: ir.Model, ports: Sequence[Port], feeds: Sequence[Feed]) -> list[Iterator[Feed]]:
+    """For each side of a threshold that the ordinary feeds miss, the ways to get an input there."""
+    dynamic = [(each.name, axis) for each in ports for axis, size in enumerate(each.shape) if size is None]
+    limit = _PROBE_TOKENS if "Softmax" in census(model) else _PROBE_ELEMENTS
+    wanted = set()
+    for threshold in size_thresholds(model) if dynamic else ():
+        for on_batch in threshold.may_be_batch:
+            tried = [feed[name].shape[axis] for feed in feeds for name, axis in dynamic if (axis == 0) == on_batch]
+            wanted |= {(size, on_batch) for size in threshold.missed_by(tried) if 0 < size <= limit}
+    ordered = sorted(wanted)
+    if len(ordered) > _PROBES:
+        ordered = ordered[: _PROBES // 2] + ordered[-_PROBES // 2 :]
+    return [_resized(ports, feeds[0], size, on_batch) for size, on_batch in ordered]
+
+
+def _resized(ports: Sequence[Port], like: Feed, size: int, on_batch: bool) -> Iterator[Feed]:
+    """With this size for the batch, or else for all other dynamic axes, or else for the last one or the one before."""
+    choices = [(0,)] if on_batch else [(1, 2, 3, 4), (-1,), (-2,)]
+    for axes, bold in itertools.product(choices, (True, False)):
+        fixed = []
+        for each in ports:
+            shape, ndim = list(like[each.name].shape), len(each.shape)
+            for axis in range(ndim):
+                is_channels = ndim >= 4 and axis == (3 if ndim == 4 and channels_last(each) else 1)
+                is_chosen = axis in axes or (axis > 0 and axis - ndim in axes)
+                if each.shape[axis] is None and is_chosen and not is_channels:
+                    shape[axis] = size
+            fixed.append(Port(each.name, each.dtype, list(shape)))
+        if sum(math.prod(size or 0 for size in each.shape) for each in fixed) <= _PROBE_ELEMENTS:
+            yield made_up(fixed, seed=1, bold=bold)
+
+
+def _value_probes(ports: Sequence[Port], like: Feed) -> Iterator[Feed]:
+    """Zeros, ones and a row of zeros among the noise, as padding has them; and masks that are all ones.
+
+    A photo has no such values, so a model that takes nothing else goes without.
+    """
+    names = [each.name for each in ports if not (_is_geometry(each) or is_lengths(each, ports))]
+    names = [name for name in names if like[name].dtype.kind in "fiub" and like[name].size]
+    if len(names) == 1 and like[names[0]].ndim == 4 and 3 in like[names[0]].shape[1::2]:
+        return
+    random, mixed = np.random.default_rng(0), {}
+    for name in names:
+        kinds = random.integers(0, 3, like[name].shape)
+        values = np.where(kinds == 2, like[name], kinds.astype(like[name].dtype))
+        if values.ndim > 1 and values.size > values.shape[-1]:
+            values[(0,) * (values.ndim - 1)] = 0
+        mixed[name] = values
+    if mixed:
+        yield like | mixed
+    if masks := [name for name in names[1:] if like[name].dtype.kind in "fb"]:
+        yield like | {name: np.ones_like(like[name]) for name in masks}
+
+
+def is_lengths(each: Port, ports: Sequence[Port]) -> bool:
+    """Whether the input tells where the sequences of a packed (LoD) input end."""
+    return _packed_input(each, ports) is not None
+
+
+def _packed_input(lengths: Port, ports: Sequence[Port]) -> Port | None:
+    if (lengths.dtype, len(lengths.shape)) != ("int64", 1):
+        return None
+    return next(
+        (each for each in ports if lengths.name in (f"{each.name}_lengths", f"{each.name}_outer_lengths")), None
+    )
+
+
+def _lengths(each: Port, count: int) -> list[float]:
+    if each.name.endswith("_outer_lengths"):
+        return [1] * count
+    return [*[2] * (count - 1), _SEQUENCE_ROWS - 2 * (count - 1)]
+
+
+def _is_geometry(each: Port) -> bool:
+    return geometry(each.name, (1, 1), (1, 1)) is not None
+
+
 def _has_plain(ports: Sequence[Port]) -> bool:
     """Whether some input is neither the image nor its geometry."""
-    return any(port is not image_port(ports) and geometry(port.name, (1, 1), (1, 1)) is None for port in ports)
+    return any(each is not image_port(ports) and not _is_geometry(each) for each in ports)
 
 
 def _candidates(ports: Sequence[Port], hint: tuple[int, int] | None) -> Iterator[tuple[int, int]]:
     sizes = [*_IMAGE_SIZES, *([hint] if hint else []), *_OTHER_SIZES] if image_port(ports) else _OTHER_SIZES
-    distinct = {str([_shape(port, 1, pair) for port in ports]): pair for pair in sizes}
+    distinct = {str(_shapes(ports, 1, pair)): pair for pair in sizes}
     return iter(distinct.values())
 
 
-def _shape(port: Port, batch: int, sizes: tuple[int, int]) -> list[int]:
-    guesses = [batch, *[sizes[0]] * (len(port.shape) - 2), sizes[1]]
-    if len(port.shape) >= 4:
-        guesses[1:] = [*sizes, 3] if len(port.shape) == 4 and channels_last(port) else [3, *guesses[2:]]
-    if len(port.shape) > 4:
+def _shapes(ports: Sequence[Port], batch: int, sizes: tuple[int, int]) -> dict[str, list[int]]:
+    packed = [_packed_input(each, ports) for each in ports]
+    return {each.name: _shape(each, _SEQUENCE_ROWS if each in packed else batch, sizes) for each in ports}
+
+
+def _shape(each: Port, batch: int, sizes: tuple[int, int]) -> list[int]:
+    guesses = [batch, *[sizes[0]] * (len(each.shape) - 2), sizes[1]]
+    if len(each.shape) >= 4:
+        guesses[1:] = [*sizes, 3] if len(each.shape) == 4 and channels_last(each) else [3, *guesses[2:]]
+    if len(each.shape) > 4:
         guesses[2:] = [min(size, 16) for size in guesses[2:]]
-    return [guess if size is None else size for size, guess in zip(port.shape, guesses, strict=False)]
+    return [guess if size is None else size for size, guess in zip(each.shape, guesses, strict=False)]

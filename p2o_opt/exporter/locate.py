@@ -2,11 +2,13 @@
 
 import contextlib
 import re
+import shutil
 import tarfile
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
+from typing import IO, cast
 
 from p2o_opt.data.archives import Damaged, archive_format, opened_tar, opened_zip
 from p2o_opt.errors import InputError
@@ -109,7 +111,7 @@ def _unpack(archive: Path, folder: Path) -> None:
     extract = _extract_zip if archive_format(archive) == "zip" else _extract_tar
     try:
         extract(archive, folder)
-    except (tarfile.FilterError, FileExistsError, IsADirectoryError, NotADirectoryError) as error:
+    except (FileExistsError, IsADirectoryError, NotADirectoryError) as error:
         raise InputError(f"{archive} is refused: {error}. If you trust it, unpack it and give the folder.") from error
     except Damaged as error:
         raise unreadable(archive, "archive", f"it is cut short or corrupt ({error})") from error
@@ -118,7 +120,13 @@ def _unpack(archive: Path, folder: Path) -> None:
 def _extract_tar(archive: Path, folder: Path) -> None:
     with opened_tar(archive) as tar:
         for member in filter(tarfile.TarInfo.isfile, tar):
-            tar.extract(member, folder, set_attrs=False, filter="data")
+            name = PureWindowsPath(member.name.lstrip("/"))  # which reads both kinds of slash, and drives
+            if name.anchor or ".." in name.parts:
+                raise InputError(f"{archive} is refused: {member.name!r} would land outside the destination.")
+            path = folder.joinpath(*name.parts)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("wb") as file:
+                shutil.copyfileobj(cast(IO[bytes], tar.extractfile(member)), file)
 
 
 def _extract_zip(archive: Path, folder: Path) -> None:

@@ -84,6 +84,19 @@ def infer(node: ir.Node, opset: int) -> None:
     refine(node.outputs[0], _from_shape_tensor(node))
 
 
+def infer_from_siblings(node: ir.Node, opset: int) -> None:
+    """A plugin's result may have no declared type. A reader that needs it to match another operand tells it."""
+    definition = schema(node.op_type, opset) if node.domain == "" else None
+    if definition is None or all(value.type is not None for value in operands(node)):
+        return
+    pairs = [(formal.type_str, value) for formal, value in zip(definition.inputs, node.inputs, strict=False) if value]
+    types = {kind: value.type for kind, value in pairs if value.type is not None}
+    for kind, value in pairs:
+        value.type = value.type or types.get(kind)
+    if node.op_type in ("Conv", "ConvTranspose") and len(pairs) > 1 and (weight := dims(pairs[1][1])):
+        refine(pairs[0][1], [None] * len(weight))
+
+
 def _type_proto(value: ir.Value) -> onnx.TypeProto:
     assert value.type is not None
     proto = ir.serde.serialize_type(value.type)

@@ -1,5 +1,6 @@
 """An ONNX file from any framework, as a graph whose every known size can be trusted."""
 
+import contextlib
 import functools
 import logging
 import mmap
@@ -14,15 +15,18 @@ from google.protobuf.message import DecodeError
 
 from p2o_opt.errors import InputError, Unsupported, nearest
 from p2o_opt.files import mapped, unreadable
-from p2o_opt.graph.infer import infer
-from p2o_opt.graph.limits import MALFORMED
+from p2o_opt.graph.builder import Builder
+from p2o_opt.graph.infer import infer, infer_from_siblings
 from p2o_opt.graph.model import all_nodes, graphs, named_values, opset_of, through_proto, tidy
-from p2o_opt.graph.query import operands, subgraphs
+from p2o_opt.graph.plugins import is_plugin
+from p2o_opt.graph.query import operands, place, subgraphs
 from p2o_opt.graph.signature import Shapes, port, set_input_shapes
 from p2o_opt.graph.sizes import check_functions, check_size
 from p2o_opt.limits import MAX_ONNX_BYTES
 
 LOCATION = "location"  # in the meta of a tensor that was read from another file: that file, relative to the model
+_OLDEST_RUNNABLE = 7  # onnxruntime has no kernels for most operators of earlier opsets
+_ONNX_ERRORS = (onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError, onnx.checker.ValidationError)
 _NUMBERS = ("float_data", "int32_data", "int64_data", "uint64_data", "double_data", "string_data")
 
 logging.getLogger("onnx_ir").addHandler(logging.NullHandler())  # or it prints what it finds amiss, in the model's words
@@ -30,20 +34,23 @@ logging.getLogger("onnx_ir").addHandler(logging.NullHandler())  # or it prints w
 
 def load_onnx(path: Path, shapes: Shapes | None = None, outputs: Sequence[str] | None = None) -> ir.Model:
     try:
-        model = _parsed(path)
-        _read_tensors(model, path)
-        model.graph.sort()
-        _normalize(model)
+        model = _read(path)
+        _declare_inputs(model)
         set_input_shapes(model.graph.inputs, shapes or {})
-        infer_graph(model.graph, opset_of(model))
+        declared = {} if shapes else _plugin_outputs(model)
+        infer_afresh(model)
+        for value, shape in declared.items():
+            value.shape = shape
         if outputs:
             select_outputs(model, outputs)
         tidy(model)
         for value in [*model.graph.inputs, *(value for node in all_nodes(model) for value in node.outputs)]:
             check_size(value)
-    except (*MALFORMED, DecodeError, onnx.checker.ValidationError) as error:
-        detail = "it nests too deep, or has a cycle" if isinstance(error, RecursionError) else str(error)
-        raise unreadable(path, "ONNX model", " ".join(detail.split())[:200].rstrip(".") or repr(error)) from error
+        if opset_of(model) < _OLDEST_RUNNABLE:
+            with contextlib.suppress(Unsupported):  # its own operators may still run
+                model = at_opset(model, _OLDEST_RUNNABLE)
+    except (DecodeError, onnx.checker.ValidationError) as error:
+        raise unreadable(path, "ONNX model", " ".join(str(error).split())[:200].rstrip(".")) from error
     except onnx.shape_inference.InferenceError as error:
         raise InputError(
             f"The shapes in {path} do not fit together: {error}. Check --input-shape if you gave one."
@@ -51,6 +58,36 @@ def load_onnx(path: Path, shapes: Shapes | None = None, outputs: Sequence[str] |
     except Unsupported as error:
         raise Unsupported(f"{path} is refused: {error}. Export it again, or check --input-shape.") from error
     return model
+
+
+def _read(path: Path) -> ir.Model:
+    """A well-formed model, or DecodeError. onnx-ir and numpy report a corrupt one with the built-in errors below."""
+    try:
+        model = _parsed(path)
+        _read_tensors(model, path)
+        model.graph.sort()
+    except RecursionError as error:
+        raise DecodeError("it nests too deep, or has a cycle") from error
+    except (ValueError, RuntimeError) as error:
+        raise DecodeError(str(error)) from error
+    for node in all_nodes(model):
+        _check_node(node)
+    return model
+
+
+def _check_node(node: ir.Node) -> None:
+    """Inference checks a node against its definition, but passes over those with subgraphs."""
+    if not node.outputs:
+        raise DecodeError(f"a {node.op_type} node has no results")
+    if node.domain or node.op_type not in ("If", "Loop"):
+        return
+    if node.op_type == "If":
+        wanted = dict.fromkeys(("then_branch", "else_branch"), (0, len(node.outputs)))
+    else:
+        wanted = {"body": (len(node.inputs), len(node.outputs) + 1)}
+    bodies = {name: each.as_graph() for name, each in node.attributes.items() if each.type == ir.AttributeType.GRAPH}
+    if {name: (len(body.inputs), len(body.outputs)) for name, body in bodies.items()} != wanted:
+        raise DecodeError(f"the subgraphs of {place(node)} do not fit it")
 
 
 def _parsed(path: Path) -> ir.Model:
@@ -99,7 +136,19 @@ def infer_graph(graph: ir.Graph, opset: int) -> None:
     for node in graph:
         for inner in subgraphs(node):
             infer_graph(inner, opset)
+        infer_from_siblings(node, opset)
+        if node.op_type == "Range" and not node.domain:
+            _take_scalars(node, graph, opset)
         infer(node, opset)
+
+
+def _take_scalars(node: ir.Node, graph: ir.Graph, opset: int) -> None:
+    """onnxruntime runs a Range of one-element vectors, but refuses to load it once they are folded to constants."""
+    g = Builder(opset)
+    for index, value in enumerate(node.inputs):
+        if value is not None and value.type is not None:
+            node.replace_input_with(index, g.scalar(value, value))
+    graph.insert_before(node, g.nodes)
 
 
 def select_outputs(model: ir.Model, names: Sequence[str]) -> None:
@@ -116,17 +165,40 @@ def select_outputs(model: ir.Model, names: Sequence[str]) -> None:
 
 
 def at_opset(model: ir.Model, opset: int) -> ir.Model:
-    """The model in another opset, by ONNX's own converter."""
+    """The model in another opset, by ONNX's own converter. Raises Unsupported, with its reason, where that fails."""
     if opset == opset_of(model):
         return model
+
+    def convert(proto: onnx.ModelProto) -> onnx.ModelProto:
+        _drop_idle_pad_values(proto.graph)
+        return onnx.version_converter.convert_version(proto, opset)
+
     try:
-        return through_proto(model, lambda proto: onnx.version_converter.convert_version(proto, opset))
-    except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
-        reason = str(error).rpartition("failed: ")[2].strip()
-        raise Unsupported(
-            f"ONNX cannot convert this model from opset {opset_of(model)} to {opset}: {reason}. "
-            f"Pass --opset {opset_of(model)}, or start from the Paddle model."
-        ) from error
+        converted = through_proto(model, convert)
+        _declare_inputs(converted)
+        infer_afresh(converted)  # the converter's own inference gives one symbol to sizes that differ
+    except (RuntimeError, *_ONNX_ERRORS) as error:
+        reason = " ".join(str(error).rpartition("failed: ")[2].split())[:300].rstrip(".")
+        raise Unsupported(f"ONNX cannot convert it from opset {opset_of(model)} to {opset}: {reason}") from error
+    for old, new in zip(model.graph.outputs, converted.graph.outputs, strict=True):
+        if old in _plugin_outputs(model):
+            new.shape = old.shape
+    tidy(converted)
+    return converted
+
+
+def _drop_idle_pad_values(graph: onnx.GraphProto) -> None:
+    """The converter fails on a Pad that has a `value`, but a mode that does not use it."""
+    for node in graph.node:
+        settings = {attribute.name: attribute for attribute in node.attribute}
+        if node.op_type == "Pad" and {"mode", "value"} <= set(settings) and settings["mode"].s != b"constant":
+            node.attribute.remove(settings["value"])
+
+
+def _plugin_outputs(model: ir.Model) -> dict[ir.Value, ir.Shape | None]:
+    """The declared shapes of the outputs that a plugin writes last. Nothing else tells them, and no rule uses them."""
+    last = [value for value in model.graph.outputs if not value.uses()]
+    return {value: value.shape for value in last if (node := value.producer()) and is_plugin(node)}
 
 
 def _read_tensors(model: ir.Model, path: Path) -> None:
@@ -175,8 +247,8 @@ def _is_hollow(proto: onnx.TensorProto) -> bool:
     return not (proto.HasField("raw_data") or any(len(getattr(proto, field)) for field in _NUMBERS))
 
 
-def _normalize(model: ir.Model) -> None:
-    """Constants take one form, and declared sizes, which may be stale, give way to inferred ones."""
+def _declare_inputs(model: ir.Model) -> None:
+    """Weights are no inputs, and each dynamic size has a name of its own."""
     for value in [value for value in model.graph.inputs if value.const_value is not None]:
         model.graph.inputs.remove(value)
     for value in model.graph.inputs:
@@ -188,6 +260,10 @@ def _normalize(model: ir.Model) -> None:
             size if size is not None else name if name.isidentifier() and name != "None" else f"{value.name}_dim{axis}"
             for axis, (size, name) in enumerate(zip(port(value).shape, names, strict=True))
         )
+
+
+def infer_afresh(model: ir.Model) -> None:
+    """Constants take one form, and declared sizes, which may be stale, give way to inferred ones."""
     for graph in graphs(model.graph):
         for value in graph.initializers.values():
             if value.const_value is not None:
@@ -198,6 +274,7 @@ def _normalize(model: ir.Model) -> None:
         inner = [] if graph is model.graph else graph.inputs
         for value in [*inner, *(value for node in graph for value in node.outputs)]:
             value.shape = value.shape and ir.Shape([None] * len(value.shape))
+            value.meta.pop("contents", None)
         for node in graph:
             if node.op_type == "Constant" and (tensor := ir.convenience.get_const_tensor(node.outputs[0])) is not None:
                 stored = ir.Value(
@@ -206,3 +283,4 @@ def _normalize(model: ir.Model) -> None:
                 node.outputs[0].type, node.outputs[0].shape = stored.type, stored.shape
                 if not node.outputs[0].is_graph_output():
                     node.outputs[0].replace_all_uses_with(stored)
+    infer_graph(model.graph, opset_of(model))
