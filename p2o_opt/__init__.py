@@ -15,11 +15,12 @@ _MODULES = {
     "export": "p2o_opt.commands.export",
     "inspect": "p2o_opt.commands.inspect",
     "verify": "p2o_opt.commands.verify",
+    "evaluate": "p2o_opt.commands.evaluate",
     "bench": "p2o_opt.commands.bench",
     "package": "p2o_opt.commands.package",
     "run": "p2o_opt.commands.run",
 }
-__all__ = ["Error", "bench", "export", "inspect", "package", "run", "verify"]
+__all__ = ["Error", "bench", "evaluate", "export", "inspect", "package", "run", "verify"]
 
 
 def __getattr__(name: str) -> Any:

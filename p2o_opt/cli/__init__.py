@@ -3,7 +3,7 @@
 import click
 
 from p2o_opt import __version__
-from p2o_opt.cli import bench, export, inspect, listings, package, run, verify
+from p2o_opt.cli import bench, evaluate, export, inspect, listings, package, run, verify
 from p2o_opt.cli.shell import Program
 
 
@@ -17,6 +17,7 @@ for _command in (
     export.export,
     inspect.inspect,
     verify.verify,
+    evaluate.evaluate,
     bench.bench,
     package.package,
     run.run,

@@ -29,7 +29,7 @@ def detect_task(model: ir.Model, config: Config, override: str | None = None) ->
     If none does, it is an embedding whose `known` is False.
     """
     kind = _named(override, model) if override else _stated(config, model) or _recognized(config, model)
-    parameters = dict(getattr(config, "task_parameters", {}))
+    parameters = dict(config.task_parameters)
     if kind is None or kind is Embedding:
         return Embedding({"parts": joined_parts(model)}, known=kind is not None)
     if kind is Detection:
@@ -49,7 +49,7 @@ def _named(name: str, model: ir.Model) -> type[Task]:
 
 def _stated(config: Config, model: ir.Model) -> type[Task] | None:
     """A model that was cut short no longer fits the task of its YAML."""
-    kind = TASKS.get(getattr(config, "task", ""))
+    kind = TASKS.get(config.task)
     return kind if kind and kind.fits(model) else None
 
 
@@ -68,5 +68,4 @@ def _recorded_nms(model: ir.Model) -> dict[str, str | float | int | bool]:
         )
     except msgspec.DecodeError as error:
         raise InputError(f"The model's {cut.KEY} metadata is corrupt: {error}. Export it again.") from error
-    settings.pop("score_threshold", None)
-    return settings
+    return {"nms_score_threshold" if name == "score_threshold" else name: value for name, value in settings.items()}

@@ -10,12 +10,12 @@ from p2o_opt.inference.decoders.common import probabilities
 from p2o_opt.tasks.endings import ends_in, is_float, shape
 from p2o_opt.tasks.regret import divergence, regret
 from p2o_opt.tasks.statistics import SampleLoss
-from p2o_opt.tasks.task import Outputs, Task
+from p2o_opt.tasks.task import Answer, Outputs, Task
 
 _IMAGENET_CLASSES = (1000, 1001)
 
 
-class Classification(Task):
+class Classification(Task[bool]):
     name, metric, layout = "classification", "accuracy", "scores [batch, class]"
 
     @staticmethod
@@ -30,6 +30,19 @@ class Classification(Task):
         if ends_in(scores, "Softmax", "LogSoftmax"):
             return True
         return scores.name == "logits" or shape(scores)[1] in (len(labels), *_IMAGENET_CLASSES)
+
+    @staticmethod
+    def classes(model: ir.Model) -> int | None:
+        return shape(model.graph.outputs[0])[1]
+
+    def summary(self, answer: Answer) -> str:
+        return answer["classes"][0]["label"]
+
+    def tally(self, answer: Answer, truth: Answer) -> bool:
+        return answer["classes"][0]["id"] == truth["classes"][0]["id"]
+
+    def scores(self, tallies: Sequence[bool]) -> dict[str, float]:
+        return {"accuracy": 100 * sum(tallies) / len(tallies)}
 
     def _loss(self, reference: Outputs, candidate: Outputs, feed: Feed) -> SampleLoss:
         want, got = _choices(reference[0], candidate[0])

@@ -1,17 +1,21 @@
 """Objects, each with a class, a score and a box."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Self
 
 import numpy as np
 import onnx_ir as ir
 
 from p2o_opt.data.samples import Feed
 from p2o_opt.graph.model import all_nodes
-from p2o_opt.inference.decoders.detection import detections, overlaps
+from p2o_opt.inference.decoders.detection import SCORE_THRESHOLD, detections, overlaps
+from p2o_opt.tasks import coco
 from p2o_opt.tasks.endings import is_float, shape
 from p2o_opt.tasks.regret import binary_regret
 from p2o_opt.tasks.statistics import SampleLoss
-from p2o_opt.tasks.task import Outputs, Task
+from p2o_opt.tasks.task import Answer, Outputs, Task, array_geometry
 
 _FAINT = 0.05  # a lower score changes no answer
 _SAME_OBJECT = 0.5  # intersection over union
@@ -20,9 +24,10 @@ _RANKED = 20  # objects that `divergence` looks at
 _SIZE_INPUTS = ("scale_factor", "im_shape", "im_size")
 
 
-class Detection(Task):
+class Detection(Task[coco.Matches]):
     name, metric = "detection", "F-score"
     layout = "rows [object, 6], or boxes [batch, box, 4] and scores [batch, class, box]"
+    groups = 20
 
     @staticmethod
     def fits(model: ir.Model) -> bool:
@@ -40,6 +45,26 @@ class Detection(Task):
             or model.producer_name == "p2o-opt"
         )
         return is_paddles and any(node.op_type in ("NonMaxSuppression", "TopK") for node in all_nodes(model))
+
+    def for_scoring(self) -> Self:
+        """mAP ranks all that the model finds, however faint."""
+        shown = self.parameters.get("score_threshold", SCORE_THRESHOLD)
+        return replace(self, parameters={**self.parameters, "score_threshold": 0.0, "shown_threshold": shown})
+
+    def as_truth(self, answer: Answer) -> Answer:
+        shown = self.parameters.get("shown_threshold", 0.0)
+        return {"objects": [entry for entry in answer["objects"] if entry["score"] > shown]}
+
+    def summary(self, answer: Answer) -> str:
+        counts = Counter(entry["label"] for entry in answer["objects"])
+        return ", ".join(f"{count} {label}" for label, count in counts.most_common(4)) or "nothing"
+
+    def tally(self, answer: Answer, truth: Answer) -> coco.Matches:
+        return coco.match(answer["objects"], truth["objects"])
+
+    def scores(self, tallies: Sequence[coco.Matches]) -> dict[str, float]:
+        precisions = coco.average_precisions(tallies)
+        return {"mAP": 100 * float(precisions.mean()), "mAP at IoU 0.5": 100 * float(precisions[0])}
 
     def _loss(self, reference: Outputs, candidate: Outputs, feed: Feed) -> SampleLoss:
         """Each object is a choice between reporting it and not. The F-score counts errors against twice the objects."""
@@ -64,7 +89,6 @@ class Detection(Task):
 
     def _images(self, outputs: Outputs, feed: Feed) -> Iterator[np.ndarray]:
         """The rows of each image of the batch."""
-        size = next((array.shape[2:] for array in feed.values() if array.ndim == 4), (0, 0))
         counts = next((output for output in outputs if output.ndim == 1 and output.dtype.kind == "i"), None)
         table = next((output for output in outputs if output.ndim == 2 and output.dtype.kind == "f"), None)
         if table is None:
@@ -72,7 +96,7 @@ class Detection(Task):
         else:
             images = [[rows] for rows in np.split(table, [] if counts is None else np.cumsum(counts)[:-1])]
         for image in images:
-            yield detections(image, (size[0], size[1]), self.parameters, _FAINT)[:_MOST]
+            yield detections(image, array_geometry(feed).input, self.parameters, _FAINT)[:_MOST]
 
 
 def _partners(reference: np.ndarray, candidate: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

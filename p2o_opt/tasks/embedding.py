@@ -9,12 +9,12 @@ from p2o_opt.data.samples import Feed
 from p2o_opt.graph.query import argument, operands, producer
 from p2o_opt.tasks.endings import ends_in, is_float, shape
 from p2o_opt.tasks.statistics import SampleLoss
-from p2o_opt.tasks.task import Outputs, Task
+from p2o_opt.tasks.task import Answer, Outputs, Task
 
 _MOST_PARTS = 8
 
 
-class Embedding(Task):
+class Embedding(Task[float]):
     """The loss is the squared error as a share of the squared values, in the output where that is worst.
 
     For vectors of one length, it is twice what their cosine falls short of 1.
@@ -34,6 +34,19 @@ class Embedding(Task):
         return takes_tokens and ends_in(
             states, "LayerNormalization", "SkipLayerNormalization", "Div", "LpNormalization"
         )
+
+    def summary(self, answer: Answer) -> str:
+        return f"length {np.linalg.norm(np.concatenate(answer['values'])):.4g}"
+
+    def tally(self, answer: Answer, truth: Answer) -> float:
+        """The cosine, in the output where it is least."""
+        if len(answer["values"]) != len(truth["values"]):
+            raise ValueError("the models have different numbers of outputs")
+        pairs = zip(answer["values"], truth["values"], strict=True)
+        return min(_cosine(np.array(got, float), np.array(want, float)) for got, want in pairs)
+
+    def scores(self, tallies: Sequence[float]) -> dict[str, float]:
+        return {"cosine": 100 * float(np.mean(tallies))}
 
     def _loss(self, reference: Outputs, candidate: Outputs, feed: Feed) -> SampleLoss:
         pairs = zip(self._parts(reference, feed), self._parts(candidate, feed), strict=True)
@@ -79,12 +92,19 @@ def _pooled(states: np.ndarray, feed: Feed) -> np.ndarray:
     return np.einsum("btc,bt->bc", states, mask / np.maximum(mask.sum(axis=1, keepdims=True), 1))
 
 
+def _cosine(got: np.ndarray, want: np.ndarray) -> float:
+    if np.array_equal(got, want, equal_nan=True):
+        return 1.0
+    if got.shape != want.shape or not (np.isfinite(got).all() and np.isfinite(want).all()):
+        return 0.0
+    return float(got @ want / max(float(np.linalg.norm(got) * np.linalg.norm(want)), 1e-300))
+
+
 def _energies(want: np.ndarray, got: np.ndarray) -> tuple[float, float]:
     """The squared error and the squared values. Whole numbers are right or wrong."""
     if want.dtype.kind != "f":
-        return float(np.mean(want != got)) if want.shape == got.shape and want.size else float(
-            want.shape != got.shape
-        ), 1
+        wrong = np.count_nonzero(want != got) if want.shape == got.shape else max(want.size, 1)
+        return float(wrong), max(want.size, 1)
     finite = np.isfinite(want)
     energy = float(np.square(want[finite], dtype=np.float64).sum())
     if got.shape != want.shape:

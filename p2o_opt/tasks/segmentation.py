@@ -1,22 +1,32 @@
 """A class for each pixel."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 import onnx_ir as ir
 
+from p2o_opt.data.annotations import IGNORED_PIXEL
 from p2o_opt.data.samples import Feed
 from p2o_opt.inference.decoders.common import probabilities
-from p2o_opt.inference.decoders.segmentation import class_map
+from p2o_opt.inference.decoders.segmentation import class_map, mask_of
 from p2o_opt.tasks.endings import ends_in, is_float, last_operators, shape, takes_image
-from p2o_opt.tasks.statistics import SampleLoss, stacked
-from p2o_opt.tasks.task import Outputs, Task
+from p2o_opt.tasks.statistics import SampleLoss, shares, stacked
+from p2o_opt.tasks.task import Answer, Outputs, Task
 
 _DOUBT = 0.01  # of a map's side: how far off the outlines of a map without probabilities are taken to be
 
 
-class Segmentation(Task):
+class Areas(NamedTuple):
+    """Pixels of each class."""
+
+    shared: np.ndarray
+    answered: np.ndarray
+    labelled: np.ndarray
+
+
+class Segmentation(Task[Areas]):
     name, metric = "segmentation", "IoU"
     layout = "scores [batch, class, height, width] or classes [batch, height, width]"
 
@@ -38,7 +48,34 @@ class Segmentation(Task):
             return classes == 1
         if classes in (None, 1) or classes > 256:  # or the channels come last
             return False
-        return ends_in(output, "Softmax", "LogSoftmax") or last_operators(output)[:1] == ["Resize"]
+        return ends_in(output, "Softmax", "LogSoftmax", "Exp") or last_operators(output)[:1] == ["Resize"]
+
+    @staticmethod
+    def classes(model: ir.Model) -> int | None:
+        scores = model.graph.outputs[0]
+        channels = shape(scores)[1] if is_float(scores) else None
+        return 2 if channels == 1 else channels
+
+    def summary(self, answer: Answer) -> str:
+        largest = sorted(answer["classes"], key=lambda entry: -entry["share"])[:4]
+        return ", ".join(f"{entry['share']:.0%} class {entry['label']}" for entry in largest)
+
+    def tally(self, answer: Answer, truth: Answer) -> Areas:
+        if answer["size"] != truth["size"]:
+            raise ValueError(f"its mask's height and width are {truth['size']}, not {answer['size']}")
+        got, want = mask_of(answer), mask_of(truth)
+        counted = want != IGNORED_PIXEL
+        got, want = got[counted], want[counted]
+        return Areas(*(np.bincount(pixels, minlength=1) for pixels in (want[got == want], got, want)))
+
+    def scores(self, tallies: Sequence[Areas]) -> dict[str, float]:
+        """The mean is over the classes that occur in a label or an answer."""
+        table = stacked([areas for tally in tallies for areas in tally])
+        shared, answered, labelled = table[0::3], table[1::3], table[2::3]
+        return {
+            "mIoU": 100 * float(shares(shared, answered + labelled - shared).mean()),
+            "pixel accuracy": 100 * float(shared.sum() / max(labelled.sum(), 1)),
+        }
 
     def _loss(self, reference: Outputs, candidate: Outputs, feed: Feed) -> SampleLoss:
         images = [_lost_pixels(want, got) for want, got in zip(reference[0], candidate[0], strict=True)]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from msgspec import Struct
+from numpy.typing import ArrayLike
 
 # Student's t at 97.5%, by degrees of freedom
 _STUDENT = {1: 12.71, 2: 4.303, 3: 3.182, 4: 2.776, 5: 2.571, 7: 2.365, 10: 2.228, 15: 2.131, 30: 2.042, 1000: 1.962}
@@ -25,18 +26,18 @@ class SampleLoss:
     total: np.ndarray | float = 1.0
 
 
-def margin(statistic: Callable[[np.ndarray], float], count: int, groups: int = 200) -> float:
+def margin(statistic: Callable[[np.ndarray], ArrayLike], count: int, groups: int = 100) -> np.ndarray:
     """Half the width of a 95% confidence interval, by the jackknife: each group of samples is left out in turn.
 
     `statistic` takes the indices of the samples to use. One sample tells nothing of the spread, so its margin is 100.
     """
     groups = min(groups, count)
     if groups < 2:
-        return 100.0
+        return np.array(100.0)
     indices = np.arange(count)
-    partial = [statistic(indices[indices % groups != group]) for group in range(groups)]
+    partial = np.array([statistic(indices[indices % groups != group]) for group in range(groups)])
     student = np.interp(-1 / (groups - 1), [-1 / freedom for freedom in _STUDENT], list(_STUDENT.values()))
-    return float(student * np.sqrt((groups - 1) * np.var(partial)))
+    return student * np.sqrt((groups - 1) * partial.var(axis=0))
 
 
 def stacked(rows: Sequence[np.ndarray | float]) -> np.ndarray:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 import onnx_ir as ir
@@ -15,13 +15,15 @@ from p2o_opt.tasks.statistics import Loss, SampleLoss, margin, shares, stacked
 
 Outputs = Sequence[np.ndarray]  # in the model's order
 Answer = dict[str, Any]  # as the task's decoder gives it
+Tally = TypeVar("Tally")
 
 
 @dataclass(frozen=True)
-class Task(ABC):
+class Task(ABC, Generic[Tally]):
     name: ClassVar[str]
     metric: ClassVar[str]  # the score whose points `loss` counts
     layout: ClassVar[str]  # the outputs that it reads, for messages
+    groups: ClassVar[int] = 100  # how many times the scores are taken again to find their margins
 
     parameters: Mapping[str, Any] = field(default_factory=dict)
     labels: Sequence[str] = ()  # the names of the classes, or a recognizer's dictionary
@@ -36,6 +38,11 @@ class Task(ABC):
     @abstractmethod
     def recognizes(model: ir.Model, labels: Sequence[str]) -> bool:
         """Whether a model that fits also ends as this task's models do."""
+
+    @staticmethod
+    def classes(model: ir.Model) -> int | None:
+        """How many classes a label may choose from, if the outputs tell."""
+        return None
 
     def decode(self, outputs: Outputs, geometry: decoders.Geometry) -> Answer:
         try:
@@ -63,7 +70,31 @@ class Task(ABC):
         def points(indices: np.ndarray) -> float:
             return 100 * self._overall(shares(lost[indices], total[indices]))
 
-        return Loss(points(np.arange(len(samples))), margin(points, len(samples)))
+        return Loss(points(np.arange(len(samples))), float(margin(points, len(samples))))
+
+    def for_scoring(self) -> Self:
+        """The task with the parameters under which its answers are scored."""
+        return self
+
+    def as_truth(self, answer: Answer) -> Answer:
+        """An answer of `for_scoring()`, as the label that other models should agree with."""
+        return answer
+
+    @abstractmethod
+    def tally(self, answer: Answer, truth: Answer) -> Tally:
+        """What one sample adds to the scores. A label has the form of an answer, without scores."""
+
+    @abstractmethod
+    def scores(self, tallies: Sequence[Tally]) -> dict[str, float]:
+        """Each out of 100. The first is the task's main one."""
+
+    @abstractmethod
+    def summary(self, answer: Answer) -> str:
+        """An answer or a label in a few words."""
+
+    def shortfall(self, tally: Tally) -> float:
+        """How bad one sample's answer is, in points."""
+        return 100 - next(iter(self.scores([tally]).values()))
 
     def _overall(self, lost_shares: np.ndarray) -> float:
         """One share from those of the classes."""
@@ -80,3 +111,10 @@ def _is_broken(reference: Outputs, candidate: Outputs) -> bool:
     """Whether an output has NaN or infinity where the reference's has none."""
     pairs = zip(reference, candidate, strict=False)
     return any(np.isfinite(want).all() and not np.isfinite(got).all() for want, got in pairs)
+
+
+def array_geometry(feed: Feed) -> decoders.Geometry:
+    """An array that is prepared already stands for its own photo."""
+    image = next((array for array in feed.values() if array.ndim == 4), np.empty((1, 1, 1, 1)))
+    height, width = image.shape[1:3] if image.shape[3] <= 3 < image.shape[1] else image.shape[2:]
+    return decoders.Geometry((height, width), (height, width), rescaled="scale_factor" in feed)

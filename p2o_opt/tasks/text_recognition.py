@@ -1,10 +1,13 @@
 """A line of text, read by CTC."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
+from rapidfuzz.distance import Levenshtein
 
 from p2o_opt.data.samples import Feed
 from p2o_opt.inference.decoders.common import probabilities
@@ -12,7 +15,7 @@ from p2o_opt.inference.decoders.text_recognition import BLANK, character, starts
 from p2o_opt.tasks.endings import ends_in, is_float, shape, takes_image
 from p2o_opt.tasks.regret import divergence, regret
 from p2o_opt.tasks.statistics import SampleLoss
-from p2o_opt.tasks.task import Outputs, Task
+from p2o_opt.tasks.task import Answer, Outputs, Task
 
 _UNLIKELY = 1e-3  # a character that no frame gives more is in no likely reading
 _RIVALS = 4  # readings besides its best, for each model
@@ -23,7 +26,14 @@ def plain(text: str) -> str:
     return re.sub(r"[\W_]", "", text.lower())
 
 
-class TextRecognition(Task):
+class Reading(NamedTuple):
+    same_word: bool
+    same_text: bool
+    edits: int
+    characters: int  # of the label
+
+
+class TextRecognition(Task[Reading]):
     name, metric, layout = "text_recognition", "word accuracy", "scores [batch, frame, class]"
 
     @staticmethod
@@ -35,6 +45,26 @@ class TextRecognition(Task):
         scores = model.graph.outputs[0]
         has_dictionary = bool(labels) and shape(scores)[2] in (len(labels) + 1, len(labels) + 2)
         return takes_image(model) and (has_dictionary or ends_in(scores, "Softmax", "LogSoftmax"))
+
+    def summary(self, answer: Answer) -> str:
+        return answer["text"]
+
+    def tally(self, answer: Answer, truth: Answer) -> Reading:
+        got, want = (unicodedata.normalize("NFC", each["text"]).strip() for each in (answer, truth))
+        return Reading(plain(got) == plain(want), got == want, Levenshtein.distance(got, want), len(want))
+
+    def scores(self, tallies: Sequence[Reading]) -> dict[str, float]:
+        words, texts, edits, characters = map(sum, zip(*tallies, strict=True))
+        return {
+            "word accuracy": 100 * words / len(tallies),
+            "exact match": 100 * texts / len(tallies),
+            "character error rate": 100 * edits / max(characters, 1),
+        }
+
+    def shortfall(self, tally: Reading) -> float:
+        """A wrong word is half of it, and its wrong characters the other half."""
+        wrong_word = 0 if tally.same_word else 50
+        return wrong_word + 50 * min(tally.edits / max(tally.characters, 1), 1)
 
     def _loss(self, reference: Outputs, candidate: Outputs, feed: Feed) -> SampleLoss:
         """Each line is a choice among the readings that either model finds likely."""

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 # What a model that is cut before its NMS needs, under the names of Paddle's multiclass_nms and matrix_nms.
 NMS_DEFAULTS: Parameters = {
     "method": "multiclass_nms",
+    "nms_score_threshold": 0.01,
     "nms_threshold": 0.5,
     "nms_top_k": 1000,
     "keep_top_k": 100,
@@ -32,13 +33,9 @@ def decode(outputs: Sequence[np.ndarray], geometry: Geometry, parameters: Parame
     """The best object comes first. A box is (x1, y1, x2, y2)."""
     rows = detections(outputs, geometry.input, parameters, parameters.get("score_threshold", SCORE_THRESHOLD))
     corners = rows[:, 2:].reshape(-1, 2, 2)
-    if geometry.rescaled:
-        corners = geometry.clip(corners)
-    elif corners.max(initial=0) <= 2:  # SSD gives shares of the input's sides
-        corners = geometry.to_photo(corners * geometry.input[::-1])
-    else:
-        corners = geometry.to_photo(corners)
-    rows[:, 2:] = corners.reshape(-1, 4)
+    if not geometry.rescaled:
+        unit = geometry.input[::-1] if corners.max(initial=0) <= 2 else 1  # SSD gives shares of the input's sides
+        rows[:, 2:] = geometry.to_photo(corners * unit).reshape(-1, 4)
     return {"objects": [{**named(row[0], labels), "score": row[1], "box": row[2:]} for row in rows.tolist()]}
 
 
@@ -87,6 +84,7 @@ def _picodet_candidates(
 
 def _suppressed(boxes: np.ndarray, scores: np.ndarray, threshold: float, settings: Parameters) -> np.ndarray:
     rescore = _decay if settings["method"] == "matrix_nms" else _greedy
+    threshold = max(threshold, settings["nms_score_threshold"])
     tables = [np.zeros((0, 6))]
     for label in np.flatnonzero((scores > threshold).any(axis=1)):
         if label == settings["background_label"]:

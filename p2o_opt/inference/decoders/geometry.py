@@ -19,7 +19,4 @@ class Geometry:
 
     def to_photo(self, points: np.ndarray) -> np.ndarray:
         """Points [..., (x, y)] of the input, in the photo's pixels and within its edges."""
-        return self.clip((points - np.array(self.offset[::-1])) / np.array(self.scale[::-1]))
-
-    def clip(self, points: np.ndarray) -> np.ndarray:
-        return np.clip(points, 0, self.photo[::-1])
+        return np.clip((points - np.array(self.offset[::-1])) / np.array(self.scale[::-1]), 0, self.photo[::-1])

@@ -22,6 +22,7 @@ DEFAULTS: Parameters = {
     "score_mode": "fast",
 }
 _MIN_SIDE = 3  # pixels
+_ARC_TOLERANCE = 0.25  # pixels between a chord and its arc
 _SAME_LINE = 10  # pixels between the tops of two boxes
 
 
@@ -32,8 +33,10 @@ def decode(outputs: Sequence[np.ndarray], geometry: Geometry, parameters: Parame
     to_input = np.divide(geometry.input, heatmap.shape)[::-1]
     boxes = []
     for corners, score in _regions(heatmap, settings):
+        if score < settings["box_thresh"]:
+            continue
         centre, sides, angle = _unclipped(corners, settings["unclip_ratio"])
-        if score < settings["box_thresh"] or min(sides) < _MIN_SIDE + 2:
+        if min(sides) < _MIN_SIDE + 2:
             continue
         points = geometry.to_photo(_clockwise(cv2.boxPoints((centre, sides, angle))) * to_input).round()
         points = np.minimum(points, np.subtract(geometry.photo[::-1], 1)).astype(int)
@@ -71,15 +74,20 @@ def _mean_within(heatmap: np.ndarray, outline: np.ndarray) -> float:
 def _unclipped(corners: np.ndarray, ratio: float) -> cv2.typing.RotatedRect:
     """DB learns shrunken regions, so each grows on all sides by `area * ratio / perimeter`.
 
-    PaddleOCR has Clipper do that in whole pixels, with round joins. So here each corner is truncated, and becomes a
-    circle of whole pixels.
+    PaddleOCR has Clipper do that, which works in whole pixels and rounds each corner with a few chords. The same
+    points give the same rectangle.
     """
     distance = cv2.contourArea(corners) * ratio / cv2.arcLength(corners, True)
-    corners = np.trunc(corners)
-    edges = np.roll(corners, -1, axis=0) - corners
-    angles = np.arctan2(edges[:, 1], edges[:, 0])[:, None] + np.arange(0, 2 * np.pi, np.pi / 2)
-    steps = distance * np.stack([np.cos(angles), np.sin(angles)], axis=-1).reshape(-1, 2)
-    return cv2.minAreaRect(np.round(corners[:, None] + steps).reshape(-1, 2).astype(np.int32))
+    chord = 2 * np.arccos(1 - _ARC_TOLERANCE / max(distance, _ARC_TOLERANCE))  # the angle that one spans
+    corners = np.trunc(corners).astype(np.float64)
+    sides = np.roll(corners, -1, axis=0) - corners
+    outwards = np.arctan2(-sides[:, 0], sides[:, 1])
+    outline = []
+    for corner, start, end in zip(corners, np.roll(outwards, 1), outwards):
+        chords = max(round((end - start) % (2 * np.pi) / chord), 1)
+        angles = np.append(start + chord * np.arange(chords), end)
+        outline.append(corner + distance * np.column_stack([np.cos(angles), np.sin(angles)]))
+    return cv2.minAreaRect(np.round(np.concatenate(outline)).astype(np.int32))
 
 
 def _clockwise(corners: np.ndarray) -> np.ndarray:

@@ -1,0 +1,59 @@
+"""`p2o-opt evaluate`."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import p2o_opt
+from p2o_opt.cli.options import model_options
+from p2o_opt.cli.shell import json_option, print_json, print_table, progress_bar, say, warn
+
+if TYPE_CHECKING:
+    from p2o_opt.commands.evaluate import Evaluation
+    from p2o_opt.tasks.comparison import Score
+
+
+@click.command()
+@click.argument("models", metavar="MODEL [OTHER]...", nargs=-1, required=True)
+@click.option("--data", metavar="PATH", required=True, help="A folder of images or .npz, or one .npy or .npz.")
+@click.option(
+    "--labels",
+    metavar="PATH",
+    help="A list as PaddleOCR, PaddleClas or PaddleSeg write it, COCO JSON, or a folder of masks.  "
+    "[default: MODEL's answers]",
+)
+@click.option("--worst", type=click.IntRange(0), default=5, show_default=True, help="How many bad samples to name.")
+@model_options
+@json_option
+def evaluate(as_json: bool, **arguments: Any) -> None:
+    """Score models on their task: accuracy, H-mean, mAP or mIoU.
+
+    Each is in any form that export takes. Each OTHER is compared with MODEL, sample by sample.
+    """
+    with progress_bar() as progress:
+        evaluation = p2o_opt.evaluate(progress=progress, **arguments)
+    if as_json:
+        print_json(evaluation)
+    else:
+        _print(evaluation)
+    warn(evaluation.warnings)
+
+
+def _print(evaluation: "Evaluation") -> None:
+    first, labelled = evaluation.models[0], evaluation.against == "labels"
+    against = "their labels" if labelled else f"the answers of {first.model}"
+    say(f"{evaluation.task} on {evaluation.samples} samples, against {against} (± is 95% confidence)")
+    rows = [["", *first.scores]]
+    for model in evaluation.models if labelled else evaluation.models[1:]:
+        rows.append([model.model, *(f"{each.value:.2f} ± {each.margin:.2f}" for each in model.scores.values())])
+        if labelled and model is not first:
+            rows.append(["  difference", *map(_difference, model.scores.values())])
+    print_table(rows)
+    for model in evaluation.models:
+        if model.worst:
+            say(f"Worst for {model.model}" + ("" if model is first else f", beside {first.model}"))
+            print_table([(each.name, f"{each.answer!r}, not {each.expected!r}") for each in model.worst])
+
+
+def _difference(score: "Score") -> str:
+    return f"{score.difference:+.2f} ± {score.difference_margin:.2f}"
