@@ -1,5 +1,6 @@
 """The HTML report: one file, with no script and nothing to fetch."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib import resources
@@ -7,6 +8,7 @@ from importlib import resources
 import jinja2
 
 from p2o_opt import __version__
+from p2o_opt.deploy.pictures import WorstSample
 from p2o_opt.report import Report
 from p2o_opt.runtime.results import Benchmark, Result
 
@@ -20,6 +22,7 @@ class Section:
     report: Report
     benchmark: Benchmark
     passes: Mapping[str, str]  # what each does
+    worst: Sequence[WorstSample] = ()
 
 
 def render(name: str, sections: Sequence[Section]) -> str:
@@ -28,7 +31,17 @@ def render(name: str, sections: Sequence[Section]) -> str:
     )
     environment.filters["figure"] = lambda number: f"{number:,.0f}" if number >= 100 else f"{number:.3g}"
     template = environment.from_string(resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8"))
-    return template.render(name=name, sections=sections, version=__version__, by_operator=_by_operator, limit=_BARS)
+    return template.render(
+        name=name, sections=sections, version=__version__, by_operator=_by_operator, ticks=_ticks, limit=_BARS
+    )
+
+
+def _ticks(largest: float) -> list[float]:
+    """Round numbers for an axis, from 0 to just past `largest`."""
+    largest = largest or 1
+    power = 10 ** math.floor(math.log10(largest / 5))
+    step = next(power * factor for factor in (1, 2, 5, 10) if largest / (power * factor) <= 5)
+    return [step * index for index in range(math.floor(largest / step) + 2)]
 
 
 def _by_operator(before: Result, after: Result) -> list[tuple[str, float, float]]:

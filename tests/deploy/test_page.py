@@ -1,13 +1,19 @@
 import shutil
 
+import numpy as np
 import pytest
 from msgspec.structs import replace
+from PIL import Image
 
 import p2o_opt
+from p2o_opt import pipeline
 from p2o_opt.deploy.bundle import verify_bundle
 from p2o_opt.deploy.page import Section, render
+from p2o_opt.deploy.pictures import View, WorstSample, worst_samples
 from p2o_opt.graph.signature import Port
-from p2o_opt.report import Layer, Quantization
+from p2o_opt.report import Layer, Quantization, TaskLoss, Trial, Tuning
+from p2o_opt.stages.options import ModelOptions
+from tests.graphs import build, saved
 from tests.support import DIGITS
 
 MARKUP = '"></title></text><img src=x onerror="document.title=1"><script>document.title=1</script>{{ 7*7 }}'
@@ -24,17 +30,21 @@ def marked_up(bundle):
     """A page on which every name that a model can choose is markup."""
     path, made = bundle
     layers = [Layer(MARKUP, MARKUP, "int8", 0.04), Layer("second", "Conv", "fp32", 0.01)]
+    trials = [Trial("float32", 8, 0, 0, False), Trial(MARKUP, 4, 0.5, 0.2, True), Trial("all", 2, 1.5, 1, False)]
     report = replace(
         made.reports[0],
         profile=MARKUP,
         inputs=[Port(MARKUP, "float32", [1])],
         warnings=[MARKUP],
         after=replace(made.reports[0].after, operators={MARKUP: 1}),
-        quantization=Quantization("static", 8, 2, 0.01, 0.05, 1000, 1.0, 1.0, layers),
+        quantization=Quantization(
+            "static", 8, 2, 0.01, 0.05, 1000, 1.0, 1.0, layers, TaskLoss("", MARKUP, 0.4, 0.25, 1)
+        ),
+        tuning=Tuning(MARKUP, MARKUP, MARKUP, 1, trials),
     )
     timed = p2o_opt.bench([path / "cpu/model.onnx"] * 2, runs=6, operators=True)
     timed = replace(timed, results=[replace(result, shapes={MARKUP: [1]}) for result in timed.results])
-    return render(MARKUP, [Section(report, timed, {})])
+    return render(MARKUP, [Section(report, timed, {}, [WorstSample(MARKUP, 3, View(MARKUP, ""), View(MARKUP, ""))])])
 
 
 @pytest.fixture
@@ -78,3 +88,22 @@ def test_a_browser_shows_markup_as_text_and_bars_to_scale(marked_up, page):
     bars = page.get_by_role("img", name="Quantization error per layer").locator("rect").all()
     worst, second = (bar.bounding_box()["width"] for bar in bars)
     assert worst / second == pytest.approx(4, rel=0.01)
+    dots = page.get_by_role("img", name="Latency against loss").locator("circle").all()
+    (x1, y1), (x2, y2), (x3, y3) = ((dot.bounding_box()["x"], dot.bounding_box()["y"]) for dot in dots)
+    assert ((x1 - x2) / (x2 - x3), (y1 - y3) / (y1 - y2)) == pytest.approx((2, 3), rel=0.01)
+    assert "0.40 ± 0.25 points" in page.inner_text(".tiles")
+
+
+def test_a_browser_shows_the_photo_on_which_the_answer_changes(bundle, page, tmp_path):
+    for name, gains in {"good": [9, 9, 9], "blind": [9, 9, 0]}.items():
+        w = np.diag(gains).astype(np.float32)
+        model = build(lambda g, x, w=w: g.Softmax(g.MatMul(g.Flatten(g.GlobalAveragePool(x)), w)), ("N", 3, "H", "W"))
+        saved(model, tmp_path / f"{name}.onnx")
+    for colour in ("red", "blue", "lime"):
+        Image.new("RGB", (1040, 200), colour).save(tmp_path / f"{colour}.png")
+    baseline = pipeline.load(tmp_path / "good.onnx", ModelOptions(channels="RGB"), data=tmp_path)
+    (worst,) = worst_samples(baseline, tmp_path / "blind.onnx")
+    assert (worst.name, worst.reference.summary, worst.candidate.summary) == ("blue.png", "2", "0")
+    timed = p2o_opt.bench([tmp_path / "good.onnx"] * 2, runs=6)
+    page.set_content(render("colours", [Section(bundle[1].reports[0], timed, {}, [worst])]))
+    assert page.evaluate("[...document.images].map(image => image.naturalWidth)") == [520, 520]

@@ -1,0 +1,74 @@
+"""The samples on which a quantized model loses the most, drawn for the report."""
+
+import base64
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from p2o_opt.data.images import read_photo
+from p2o_opt.data.samples import Sample, spread
+from p2o_opt.inference.decoders import draw
+from p2o_opt.runtime.session import Session
+from p2o_opt.stages.baseline import Baseline
+from p2o_opt.tasks import Task
+from p2o_opt.tasks.task import Outputs, array_geometry
+
+_LOOKED_AT, _SHOWN = 48, 4
+_LEAST_POINTS = 0.01
+_LONGEST_SIDE = 520  # pixels
+_CAPTIONED = ("classification", "text_recognition")  # the page writes these answers itself, in any script
+
+
+@dataclass(frozen=True)
+class View:
+    summary: str
+    jpeg: str  # in base64; empty for a sample that is no photo
+
+
+@dataclass(frozen=True)
+class WorstSample:
+    name: str
+    points: float
+    reference: View
+    candidate: View
+
+
+def worst_samples(baseline: Baseline, model: Path) -> list[WorstSample]:
+    """Of the baseline's own samples, with both models' answers. There are none if the outputs are no answer."""
+    task, samples = baseline.task, spread(baseline.dataset.test, _LOOKED_AT)
+    if not samples or task.name == "embedding":
+        return []
+    sessions = Session(baseline.model), Session(model)
+
+    def outputs(sample: Sample) -> list[Outputs]:
+        feed = sample()
+        return [list(session.run(feed).values()) for session in sessions]
+
+    losses = []
+    for sample in samples:
+        reference, candidate = outputs(sample)
+        losses.append(task.loss(reference, candidate, sample()))
+    worst = []
+    for index in np.argsort([-np.sum(loss.lost) for loss in losses], kind="stable")[:_SHOWN]:
+        sample, points = samples[index], task.pool([losses[index]]).points
+        if points >= _LEAST_POINTS:
+            views = [_view(task, each, sample) for each in outputs(sample)]
+            worst.append(WorstSample(Path(str(sample)).name, points, *views))
+    return sorted(worst, key=lambda each: -each.points)
+
+
+def _view(task: Task, outputs: Outputs, sample: Sample) -> View:
+    answer = task.decode(outputs, sample.geometry() or array_geometry(sample()))
+    if not (sample.photo and sample.path):
+        return View(task.summary(answer), "")
+    picture = read_photo(sample.path)
+    if task.name not in _CAPTIONED:
+        picture = draw(task.name, answer, picture)
+    zoom = min(1, _LONGEST_SIDE / max(picture.shape))
+    size = [max(1, round(side * zoom)) for side in picture.shape[1::-1]]
+    _, jpeg = cv2.imencode(
+        ".jpg", cv2.resize(picture, size, interpolation=cv2.INTER_AREA), [cv2.IMWRITE_JPEG_QUALITY, 80]
+    )
+    return View(task.summary(answer), base64.b64encode(jpeg.tobytes()).decode())
