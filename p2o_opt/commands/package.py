@@ -18,6 +18,7 @@ from p2o_opt.commands.export import export_to
 from p2o_opt.deploy import bundle, chain, contents, page
 from p2o_opt.deploy.archive import files_under
 from p2o_opt.deploy.manifest import Chain, Manifest, Model
+from p2o_opt.deploy.pictures import worst_samples
 from p2o_opt.errors import InputError
 from p2o_opt.evaluation.judge import Metric
 from p2o_opt.exporter.locate import model_name
@@ -185,5 +186,6 @@ def _write_report(folder: Path, packed: Sequence[_Packed], title: str) -> None:
             shutil.copy(folder / each.entry.golden.file, data)
             save(each.baseline.model, plain)
             timing = bench([plain, folder / each.entry.file], data=data, seconds=1, operators=True)
-        sections.append(page.Section(each.report, timing, SUMMARIES))
+        worst = worst_samples(each.baseline, folder / each.entry.file) if each.report.quantization else []
+        sections.append(page.Section(each.report, timing, SUMMARIES, worst))
     (folder / "report.html").write_bytes(page.render(title, sections).encode(errors="replace"))
