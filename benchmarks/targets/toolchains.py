@@ -1,18 +1,26 @@
-"""Convert and run one ONNX model with a vendor's toolchain, under that toolchain's own Python (3.7 or later).
+"""Convert and run ONNX models with a real toolchain, under that toolchain's own Python (3.7 or later).
 
-    python toolchains.py {npu,rknn,bolt,mslite} MODEL.onnx INPUTS.npz OUTPUTS.npz
+    python toolchains.py TOOLCHAIN
 
-INPUTS holds one array for each input, in the model's order. OUTPUTS gets one for each --output NAME SIZE.
-It runs as a process of its own because a toolchain can crash, and writes its files into the current folder.
+Each line of the standard input names a folder with model.onnx, in.npz (an array for each input, in the model's order)
+and outputs.json (each output's name and number of elements). The folder gets out.npz and the toolchain's log.txt, and
+the answer is a line with an exit status. Each model runs in a forked process, because a toolchain can crash.
 """
 
-import argparse
 import ctypes
+import importlib
+import importlib.util
+import json
 import os
+import signal
 import subprocess
+import sys
+import traceback
 from pathlib import Path
 
 import numpy as np
+
+SECONDS = 600  # for one model
 
 
 def npu(model, feed, outputs):
@@ -102,14 +110,90 @@ def bolt(model, feed, outputs):
     return [arrays[name] for name in outputs]
 
 
-TOOLCHAINS = {run.__name__: run for run in (npu, rknn, bolt, mslite)}
+def opencv(model, feed, outputs):
+    import cv2
+
+    cv2.setNumThreads(1)
+    net = cv2.dnn.readNetFromONNX(str(model))
+    for name, array in feed.items():
+        net.setInput(cv2.Mat(array, wrap_channels=False), name)  # OpenCV 4 would take a third axis for channels
+    return net.forward(list(outputs))
+
+
+def mnn(model, feed, outputs):
+    """The converter is called directly: its `mnnconvert` wrapper uploads a log."""
+    import _tools
+    import MNN
+
+    _tools.mnnconvert(["mnnconvert", "-f", "ONNX", "--modelFile", str(model), "--MNNModel", "model.mnn"])
+    if not Path("model.mnn").exists():
+        raise SystemExit("MNN's converter wrote no file")
+    net = MNN.nn.load_module_from_file("model.mnn", list(feed), list(outputs), shape_mutable=True)
+    tensors = []
+    for array in feed.values():
+        kinds = {"float32": MNN.expr.float, "uint8": MNN.expr.uint8}  # MNN holds int64 and bool as int32
+        array = array if array.dtype.name in kinds else array.astype(np.int32)
+        tensors.append(
+            MNN.expr.const(array, list(array.shape), MNN.expr.NCHW, kinds.get(array.dtype.name, MNN.expr.int))
+        )
+    results = [MNN.expr.convert(result, MNN.expr.NCHW) for result in net.forward(tensors)]
+    return [np.array(result.read()) if result.size else np.zeros(0) for result in results]
+
+
+def ncnn(model, feed, outputs):
+    """Converted by pnnx with float32 weights. An ncnn.Mat has no batch axis."""
+    import ncnn
+
+    pnnx = Path(importlib.util.find_spec("pnnx").origin).with_name("pnnx")
+    shapes = ",".join(str(list(array.shape)).replace(" ", "") for array in feed.values())
+    subprocess.run([str(pnnx), str(model), f"inputshape={shapes}", "fp16=0"], check=True)
+    net = ncnn.Net()
+    net.opt.num_threads, net.opt.use_vulkan_compute, net.opt.use_bf16_storage = 1, False, False
+    if net.load_param("model.ncnn.param") or net.load_model("model.ncnn.bin"):
+        raise SystemExit("ncnn cannot load what pnnx wrote")
+    with net.create_extractor() as extractor:
+        for index, array in enumerate(feed.values()):
+            extractor.input(f"in{index}", ncnn.Mat(np.ascontiguousarray(array[0])).clone())
+        return [np.array(extractor.extract(f"out{index}")[1]) for index in range(len(outputs))]
+
+
+TOOLCHAINS = {run.__name__: run for run in (npu, rknn, bolt, mslite, opencv, mnn, ncnn)}
+IMPORTED_ONCE = {"opencv": ["cv2"], "mnn": ["MNN", "_tools"], "ncnn": ["ncnn"]}
+
+
+def run_in(folder, toolchain):
+    feed, outputs = dict(np.load(folder / "in.npz")), json.loads((folder / "outputs.json").read_text())
+    np.savez(folder / "out.npz", *toolchain(folder / "model.onnx", feed, outputs))
+
+
+def forked(folder, toolchain):
+    """The exit status of a child that runs the folder's model."""
+    child = os.fork()
+    if child:
+        return os.waitpid(child, 0)[1]
+    status = 1
+    try:
+        os.chdir(folder)
+        log = os.open("log.txt", os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+        os.dup2(log, 1), os.dup2(log, 2)
+        signal.alarm(SECONDS)
+        run_in(Path(), toolchain)
+        status = 0
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        ctypes.CDLL(None).fflush(None)
+        os._exit(status)
+
+
+def serve(name):
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # toolchains print as they are imported
+    for module in IMPORTED_ONCE.get(name, ()):
+        importlib.import_module(module)
+    for line in sys.stdin:
+        print(forked(Path(line.rstrip("\n")), TOOLCHAINS[name]), file=answers, flush=True)
+
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("toolchain", choices=TOOLCHAINS)
-    for argument in ("model", "inputs", "outputs"):
-        parser.add_argument(argument, type=Path)
-    parser.add_argument("--output", action="append", nargs=2, required=True, metavar=("NAME", "SIZE"))
-    args = parser.parse_args()
-    sizes = {name: int(size) for name, size in args.output}
-    np.savez(args.outputs, *TOOLCHAINS[args.toolchain](args.model, dict(np.load(args.inputs)), sizes))
+    serve(sys.argv[1])

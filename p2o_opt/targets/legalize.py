@@ -4,6 +4,7 @@ import contextlib
 import functools
 import shlex
 from collections import Counter
+from collections.abc import Collection, Iterable
 
 import onnx_ir as ir
 
@@ -11,15 +12,18 @@ from p2o_opt.data.generate import made_up, runnable
 from p2o_opt.errors import InputError, Unsupported, VerificationError, nearest
 from p2o_opt.graph.load import infer_graph
 from p2o_opt.graph.model import all_nodes, census, opset_of, tidy
-from p2o_opt.graph.query import place
+from p2o_opt.graph.query import dims, place
 from p2o_opt.graph.signature import port
 from p2o_opt.optimize.engine import Pass, rewrite
 from p2o_opt.profiles.schema import Profile
 from p2o_opt.profiles.target import Target
 from p2o_opt.runtime.session import Session
 from p2o_opt.targets.approximations import STAND_INS, Approximation, approximate_operators
+from p2o_opt.targets.batch import batch_first
 from p2o_opt.targets.heads import split_heads
+from p2o_opt.targets.nms import for_model
 from p2o_opt.targets.operators import lower_operators
+from p2o_opt.targets.pitfalls import PITFALLS
 from p2o_opt.targets.ranks import lower_ranks
 from p2o_opt.targets.rules import form_violation, is_static, node_violations
 from p2o_opt.targets.workarounds import WORKAROUNDS
@@ -67,35 +71,38 @@ def legalize_exactly(model: ir.Model, target: Target) -> Counter[str]:
     """Called on the optimized float model, in place. Returns how often each rewrite was made."""
     if target == Target():
         return Counter()
-    return rewrite(model, _exact_passes(target))
+    return rewrite(model, _exact_passes(for_model(target, model)))
 
 
 def approximate(model: ir.Model, target: Target) -> list[Approximation]:
     """Called once the exact rewrites are verified, in place. Replaces what the target still lacks, where it can."""
-    approximations: list[Approximation] = []
+    target, approximations = for_model(target, model), list[Approximation]()
     if any(node.op_type in STAND_INS and form_violation(node, target, opset_of(model)) for node in all_nodes(model)):
         rewrite(model, [approximate_operators(target, approximations), *_exact_passes(target)])
     return approximations
 
 
 def _exact_passes(target: Target) -> list[Pass]:
+    _require_known("workaround", target.workarounds, WORKAROUNDS)
+    _require_known("pitfall", target.pitfalls, PITFALLS)
     passes = [lower_ranks(target), lower_operators(target, postponed=STAND_INS)]
-    for name in target.workarounds:
-        if name not in WORKAROUNDS:
-            raise InputError(f"There is no workaround {name!r}. {nearest(name, WORKAROUNDS)}")
-        passes.append(WORKAROUNDS[name])
+    if target.batch_first:
+        passes.append(batch_first)
+    passes += [WORKAROUNDS[name] for name in target.workarounds]
     if target.max_channels:
         passes.append(split_heads(target.max_channels))
     return passes
 
 
-def legalize(model: ir.Model, profile: Profile) -> tuple[Counter[str], list[str]]:
-    return legalize_exactly(model, profile.target), [each.note for each in approximate(model, profile.target)]
+def _require_known(kind: str, names: Iterable[str], choices: Collection[str]) -> None:
+    for name in names:
+        if name not in choices:
+            raise InputError(f"There is no {kind} {name!r}. {nearest(name, choices)}")
 
 
 def violations(model: ir.Model, target: Target) -> list[str]:
     """A line for each thing in the model that the target does not take."""
-    opset = opset_of(model)
+    target, opset = for_model(target, model), opset_of(model)
     lines = [f"{place(node)} {why}" for node in all_nodes(model) for why in node_violations(node, target, opset)]
     if not target.idle_inputs:
         lines += [f"The input {value.name!r} is not used" for value in model.graph.inputs if not value.uses()]
@@ -104,18 +111,28 @@ def violations(model: ir.Model, target: Target) -> list[str]:
     return lines
 
 
+def target_warnings(model: ir.Model, target: Target) -> list[str]:
+    """What the profile has to say of such a model."""
+    has = {"nms": "NonMaxSuppression" in census(model), "open_sizes": not all(map(is_static, model.graph.inputs))}
+    return [warning for condition, warning in target.warnings.items() if has[condition]]
+
+
 def next_step(model: ir.Model, target: Target) -> str:
     """What to try for a model that has violations."""
     operators = census(model)
     lacked = {name for name in operators if target.operators and name not in target.operators}
     if target.max_opset and opset_of(model) > target.max_opset:
         return f"Pass --opset {target.max_opset} or lower."
-    if "NonMaxSuppression" in operators:
+    if "NonMaxSuppression" in operators and (not target.plain_nms or "Loop" in operators):
         return "End the detector before its NMS with --cut-nms."
     if lacked & {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"}:
         return "This toolchain takes float models: export a float model, and quantize with the toolchain's own tools."
     if not target.idle_inputs and not all(value.uses() for value in model.graph.inputs):
         return "Remove an unused input with --freeze."
+    if not all(map(is_static, model.graph.inputs)):
+        return "Fix the inputs' sizes with --input-shape, which allows more rewrites. Or cut the model with --outputs."
+    if target.batch_first and any((dims(value) or [1])[0] != 1 for value in model.graph.inputs):
+        return "This toolchain takes one image at a time: give every input a batch of 1 with --input-shape."
     return "Cut the model before these nodes with --outputs (`p2o-opt inspect --tensors` lists the names)."
 
 
@@ -127,6 +144,3 @@ def require_legal(model: ir.Model, profile: Profile) -> None:
     tidy(model)
     if problems := violations(model, profile.target):
         raise TargetRefusal(profile.name, problems, next_step(model, profile.target))
-
-
-offences = violations

@@ -13,15 +13,10 @@ from p2o_opt.graph.builder import Builder
 from p2o_opt.graph.query import RESHAPES, argument, attributes, dims, operands, producer
 from p2o_opt.optimize.engine import Pass, Rule
 from p2o_opt.profiles.target import Target
+from p2o_opt.targets.batch import ELEMENTWISE, REDUCTIONS, reshaped
 from p2o_opt.targets.rules import highest_rank, is_static
 
 _ANY = 64
-_ELEMENTWISE = (
-    *("Abs", "Add", "And", "Cast", "Clip", "Div", "Elu", "Equal", "Erf", "Exp", "Floor", "Gelu", "Greater"),
-    *("HardSigmoid", "HardSwish", "Identity", "LeakyRelu", "Less", "Log", "Max", "Min", "Mul", "Neg", "Not", "Or"),
-    *("Pow", "Reciprocal", "Relu", "Sigmoid", "Softplus", "Sqrt", "Sub", "Sum", "Tanh", "Where"),
-)
-_REDUCTIONS = ("ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum")
 Lowering = Callable[[Builder, Node, int], Sequence[Value] | None]  # the results in any shape, given the highest rank
 
 
@@ -37,10 +32,12 @@ def lower_ranks(target: Target) -> Pass:
             values, limit = [*operands(node), *node.outputs], limit_for(node)
             if highest_rank(node) <= limit or not all(map(_is_fixed, values)):
                 return None
+            if target.batch_first:
+                limit -= 1  # the merged axes get a batch in front again
             results = lower(g, node, limit)
             if results is None or any(len(_shape(result)) > limit for result in results):
                 return None
-            return [_reshaped(g, new, _shape(old)) for new, old in zip(results, node.outputs, strict=True)]
+            return [reshaped(g, new, _shape(old)) for new, old in zip(results, node.outputs, strict=True)]
 
         return apply
 
@@ -51,7 +48,7 @@ def lower_ranks(target: Target) -> Pass:
     def one_reshape(g: Builder, node: Node) -> Value | None:
         x, result = operands(node)[0], node.outputs[0]
         if highest_rank(node) > limit_for(node) and producer(x, *RESHAPES) and _is_fixed(result):
-            return _reshaped(g, x, _shape(result))
+            return reshaped(g, x, _shape(result))
         return None
 
     return lowering
@@ -65,26 +62,20 @@ def _shape(value: Value) -> list[int]:
     return [size for size in dims(value) or () if isinstance(size, int)]
 
 
-def _reshaped(g: Builder, x: Value, shape: Sequence[int]) -> Value:
-    while (earlier := producer(x, *RESHAPES)) is not None:
-        x = operands(earlier)[0]
-    return x if dims(x) == tuple(shape) else g.Reshape(x, list(shape))
-
-
 def _runs(shape: Sequence[int], kind: Callable[[int], Hashable]) -> list[list[int]]:
     """The axes longer than 1, with neighbours of one kind together."""
     return [list(run) for _, run in itertools.groupby((a for a, size in enumerate(shape) if size > 1), kind)]
 
 
 def _merged(g: Builder, x: Value, shape: Sequence[int], runs: list[list[int]]) -> Value:
-    return _reshaped(g, x, [math.prod(shape[axis] for axis in run) for run in runs] or [1])
+    return reshaped(g, x, [math.prod(shape[axis] for axis in run) for run in runs] or [1])
 
 
 def _around(g: Builder, x: Value, axis: int) -> Value:
     """`x` as all before the axis, the axis, and all after it."""
     shape = _shape(x)
     axis %= len(shape)
-    return _reshaped(g, x, [math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])])
+    return reshaped(g, x, [math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])])
 
 
 def _transpose(g: Builder, node: Node, limit: int) -> list[Value]:
@@ -147,7 +138,7 @@ def _along_one_axis(g: Builder, node: Node, limit: int) -> list[Value] | None:
             return g.Split(_around(g, x, axis), split=sizes, axis=1, outputs=len(sizes))
         case "Gather":
             indices = operands(node)[1]
-            return [g.Gather(_around(g, x, axis), _reshaped(g, indices, [math.prod(_shape(indices))]), axis=1)]
+            return [g.Gather(_around(g, x, axis), reshaped(g, indices, [math.prod(_shape(indices))]), axis=1)]
     return [g.emit(node.op_type, _around(g, x, axis), axis=1)] if g.opset >= 13 else None
 
 
@@ -159,7 +150,7 @@ def _slice(g: Builder, node: Node, limit: int) -> list[Value] | None:
     shape = _shape(x)
     for start, end, axis, step in zip(starts, ends, axes, steps, strict=True):
         axis %= len(shape)
-        x = _reshaped(g, x, [math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])])
+        x = reshaped(g, x, [math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])])
         x = g.Slice(x, [start], [end], [1], [step])
         shape[axis] = _shape(x)[1]
     return [x]
@@ -170,16 +161,16 @@ def _product(g: Builder, node: Node, limit: int) -> list[Value] | None:
     a, b = operands(node)
     first, second = _shape(a), _shape(b)
     if len(second) == 2 or (len(second) > 2 and first[:-2] == second[:-2]):
-        a = _reshaped(g, a, [math.prod(first[:-2]), *first[-2:]])
-        return [g.MatMul(a, b if len(second) == 2 else _reshaped(g, b, [math.prod(second[:-2]), *second[-2:]]))]
+        a = reshaped(g, a, [math.prod(first[:-2]), *first[-2:]])
+        return [g.MatMul(a, b if len(second) == 2 else reshaped(g, b, [math.prod(second[:-2]), *second[-2:]]))]
     return None
 
 
 _LOWERINGS: list[tuple[tuple[str, ...], Lowering]] = [
     (("Transpose",), _transpose),
-    (_ELEMENTWISE, _elementwise),
+    (ELEMENTWISE, _elementwise),
     (("Expand", "Tile"), _broadcast),
-    (_REDUCTIONS, _reduction),
+    (REDUCTIONS, _reduction),
     (("Concat", "Split", "Gather", "Softmax", "LogSoftmax"), _along_one_axis),
     (("Slice",), _slice),
     (("MatMul",), _product),

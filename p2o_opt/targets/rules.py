@@ -9,6 +9,8 @@ import onnx_ir as ir
 from p2o_opt.graph.infer import schema
 from p2o_opt.graph.query import attributes, constant, dims, operand, operands, producer, rank
 from p2o_opt.profiles.target import Target
+from p2o_opt.targets.batch import batch_violation
+from p2o_opt.targets.pitfalls import PITFALLS
 
 _COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")  # their types are those of their inputs
 
@@ -24,6 +26,8 @@ def node_violations(node: ir.Node, target: Target, opset: int) -> list[str]:
         reasons.append(f"has {count} channels, over the limit of {target.max_channels}")
     if target.static_shapes and all(map(is_static, operands(node))) and not all(map(is_static, node.outputs)):
         reasons.append("has a result whose shape is known only at run time")
+    if target.batch_first and (reason := batch_violation(node)):
+        reasons.append(reason)
     return reasons
 
 
@@ -50,6 +54,9 @@ def form_violation(node: ir.Node, target: Target, opset: int) -> str | None:
     for index, formal in enumerate(definition.inputs):
         if f"{node.op_type}.{formal.name}" in target.constant_inputs and not _is_constant(operand(node, index)):
             return f"computes its input {formal.name} at run time"
+    for pitfall in map(PITFALLS.__getitem__, target.pitfalls):
+        if node.op_type in pitfall.operators and pitfall.applies(node):
+            return f"{pitfall.reason}, which the target does not compute"
     return None
 
 

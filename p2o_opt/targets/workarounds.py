@@ -23,6 +23,7 @@ whole_scales = Pass("whole_scales", "Write a Resize by a fraction as products wi
 forward_slices = Pass("forward_slices", "Write a Slice that steps backwards as a Gather")
 plain_bool_casts = Pass("plain_bool_casts", "Cast from bool to float alone, and to bool by comparing with zero")
 private_gates = Pass("private_gates", "Compute x * Sigmoid(x) without the Sigmoid's result, if others read that too")
+pooled_convs = Pass("pooled_convs", "Keep a convolution of one pixel from becoming a fully connected layer")
 
 
 @explicit_attributes.on()
@@ -133,6 +134,15 @@ def shared_gate(g: Builder, node: Node) -> Value | None:
     return None
 
 
+@pooled_convs.on("Conv")
+def conv_of_one_pixel(g: Builder, node: Node) -> Value | None:
+    """A stride changes nothing here, and pnnx leaves a strided convolution as it is."""
+    sizes = [(dims(value) or ())[2:] for value in node.inputs[:2]]
+    if sizes != [(1, 1), (1, 1)] or any(argument(node, "pads", [])) or argument(node, "strides") == [2, 2]:
+        return None
+    return g.Conv(*node.inputs, **attributes(node) | {"strides": [2, 2]})
+
+
 WORKAROUNDS = {
     workaround.name: workaround
     for workaround in (
@@ -144,5 +154,6 @@ WORKAROUNDS = {
         forward_slices,
         plain_bool_casts,
         private_gates,
+        pooled_convs,
     )
 }

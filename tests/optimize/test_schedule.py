@@ -10,7 +10,7 @@ from p2o_opt.optimize.catalog import PASSES
 from p2o_opt.optimize.engine import Pass, rewrite
 from p2o_opt.optimize.schedule import optimize, switched
 from p2o_opt.profiles import BUILT_IN, load_profile
-from p2o_opt.targets.legalize import legalize
+from p2o_opt.targets.legalize import approximate, legalize_exactly
 from tests.graphs import assert_same_results, build, operators, random_graph, saved
 from tests.support import CASES, DIGITS, assert_matches_paddle, cases, session
 
@@ -22,7 +22,8 @@ def test_random_graphs_keep_their_results(name, seed):
     shape = (1, 8, 4, 6) if profile.target.static_shapes else ("N", 8, "H", "W")
     before = build(random_graph, shape, profile.opset or 17, seed=seed)
     after, _ = optimize(before, profile)
-    _, approximations = legalize(after, profile)
+    legalize_exactly(after, profile.target)
+    approximations = approximate(after, profile.target)
     assert not approximations
     assert_same_results(before, after, 1e-4)
 

@@ -8,7 +8,13 @@ import numpy as np
 import pytest
 
 import p2o_opt
-from p2o_opt.errors import InputError
+import p2o_opt.exporter.ops
+from p2o_opt.errors import InputError, Unsupported
+from p2o_opt.exporter.convert import convert
+from p2o_opt.exporter.program import Block, Op, Program, Var
+from p2o_opt.graph.model import census
+from p2o_opt.profiles.target import Target
+from p2o_opt.targets.nms import with_plain_nms
 from tests.support import CASES, ROOT, assert_close, session
 from tests.targets.models import metadata
 
@@ -78,3 +84,42 @@ def test_real_detectors_for_the_npu(folder, tmp_path):
 def test_a_model_without_nms_is_refused(tmp_path):
     with pytest.raises(InputError, match="no NMS to cut"):
         p2o_opt.export(ROOT / "examples/digits/model", tmp_path / "out.onnx", cut_nms=True)
+
+
+PLAIN = {"score_threshold": 0.5, "nms_top_k": -1, "keep_top_k": -1, "nms_threshold": 0.4, "normalized": True}
+PLAIN |= {"nms_eta": 1.0, "background_label": -1}
+
+
+def plain_nms(nms, batch=1):
+    inputs = [Var("boxes", "float32", (batch, 40, 4)), Var("scores", "float32", (batch, 3, 40))]
+    outputs = [Var("table", "float32", (None, 6)), Var("index", "int32", (None, 1)), Var("count", "int32", (batch,))]
+    block = Block(inputs, [Op("multiclass_nms3", [*inputs, None], outputs, nms)], outputs)
+    return with_plain_nms(convert(Program("pir", block, ["table", "index", "count"], []))[0], Target(plain_nms=True))
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [{}, {"nms_top_k": 6}, {"keep_top_k": 7}, {"keep_top_k": 100, "background_label": 1}, {"score_threshold": 2.0}],
+)
+def test_a_plain_nms_follows_the_definition(changes):
+    model, warnings = plain_nms(PLAIN | changes)
+    assert not {"Loop", "NonZero", "Where"} & set(census(model)) and "inside out" in warnings[0]
+    random, runner = np.random.default_rng(0), session(model)
+    for _ in range(10):
+        corner = random.uniform(0, 20, (1, 40, 2))
+        boxes = np.float32(np.concatenate([corner, corner + random.uniform(5, 15, (1, 40, 2))], axis=2))
+        scores = random.random((1, 3, 40), np.float32)
+        table, index, count = runner.run(None, {"boxes": boxes, "scores": scores})
+        rows = sorted(multiclass_nms(boxes[0], scores[0], PLAIN | changes), key=lambda row: row[0])
+        np.testing.assert_array_equal(table, np.float32(rows).reshape(-1, 6))
+        np.testing.assert_array_equal(boxes[0, index[:, 0]], table[:, 2:])
+        assert count.tolist() == [len(rows)]
+
+
+@pytest.mark.parametrize(
+    ("changes", "batch", "reason"),
+    [({"normalized": False}, 1, "one pixel"), ({"nms_eta": 0.9, "nms_threshold": 0.7}, 1, "shrinks"), ({}, 2, "batch")],
+)
+def test_an_nms_that_is_not_plain_is_refused(changes, batch, reason):
+    with pytest.raises(Unsupported, match=f"{reason}.*--cut-nms"):
+        plain_nms(PLAIN | changes, batch)

@@ -40,6 +40,10 @@ IMAGE = "(float[2,3,4,5] x) => (float[?,?,?,?] y)"
         "y = ReduceL2(x, axes)",
         "y = ReduceSumSquare(x, axes)",
         "y = GlobalMaxPool(x)",
+        "y = ReduceMin(x, axes)",
+        "y = Tile(x, repeats)",
+        "a = Concat<axis=0>(x, x) b = Transpose<perm=[1,0,2,3]>(a) y = DepthToSpace<blocksize=2>(b)",
+        "a = ReduceMax(x, axes) y = Expand(a, shape)",
         "y = Pad(x, pads, half)",
         "a = Unsqueeze(x, axes) y = Squeeze(a, axes)",
         "a = Less(x, half) b = Greater(x, row) c = Or(a, b) y = Cast<to=1>(c)",
@@ -52,6 +56,8 @@ def test_a_lacking_operator_is_rewritten(tmp_path, body):
         "three": (3,),
         "half": np.float32(0.5),
         "axes": [1],
+        "repeats": [1, 2, 1, 3],
+        "shape": [3, 1, 1],
         "pads": [0, 1, 2, 0, 1, 0, 0, 3],
     }
     operators, refused = legalized(write(tmp_path, f"{IMAGE} {{ {body} }}", 20, **weights), operators=BASIC)

@@ -13,6 +13,7 @@ import p2o_opt
 from p2o_opt.cli import main
 from p2o_opt.errors import Unsupported
 from p2o_opt.profiles import load_profile
+from p2o_opt.targets.pitfalls import PITFALLS
 from tests.support import CASES, DIGITS, assert_close, cases, rules_of, session
 from tests.targets.models import legalized, write
 
@@ -25,10 +26,11 @@ def fixed(case):
     return sample, feed, {name: array.shape for name, array in feed.items()}
 
 
-@pytest.mark.parametrize("profile", TARGETS)
+@pytest.mark.parametrize("profile", [*TARGETS, "mnn", "ncnn", "opencv", "tensorrt"])
 def test_a_profile_names_what_onnx_has(profile):
     target = load_profile(profile).target
     assert {*target.types, *target.ranks} - {"*"} <= set(target.operators)
+    assert set(target.pitfalls) <= set(PITFALLS)
     assert all(map(onnx.defs.has, target.operators))
     for key in [*target.attributes, *target.constant_inputs]:
         op_type, name = key.split(".")

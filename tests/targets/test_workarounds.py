@@ -34,6 +34,16 @@ def test_a_workaround_rewrites_its_form_alone(tmp_path, name, body, new, near_mi
     assert not rewrite(load_onnx(image_model(tmp_path, near_miss)), [WORKAROUNDS[name]])
 
 
+def test_a_convolution_of_one_pixel_gets_a_stride(tmp_path):
+    text = """(float[2,3,4,5] x) => (float[2,2,1,1] y, float[2,2,4,5] z) {
+        a = GlobalMaxPool(x) y = Conv(a, w) z = Conv(x, w) }"""
+    path = write(tmp_path, text, w=(2, 3, 1, 1))
+    legalized(path, workarounds=("pooled_convs",))
+    model = load_onnx(path)
+    rewrite(model, [WORKAROUNDS["pooled_convs"]])
+    assert [attributes(node).get("strides") for node in model.graph] == [None, (2, 2), None]
+
+
 def test_defaults_are_written_out(tmp_path):
     path = image_model(tmp_path, "a = Conv(x, w) b = Clip(a, , top) c = Transpose(b) y = ReduceMean<axes=[1]>(c)", 12)
     legalized(path, workarounds=("explicit_attributes",))

@@ -1,15 +1,77 @@
-"""Einsum as transposes and matrix products, for the opsets before 12."""
+"""Einsum, Gemm and products with a vector, as transposes and plain matrix products."""
 
 import functools
 from collections.abc import Sequence
 
+import numpy as np
 from onnx_ir import Value
 
+from p2o_opt.errors import Unsupported
 from p2o_opt.graph.builder import Builder
-from p2o_opt.graph.decompose import decomposes
+from p2o_opt.graph.decompose import alternative, decomposes
+from p2o_opt.graph.decompose.fixed import fixed_shape, result_shape
+from p2o_opt.graph.query import constant
 
 Label = str | int  # a letter, or an axis of the ellipsis, counted from its end
 Term = tuple[Value, list[Label]]
+
+
+@alternative("Gemm")
+def gemm(
+    g: Builder,
+    a: Value,
+    b: Value,
+    c: Value | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Value:
+    product = g.MatMul(_transposed(g, a) if transA else a, _transposed(g, b) if transB else b)
+    if alpha != 1:
+        product = g.Mul(product, alpha)
+    if c is None:
+        return product
+    return g.Add(product, c if beta == 1 else g.Mul(c, beta))
+
+
+@alternative("MatMul")
+def product_with_column(g: Builder, a: Value, b: Value) -> Value:
+    if g.rank(b) != 1 or g.rank(a) < 2:
+        raise Unsupported("it is no matrix times a vector")
+    column = g.Unsqueeze(b, axes=[1]) if (array := constant(b)) is None else g.const(array[:, None])
+    return g.Squeeze(g.MatMul(a, column), axes=[g.rank(a) - 1])
+
+
+@alternative("MatMul")
+def constant_on_the_right(g: Builder, a: Value, b: Value) -> Value:
+    if constant(a) is None or min(g.rank(a), g.rank(b)) < 2:
+        raise Unsupported("no constant matrix is on the left")
+    return _transposed(g, g.MatMul(_transposed(g, b), _transposed(g, a)))
+
+
+@alternative("MatMul")
+def product_of_equal_batches(g: Builder, a: Value, b: Value) -> Value:
+    if min(g.rank(a), g.rank(b)) < 2:
+        raise Unsupported("it has a vector")
+    batch = result_shape(g, "MatMul", a, b)[:-2]
+
+    def repeated(x: Value) -> Value:
+        shape = [*batch, *fixed_shape(x)[-2:]]
+        if (array := constant(x)) is not None:
+            return g.const(np.broadcast_to(array, shape))
+        if g.rank(x) < len(shape):
+            x = g.Unsqueeze(x, axes=list(range(len(shape) - g.rank(x))))
+        return x if fixed_shape(x) == shape else g.Expand(x, shape)
+
+    return g.MatMul(repeated(a), repeated(b))
+
+
+def _transposed(g: Builder, x: Value) -> Value:
+    """With the last two axes swapped."""
+    perm = [*range(g.rank(x) - 2), g.rank(x) - 1, g.rank(x) - 2]
+    return g.Transpose(x, perm=perm) if (array := constant(x)) is None else g.const(array.transpose(perm))
 
 
 @decomposes("Einsum")

@@ -1,4 +1,7 @@
-"""Normalizations and norms, written with arithmetic and plain reductions."""
+"""Normalizations, norms and reductions, written with arithmetic and plain reductions."""
+
+import functools
+import math
 
 import numpy as np
 from onnx_ir import Value
@@ -6,7 +9,7 @@ from onnx_ir import Value
 from p2o_opt.errors import Unsupported
 from p2o_opt.graph.builder import Builder
 from p2o_opt.graph.decompose import alternative, decomposes
-from p2o_opt.graph.decompose.fixed import fixed_shape, known
+from p2o_opt.graph.decompose.fixed import fixed_shape, known, result_shape
 from p2o_opt.graph.query import constant
 
 Axes = Value | tuple[int, ...] | None  # an input in newer opsets, an attribute in older ones
@@ -42,6 +45,14 @@ def layer_normalization_of_rows(
     return g.Reshape(g.LayerNormalization(g.Reshape(x, [*shape[:axis], -1]), *flat, axis=-1, epsilon=epsilon), shape)
 
 
+@alternative("LogSoftmax")
+def log_softmax(g: Builder, x: Value, *, axis: int = -1) -> Value:
+    if g.opset < 13:
+        raise Unsupported("it spans several axes")
+    shifted = g.Sub(x, g.ReduceMax(x, axes=[axis % g.rank(x)]))
+    return g.Sub(shifted, g.Log(g.ReduceSum(g.Exp(shifted), axes=[axis % g.rank(x)])))
+
+
 @alternative("BatchNormalization")
 def batch_normalization(
     g: Builder, x: Value, *parameters: Value, epsilon: float = 1e-5, momentum: float = 0.9, training_mode: int = 0
@@ -61,6 +72,26 @@ def instance_normalization(g: Builder, x: Value, scale: Value, bias: Value, *, e
     spread = g.Sqrt(g.Add(g.ReduceMean(g.Mul(centred, centred), axes=[2]), epsilon))
     scale, bias = (g.Reshape(each, [1, -1, 1]) for each in (scale, bias))
     return g.Reshape(g.Add(g.Mul(g.Div(centred, spread), scale), bias), shape)
+
+
+def _axis_by_axis(op_type: str, g: Builder, x: Value, axes: Axes = None, **options: int) -> Value:
+    """Each step reduces the middle one of three axes."""
+    if not known(axes):
+        raise Unsupported("it names no axes")
+    shape, result = fixed_shape(x), result_shape(g, op_type, x, axes=axes, **options)
+    for axis in (each % len(shape) for each in known(axes)):
+        x = g.Reshape(x, [math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])])
+        x, shape[axis] = g.emit(op_type, x, axes=[1], keepdims=1), 1
+    return g.Reshape(x, result)
+
+
+for _name in ("ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum"):
+    alternative(_name)(functools.partial(_axis_by_axis, _name))
+
+
+@alternative("ReduceMin")
+def reduce_min(g: Builder, x: Value, axes: Axes = None, **options: int) -> Value:
+    return g.Neg(g.ReduceMax(g.Neg(x), axes=known(axes) or None, **options))
 
 
 def _sum(g: Builder, terms: Value, axes: Axes, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Value:

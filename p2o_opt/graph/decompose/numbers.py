@@ -9,6 +9,7 @@ from onnx_ir import DataType, Value
 from p2o_opt.errors import Unsupported
 from p2o_opt.graph.builder import Builder, data_type
 from p2o_opt.graph.decompose import alternative, decomposes
+from p2o_opt.graph.decompose.fixed import known
 from p2o_opt.graph.query import constant, dims
 
 
@@ -45,6 +46,15 @@ def ceiling(g: Builder, x: Value) -> Value:
 @alternative("Sum")
 def sum_(g: Builder, *terms: Value) -> Value:
     return functools.reduce(g.Add, terms)
+
+
+@alternative("Pow")
+def whole_power(g: Builder, x: Value, exponent: Value) -> Value:
+    power = known(exponent)
+    if power not in range(-8, 9) or not power or not data_type(x).is_floating_point():
+        raise Unsupported("the exponent is no small whole number")
+    product = functools.reduce(g.Mul, [x] * abs(int(power)))
+    return product if power > 0 else g.Div(1, product)
 
 
 @alternative("Cast")

@@ -1,5 +1,6 @@
 """Resize at fixed sizes, written as products with constant matrices."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,15 @@ from p2o_opt.graph.model import new_model
 
 @alternative("Resize")
 def resize_by_axis(g: Builder, x: Value, *inputs: Value | None, **options: Any) -> Value:
+    return _by_axis(g, x, inputs, options, gathers=options.get("mode", "nearest") == "nearest")
+
+
+@alternative("Resize")
+def resize_by_products(g: Builder, x: Value, *inputs: Value | None, **options: Any) -> Value:
+    return _by_axis(g, x, inputs, options, gathers=False)
+
+
+def _by_axis(g: Builder, x: Value, inputs: Sequence[Value | None], options: dict[str, Any], gathers: bool) -> Value:
     """Resizing one axis is a product with a matrix, or a Gather if each row of that matrix picks one element."""
     is_cropping = options.get("coordinate_transformation_mode") == "tf_crop_and_resize"
     if {"axes", "keep_aspect_ratio_policy"} & set(options) or x.dtype != ir.DataType.FLOAT or is_cropping:
@@ -28,7 +38,7 @@ def resize_by_axis(g: Builder, x: Value, *inputs: Value | None, **options: Any) 
         if before[axis] == after[axis] and (not scales or scales[axis] == 1):
             continue
         matrix = _matrix(g.opset, before[axis], after[axis], scales[axis] if scales else None, options)
-        if options.get("mode", "nearest") == "nearest":
+        if gathers:
             x = g.Gather(x, matrix.argmax(axis=0), axis=axis)
         elif axis == len(before) - 1:
             x = g.MatMul(x, matrix)

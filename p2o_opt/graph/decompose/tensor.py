@@ -3,15 +3,18 @@
 import functools
 from typing import Any
 
+import numpy as np
 from onnx_ir import Value
 
-from p2o_opt.errors import NeedsOpset
+from p2o_opt.errors import NeedsOpset, Unsupported
 from p2o_opt.graph.builder import Builder
 from p2o_opt.graph.decompose import alternative, decomposes
-from p2o_opt.graph.decompose.fixed import result_shape
+from p2o_opt.graph.decompose.fixed import fixed_shape, known, result_shape
 from p2o_opt.graph.infer import refine
 from p2o_opt.graph.nested import loop, parameter
 from p2o_opt.graph.query import dims
+
+_MOST_PARTS = 64  # of a Concat that takes the place of another operator
 
 
 def _positions(g: Builder, x: Value, axis: int, trailing: int = 0) -> Value:
@@ -31,6 +34,63 @@ def _as_reshape(op_type: str, g: Builder, x: Value, *inputs: Value, **options: A
 
 for _name in ("Flatten", "Squeeze", "Unsqueeze"):
     alternative(_name)(functools.partial(_as_reshape, _name))
+
+
+@alternative("Gather")
+def gather_by_slices(g: Builder, x: Value, indices: Value, *, axis: int = 0) -> Value:
+    """Each run of consecutive indices is a Slice."""
+    size, fixed = g.size(x, axis), np.array(known(indices), np.int64)
+    if not size or not fixed.size:
+        raise Unsupported("the axis has no fixed size")
+    flat = fixed.ravel() % size
+    runs = np.split(flat, np.flatnonzero(np.diff(flat) != 1) + 1)
+    if len(runs) > _MOST_PARTS:
+        raise Unsupported("it would take too many slices")
+    parts = [g.Slice(x, [run[0]], [run[-1] + 1], [axis % g.rank(x)]) for run in runs]
+    joined = g.Concat(*parts, axis=axis % g.rank(x)) if len(parts) > 1 else parts[0]
+    return joined if fixed.ndim == 1 else g.Reshape(joined, result_shape(g, "Gather", x, indices, axis=axis))
+
+
+@alternative("Slice")
+def slice_by_gathers(
+    g: Builder, x: Value, starts: Value, ends: Value, axes: Value | None = None, steps: Value | None = None
+) -> Value:
+    shape, count = fixed_shape(x), len(known(starts))
+    bounds = zip(known(starts), known(ends), known(axes) or range(count), known(steps) or [1] * count, strict=True)
+    for start, end, axis, step in bounds:
+        indices = np.arange(shape[axis])[max(start, -shape[axis]) : end : step]
+        x = g.Gather(x, indices, axis=axis % len(shape))
+    return x
+
+
+@alternative("Expand")
+def expand_by_product(g: Builder, x: Value, shape: Value) -> Value:
+    sizes = result_shape(g, "Expand", x, shape)
+    for axis, size in enumerate(reversed(sizes)):
+        if axis >= g.rank(x) or g.size(x, -1 - axis) != size:
+            x = g.Mul(x, np.ones([size] + [1] * axis))
+    return x
+
+
+@alternative("Tile")
+def tile_by_joining(g: Builder, x: Value, repeats: Value) -> Value:
+    for axis, count in enumerate(known(repeats)):
+        if not 0 < count <= _MOST_PARTS:
+            raise Unsupported("it would take too many copies, or none")
+        if count > 1:
+            x = g.Concat(*[x] * count, axis=axis)
+    return x
+
+
+@alternative("DepthToSpace")
+def depth_to_space(g: Builder, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    batch, channels, height, width = fixed_shape(x)
+    depth = channels // blocksize**2
+    if mode == "DCR":
+        blocks = g.Transpose(g.Reshape(x, [batch, blocksize, blocksize, depth, height, width]), perm=[0, 3, 4, 1, 5, 2])
+    else:
+        blocks = g.Transpose(g.Reshape(x, [batch, depth, blocksize, blocksize, height, width]), perm=[0, 1, 4, 2, 5, 3])
+    return g.Reshape(blocks, [batch, depth, height * blocksize, width * blocksize])
 
 
 @decomposes("Trilu")
