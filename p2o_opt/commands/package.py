@@ -24,9 +24,11 @@ from p2o_opt.evaluation.judge import Metric
 from p2o_opt.exporter.locate import model_name
 from p2o_opt.files import StrPath, os_errors
 from p2o_opt.graph.model import save
+from p2o_opt.inference.cores import has_fp16_cores
 from p2o_opt.optimize.schedule import SUMMARIES
 from p2o_opt.profiles.schema import Profile
 from p2o_opt.report import Report
+from p2o_opt.runtime.results import Benchmark
 from p2o_opt.stages.baseline import Baseline
 from p2o_opt.stages.monitor import Monitor, Progress
 from p2o_opt.stages.options import ModelOptions, ProfileOptions, chosen_profile, split_options, takes
@@ -177,15 +179,19 @@ def _warnings(reports: Sequence[Report]) -> list[str]:
 
 
 def _write_report(folder: Path, packed: Sequence[_Packed], title: str) -> None:
-    """Race each model against its baseline conversion, on the golden input."""
     sections = []
     for each in packed:
-        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-            plain, data = Path(scratch, "baseline.onnx"), Path(scratch, "data")
-            data.mkdir()
-            shutil.copy(folder / each.entry.golden.file, data)
-            save(each.baseline.model, plain)
-            timing = bench([plain, folder / each.entry.file], data=data, seconds=1, operators=True)
+        timing = _race(folder, each) if has_fp16_cores() or not each.entry.needs_fp16_cores else None
         worst = worst_samples(each.baseline, folder / each.entry.file) if each.report.quantization else []
         sections.append(page.Section(each.report, timing, SUMMARIES, worst))
     (folder / "report.html").write_bytes(page.render(title, sections).encode(errors="replace"))
+
+
+def _race(folder: Path, packed: _Packed) -> Benchmark:
+    """A model against its baseline conversion, on the golden input."""
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        plain, data = Path(scratch, "baseline.onnx"), Path(scratch, "data")
+        data.mkdir()
+        shutil.copy(folder / packed.entry.golden.file, data)
+        save(packed.baseline.model, plain)
+        return bench([plain, folder / packed.entry.file], data=data, seconds=1, operators=True)

@@ -104,6 +104,5 @@ def test_a_browser_shows_the_photo_on_which_the_answer_changes(bundle, page, tmp
     baseline = pipeline.load(tmp_path / "good.onnx", ModelOptions(channels="RGB"), data=tmp_path)
     (worst,) = worst_samples(baseline, tmp_path / "blind.onnx")
     assert (worst.name, worst.reference.summary, worst.candidate.summary) == ("blue.png", "2", "0")
-    timed = p2o_opt.bench([tmp_path / "good.onnx"] * 2, runs=6)
-    page.set_content(render("colours", [Section(bundle[1].reports[0], timed, {}, [worst])]))
+    page.set_content(render("colours", [Section(bundle[1].reports[0], None, {}, [worst])]))
     assert page.evaluate("[...document.images].map(image => image.naturalWidth)") == [520, 520]
