@@ -17,15 +17,14 @@ class Quantize(Struct, frozen=True):
     judge: Literal["task", "error"] = "task"  # `max_loss` wherever the task is known, or always `error_budget`
     layers: dict[str, Literal["fp32", "int8"]] = {}  # by name or glob, the last match winning; no search moves these
     symmetric: bool = False  # each zero point is the middle of its type, which for int8 is 0
+    block_size: Literal[16, 32, 64, 128, 256] = 32  # of int4-weights: the inputs that share a scale
     # Under coverage "fast", what is worth an integer kernel:
     min_channels: int = 9  # of a convolution's input or result; the kernels work on 16 at once
     min_input_channels: int = 4  # in each group, depthwise layers aside; 1 takes in an image's first layer
     min_product_weights: int = 65536  # of a MatMul or Gemm; below it, converting the input costs what the product saves
     channel_multiple: Annotated[int, Meta(ge=1, le=64)] = 16  # channels are padded to this, which the fast kernels need
-    integer_gelu: bool = True  # between convolutions, as x * sigmoid(1.77 x), which is within 0.015
-    noise_per_time: Annotated[float, Meta(ge=0)] = (
-        3  # the percent of noise that equalization must remove for 1% of time
-    )
+    integer_gelu: bool = True  # between convolutions, with a clipped sigmoid for its gate
+    noise_per_time: Annotated[float, Meta(ge=0)] = 6  # percent of the noise, which 1% more time must remove
 
     def __post_init__(self) -> None:
         if self.symmetric and self.coverage == "fast":
