@@ -24,10 +24,10 @@ class Observer(Protocol):
 
 
 class ChannelObserver:
-    """The bounds and moments of each channel of a feature map. Values beyond `useful` count as its ends."""
+    """The bounds and moments of each channel. Values beyond `useful` count as its ends."""
 
-    def __init__(self, channels: int, useful: Range) -> None:
-        self.useful = useful
+    def __init__(self, channels: int, useful: Range = EVERYTHING, axis: int = 1) -> None:
+        self.useful, self.axis = useful, axis
         self.low, self.high = np.zeros(channels), np.zeros(channels)
         self.positions = 0  # in the largest sample
         self._sums, self._count = np.zeros((2, channels)), 0
@@ -35,10 +35,10 @@ class ChannelObserver:
     def add(self, values: np.ndarray) -> None:
         if not values.size:
             return
-        planes = values.reshape(len(values), len(self.low), -1)
+        planes = values.reshape(math.prod(values.shape[: self.axis]), len(self.low), -1)
         self.positions = max(self.positions, len(planes) * planes.shape[2])
-        self.low = np.minimum(self.low, planes.min(2).min(0)).clip(*self.useful)
-        self.high = np.maximum(self.high, planes.max(2).max(0)).clip(*self.useful)
+        self.low = np.minimum(self.low, planes.min((0, 2))).clip(*self.useful)
+        self.high = np.maximum(self.high, planes.max((0, 2))).clip(*self.useful)
         some = planes[..., :: _stride(planes.shape[2], _MOMENT_POSITIONS)].clip(*self.useful).astype(np.float64)
         self._sums += some.sum((0, 2)), np.einsum("ncp,ncp->c", some, some)
         self._count += len(some) * some.shape[2]

@@ -27,7 +27,8 @@ from p2o_opt.quant.sensitivity import sensitivities
 _LEAST_FILL = 1 / 8  # of the tensor's range, for a channel that hardly matters
 _QUIETEST = 1 / 32  # of the median channel: one that the samples hardly wake may be louder on other inputs
 _PRODUCTS_PER_ELEMENT = 100  # multiply-adds that take as long as one elementwise integer kernel takes for one element
-_HARMLESS = 0.01**2  # noise
+_OTHER_NOISE = 0.03**2  # what the weights add, and no equalization removes
+_KERNEL_START = 3000  # elements that take as long as starting a kernel
 _TINY = 1e-30
 
 
@@ -82,9 +83,9 @@ def equalize(
     sensitivity = {value.name or "": each.sensitivity for value, each in maps.items()}
     model.graph.initializers.clear()  # so that a replaced weight is freed at once
     for option in sorted(options, key=lambda option: (option.cost > 0, -option.saved / max(option.cost, 1))):
-        worth_it = noise > _HARMLESS and option.saved * time > settings.noise_per_time * option.cost * noise
-        if option.cost and not worth_it:
-            break
+        left = (max(noise - option.saved, 0) + _OTHER_NOISE) / (noise + _OTHER_NOISE)
+        if option.cost and -np.log(left) * time <= settings.noise_per_time * option.cost:
+            continue
         noise -= option.saved
         for value, labels in option.region.labels.items():
             sensitivity[value.name or ""] = maps[value].sensitivity / np.square(option.gains[labels])
@@ -108,7 +109,7 @@ def _time(maps: Mapping[ir.Value, _Map], rounded: Collection[ir.Value]) -> float
     """Roughly, in elements of an elementwise kernel."""
     convs = ((layer(value.producer()), each) for value, each in maps.items())
     products = sum(conv.weight.size * each.seen.positions for conv, each in convs if conv)
-    return products / _PRODUCTS_PER_ELEMENT + sum(maps[value].elements for value in rounded)
+    return products / _PRODUCTS_PER_ELEMENT + sum(maps[value].elements + _KERNEL_START for value in rounded)
 
 
 def _can_scale(region: Region, inner: Collection[ir.Value], settings: Quantize) -> bool:
@@ -130,7 +131,7 @@ def _option(
     saved = sum(maps[value].noise() for value in before)
     saved -= sum(maps[value].noise(gains[region.labels[value]]) for value in after)
     paid = [node.outputs[0] for node in region.bent] + [x for node, index in region.exits if (x := node.inputs[index])]
-    return _Option(region, gains, saved, sum(maps[value].elements for value in paid))
+    return _Option(region, gains, saved, sum(maps[value].elements + _KERNEL_START for value in paid))
 
 
 def _gains(region: Region, maps: Mapping[ir.Value, _Map]) -> np.ndarray:

@@ -16,7 +16,9 @@ from p2o_opt.graph.query import argument, operands, producer, rank, scalar
 from p2o_opt.optimize.engine import Pass
 
 _DOMAIN = "p2o_opt"
-_GELU_SLOPE = 1.77  # x * sigmoid(1.77 x) is within 0.015 of GELU
+# GELU's gate has lighter tails than a sigmoid. So the sigmoid is stretched by a few steps at each end, and clipped.
+# That is within 0.02 of GELU, and within 0.004 between -2 and 2, where a plain sigmoid(1.702 x) is off by 0.02.
+GELU_STEPS, _GELU_SLOPE = 6, 1.56
 _SIGMOID_REACH = 7  # beyond it, 8 bits hold a sigmoid as 0 or 1
 _ERF_GATES = [("Add", ("Erf", scaled), 1) for scaled in (("Div", "x", math.sqrt(2)), ("Mul", "x", math.sqrt(0.5)))]
 _GELU_ORDERS = [order for gate in _ERF_GATES for order in (("x", gate, 0.5), ("x", 0.5, gate), (gate, 0.5, "x"))]
@@ -32,8 +34,14 @@ class Gated:
     gains: np.ndarray | None = None  # by which equalization has scaled each channel of x, and so of the result
 
     @property
+    def is_gelu(self) -> bool:
+        return self.kind.startswith("gelu")
+
+    @property
     def reach(self) -> float:
         """The gate is shut below minus this, and open above it."""
+        if self.is_gelu:
+            return math.log(255 / GELU_STEPS) / self.slope
         return (0.5 if self.kind == "hard" else _SIGMOID_REACH) / self.slope
 
     def emit(self, g: Builder) -> ir.Value:
@@ -48,7 +56,7 @@ class Gated:
             return g.Mul(Gated(g.Mul(self.x, 1 / gains), self.kind, self.slope).spelt(g), gains)
         if self.kind == "swish":
             return g.Mul(self.x, g.Sigmoid(self.x if self.slope == 1 else g.Mul(self.x, self.slope)))
-        if self.kind != "hard":
+        if self.is_gelu:
             return g.Gelu(self.x, approximate=self.kind.removeprefix("gelu-"))
         if math.isclose(self.slope, 1 / 6, rel_tol=1e-6):
             return g.HardSwish(self.x)
@@ -74,7 +82,7 @@ def fuse_gated(gelu: bool) -> Pass:
     @rules.on("Mul", "Gelu")
     def on_feature_map(g: Builder, node: ir.Node) -> ir.Value | None:
         activation = _recognized(node) if node.outputs[0].dtype == ir.DataType.FLOAT else None
-        if activation is None or (activation.kind.startswith("gelu") and not gelu):
+        if activation is None or (activation.is_gelu and not gelu):
             return None
         is_feature_map = rank(activation.x) == 4 or producer(activation.x, "Conv")
         return activation.emit(g) if is_feature_map else None

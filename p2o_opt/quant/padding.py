@@ -35,7 +35,7 @@ def pad_channels(model: ir.Model, settings: Quantize, excluded: Callable[[ir.Nod
             region, closed = _region(source.x, source.outputs)
             seen |= region
             if closed:
-                _pad(region, np.arange(source.outputs + -source.outputs % multiple) % source.outputs, source.outputs)
+                _pad(region, np.arange(source.outputs + -source.outputs % multiple) % source.outputs)
     tidy(model)
 
 
@@ -51,15 +51,24 @@ def pad_results(model: ir.Model, settings: Quantize, excluded: Callable[[ir.Node
         count = max(conv.outputs + -conv.outputs % max(multiple // 2, 1), multiple)  # these kernels need only half
         if count == conv.outputs or count * conv.weight[0].size < _WORTH_SLICING:
             return None
-        padded = _with_outputs(conv, np.arange(count) % conv.outputs).emit(g)
+        padded = with_outputs(conv, np.arange(count) % conv.outputs).emit(g)
         padded.name = f"{node.outputs[0].name}.padded"
         return g.Slice(padded, starts=[0], ends=[conv.outputs], axes=[1])
 
     rewrite(model, [rules])
 
 
-def _with_outputs(conv: Layer, order: np.ndarray) -> Layer:
+def with_outputs(conv: Layer, order: np.ndarray) -> Layer:
     return replace(conv, weight=conv.weight[order], bias=None if conv.bias is None else conv.bias[order])
+
+
+def with_inputs(conv: Layer, order: np.ndarray) -> Layer:
+    """It reads its channels in this order, and ignores any that come after those."""
+    return replace(conv, weight=conv.weight[:, order] * (np.arange(len(order)) < conv.inputs)[:, None, None])
+
+
+def resized(value: ir.Value, channels: int) -> ir.Shape:
+    return ir.Shape(channels if axis == 1 else size for axis, size in enumerate(value.shape or ()))
 
 
 def _region(start: ir.Value, channels: int) -> tuple[set[ir.Value], bool]:
@@ -95,16 +104,15 @@ def _tied(node: ir.Node) -> list[ir.Value] | None:
     return [*(v for v in inputs if v not in scalars), node.outputs[0]] if node.op_type in _TWO_OPERANDS else None
 
 
-def _pad(region: set[ir.Value], order: np.ndarray, channels: int) -> None:
+def _pad(region: set[ir.Value], order: np.ndarray) -> None:
     """`order` says which old channel each new one is."""
     for value in region:
         maker = value.producer()
         if maker is not None and (conv := layer(maker)):
-            refill(maker, _with_outputs(conv, order))
+            refill(maker, with_outputs(conv, order))
             if conv.is_depthwise:
                 maker.attributes["group"] = ir.AttrInt64("group", len(order))
         for user in value.consumers():
             if (conv := layer(user)) and conv.groups == 1:
-                weight = conv.weight[:, order] * (np.arange(len(order)) < channels)[:, None, None]
-                refill(user, replace(conv, weight=weight))
-        value.shape = ir.Shape(len(order) if axis == 1 else size for axis, size in enumerate(value.shape or ()))
+                refill(user, with_inputs(conv, order))
+        value.shape = resized(value, len(order))

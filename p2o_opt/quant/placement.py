@@ -154,6 +154,8 @@ def assign_roles(
     kept: dict[ir.Node, Role] = {}
     for node, kind in roles.items():  # these lose no precision, or spare converting a large tensor for a small result
         free = kind in (Role.CLAMPS, Role.RELABELS) or node.op_type in ("MaxPool", "GlobalAveragePool")
+        if activation := gated(node):  # its input saturates where the integer gate shuts, and the float one does not
+            free = activation.is_gelu
         if node in useful or (free and is_integer(data_inputs(node, kind)[0], kept)):
             kept[node] = kind
     return kept

@@ -9,13 +9,14 @@ import onnx_ir as ir
 
 from p2o_opt.graph.builder import Builder
 from p2o_opt.graph.layers import Layer, layer
-from p2o_opt.graph.query import argument, operands, producer, rank, sole_user
-from p2o_opt.optimize.affine import biased_linear
+from p2o_opt.graph.query import argument, operands, private_producer, rank
+from p2o_opt.optimize.affine import affine
 from p2o_opt.optimize.engine import Pass, rewrite
 from p2o_opt.profiles.quantize import Quantize
 from p2o_opt.quant.gated import fuse_gated
 from p2o_opt.quant.padding import pad_channels, pad_results
 from p2o_opt.quant.placement import gains_nothing
+from p2o_opt.quant.shuffles import undo_shuffles
 
 
 def prepare(model: ir.Model, settings: Quantize, excluded: Callable[[ir.Node], bool]) -> None:
@@ -37,18 +38,27 @@ def prepare(model: ir.Model, settings: Quantize, excluded: Callable[[ir.Node], b
         weight = np.full((channels, 1, *kernel), 1 / math.prod(kernel))
         return Layer("Conv", x, weight, None, {"group": channels, "strides": argument(node, "strides")}).emit(g)
 
+    flattened: dict[tuple[ir.Value, object], tuple[ir.Value, ir.Value]] = {}
+
     @rules.on("Add")
-    def head_as_gemm(g: Builder, node: ir.Node) -> ir.Value | None:
-        """The integer Gemm adds its own bias. Elsewhere than before a Softmax, the bias fuses with what follows."""
-        head, user = biased_linear(node.outputs[0]), sole_user(node.outputs[0])
-        product = next(filter(None, (producer(value, "MatMul") for value in node.inputs)), None)
-        if not (head and product and user) or user.op_type != "Softmax" or head.ndim != 3:
+    def product_as_gemm(g: Builder, node: ir.Node) -> ir.Value | None:
+        """The integer Gemm adds its own bias, which saves a pass over the result and lets refitting correct it."""
+        product = next(filter(None, (private_producer(value, "MatMul") for value in node.inputs)), None)
+        source, line = layer(product), affine(node)
+        if not (product and source and line) or gains_nothing(source, settings) or excluded(product):
             return None
-        if gains_nothing(head, settings) or excluded(product):
+        vectors, ndim = line.along(-1, source.outputs), source.ndim or 0
+        if vectors is None or ndim < 3:
             return None
-        rows = replace(head, op_type="Gemm", x=g.Reshape(head.x, [-1, head.inputs])).emit(g)
-        rows.name = f"{product.outputs[0].name}.rows"
-        return g.Reshape(rows, g.vector(g.shape(head.x, [0, 1]), head.outputs))
+        if (source.x, node.graph) not in flattened:  # once, for all the products that read it
+            flattened[source.x, node.graph] = (
+                g.Reshape(source.x, [-1, source.inputs]),
+                g.shape(source.x, range(ndim - 1)),
+            )
+        x, leading = flattened[source.x, node.graph]
+        rows = replace(source.shift_outputs(vectors[1]), op_type="Gemm", x=x).emit(g)
+        rows.name = product.outputs[0].name
+        return g.Reshape(rows, g.vector(leading, source.outputs))
 
     @rules.on("ReduceMean")
     def mean_as_pool(g: Builder, node: ir.Node) -> ir.Value | None:
@@ -71,5 +81,6 @@ def prepare(model: ir.Model, settings: Quantize, excluded: Callable[[ir.Node], b
         return replace(conv, attributes=others | {"pads": [*before, *(total - before)]}).emit(g)
 
     rewrite(model, [rules, fuse_gated(settings.integer_gelu)])
+    undo_shuffles(model, settings.channel_multiple)
     pad_channels(model, settings, excluded)
     pad_results(model, settings, excluded)

@@ -1,19 +1,19 @@
 """A scale for each tensor: from training where it chose one, else from calibration, else from its hints."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import onnx_ir as ir
 
-from p2o_opt.graph.query import producer, sole_user
+from p2o_opt.graph.query import operands, producer, sole_user
 from p2o_opt.optimize.affine import affine
 from p2o_opt.quant.calibrate import HistogramObserver
 from p2o_opt.quant.gated import gated
 from p2o_opt.quant.placement import PINNED, Role, role, useful_range
 from p2o_opt.quant.qparams import QParams, Range, qparams_over, symmetric_over
 
-_COARSER = 1.5  # rounding twice has about as much error as rounding once to a scale this much coarser
+_COARSER = 1.7  # than its own, for a tensor to share a scale; rounding twice would cost about as much
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,7 @@ class Ranges:
     symmetric: bool
     seen: Mapping[str, HistogramObserver]
     thresholds: Mapping[str, float]
+    _of_group: dict[ir.Value, QParams | None] = field(default_factory=dict)
 
     def qparams(self, value: ir.Value) -> QParams | None:
         if pinned := _next_pinned(value):
@@ -29,27 +30,30 @@ class Ranges:
         span = self._span(value)
         if span is None:
             return None
+        calibrated = span
         if self.symmetric:
             return symmetric_over(span, self.dtype)
         for user in value.consumers():  # a shift that follows moves the zero point, which must stay in the type's range
             if (root := _zero_after(user)) is not None:
                 width = span[1] - span[0]
                 span = (min(span[0], root), max(span[1], root)) if span[0] - width < root < span[1] + width else span
-        gates = filter(None, map(gated, value.consumers()))
+        gates = list(filter(None, map(gated, value.consumers())))
         anchor = next((gate.reach for gate in gates if gate.kind == "hard" and gate.gains is None), 0)
         own = qparams_over(span, self.dtype, anchor)
-        joined = None if anchor else self._of_next_concat(value)
-        return joined if joined and _can_stand_for(joined, own) else own
+        shared = None if gates or span != calibrated else self._shared(value)
+        return shared if shared and shared.scale <= _COARSER * own.scale else own
 
-    def _of_next_concat(self, value: ir.Value) -> QParams | None:
-        """A part that has the scale of the whole is copied into it, and not rounded a second time."""
-        for user in value.consumers():
-            result = user.outputs[0]
-            if user.op_type == "Concat" and role(user) and result.name in self.seen:
-                return self.qparams(result)
-            if user.op_type in ("Relu", "MaxPool", "Resize") and (joined := self._of_next_concat(result)):
-                return joined
-        return None
+    def _shared(self, value: ir.Value) -> QParams | None:
+        """One scale for a Concat and its parts. They are then copied into it, and not rounded a second time."""
+        if value not in self._of_group:
+            group = _copied_together(value)
+            made = [each for each in group if not _copies(each.producer())]
+            spans = [self._span(each) for each in made if each.name in self.seen]
+            shared = None
+            if any(producer(each, "Concat") for each in group) and (known := list(filter(None, spans))):
+                shared = qparams_over((min(low for low, _ in known), max(high for _, high in known)), self.dtype)
+            self._of_group.update(dict.fromkeys(group, shared))
+        return self._of_group[value]
 
     def _span(self, value: ir.Value) -> Range | None:
         (low, high), seen = useful_range(value), self.seen.get(value.name or "")
@@ -76,10 +80,23 @@ class Ranges:
         return after and max(after, 3 if user.op_type == "HardSwish" else 0)
 
 
-def _can_stand_for(other: QParams, own: QParams) -> bool:
-    """Whether it is hardly coarser, and clips hardly more."""
-    (low, high), slack = own.span, 0.1 * np.ptp(own.span)
-    return other.scale <= _COARSER * own.scale and other.span[0] <= low + slack and other.span[1] >= high - slack
+def _copies(node: ir.Node | None) -> bool:
+    return node is not None and (
+        role(node) in (Role.CLAMPS, Role.MOVES) or (node.op_type == "Concat" and role(node) is not None)
+    )
+
+
+def _copied_together(value: ir.Value) -> set[ir.Value]:
+    """The tensors that only copying and clamping lie between."""
+    group, stack = {value}, [value]
+    while stack:
+        each = stack.pop()
+        for node in (each.producer(), *each.consumers()):
+            if node is not None and _copies(node):
+                data = operands(node) if node.op_type == "Concat" else operands(node)[:1]
+                stack += (fresh := [other for other in (*data, *node.outputs) if other not in group])
+                group.update(fresh)
+    return group
 
 
 def _saturation(value: ir.Value) -> Range | None:

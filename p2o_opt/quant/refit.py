@@ -146,9 +146,19 @@ def _fit(made: QuantizedLayer, wanted: np.ndarray, got: np.ndarray) -> None:
         gram = (got.swapaxes(1, 2) @ got).astype(np.float64)
         ridge = _RIDGE * np.einsum("gii->g", gram) / width + count * made.input_scale**2 / 12
         inverse = np.linalg.inv(gram + ridge[:, None, None] * np.eye(width))
-        weights = weights + (inverse @ (got.swapaxes(1, 2) @ error)).swapaxes(1, 2)
+        weights = weights + _correction(got, error, gram, inverse)
         result = _gptq(made, weights, inverse, bias)
     made.store(result, target - (result.values().reshape(groups, -1, width) * mean).sum(2, np.float64).reshape(-1))
+
+
+def _correction(got: np.ndarray, error: np.ndarray, gram: np.ndarray, inverse: np.ndarray) -> np.ndarray:
+    """The change of weights that best explains the error, less the share that chance would explain (James-Stein)."""
+    moments = got.swapaxes(1, 2) @ error
+    change = inverse.astype(np.float32) @ moments
+    explained = np.einsum("gio,gio->go", change, moments, dtype=np.float64)
+    freedom, left = np.einsum("gij,gij->g", gram, inverse)[:, None], np.einsum("gpo,gpo->go", error, error) - explained
+    by_chance = left * freedom / (got.shape[1] - freedom)
+    return change.swapaxes(1, 2) * (1 - by_chance / np.maximum(explained, 1e-30)).clip(0, 1)[..., None]
 
 
 def _gptq(made: QuantizedLayer, weights: np.ndarray, inverse: np.ndarray, bias: np.ndarray) -> QuantizedWeights:

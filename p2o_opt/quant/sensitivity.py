@@ -71,5 +71,5 @@ def _through(node: ir.Node, index: int, total: Mapping[ir.Value, np.ndarray], se
     if node.op_type == "Mul" and inputs[1 - index] in seen:
         return after * seen[inputs[1 - index]].energy
     if node.op_type == "GlobalAveragePool":
-        return after / np.sqrt(max(seen[x].positions, 1))  # neighbours err alike, so the mean does not lose all of it
+        return after / max(seen[x].positions, 1) ** 0.75  # neighbours err alike, so the mean does not lose all of it
     return after if node.op_type in _PASSING else None

@@ -1,5 +1,10 @@
-"""SmoothQuant: a transformer's few loud channels are scaled down ahead of a matrix product."""
+"""SmoothQuant: the loud channels of a matrix product's input are scaled down, and its weights for them up.
 
+Transformers have a few such channels, which would leave the others only a few steps (Xiao et al., "SmoothQuant", 2022).
+The weights pay for it, so each input gets the strength at which the two roundings together add the least noise.
+"""
+
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -7,17 +12,20 @@ import numpy as np
 import onnx_ir as ir
 
 from p2o_opt.data.samples import Sample
-from p2o_opt.graph.builder import Builder
-from p2o_opt.graph.layers import layer
-from p2o_opt.optimize.engine import Pass, rewrite
+from p2o_opt.graph.builder import Builder, const
+from p2o_opt.graph.layers import Layer, layer
+from p2o_opt.graph.model import opset_of, tidy
+from p2o_opt.graph.query import constant, dims, operands, producer
 from p2o_opt.profiles.quantize import Quantize
-from p2o_opt.quant.calibrate import watch
-from p2o_opt.quant.gated import spell_out
+from p2o_opt.quant.calibrate import ChannelObserver, observe
+from p2o_opt.quant.gated import spell_out, substitute
 from p2o_opt.quant.placement import assign_roles, candidates, is_integer
+from p2o_opt.quant.weights import finest_scales, must_not_saturate, rows_of
 
-_OUTLIER = 4  # times the median channel's peak
-_DAMPING = 0.75  # the share of an outlier's excess, as a power, that the weights take over
-_Progress = Callable[[int, int], None]
+_STRENGTHS = (0.25, 0.5, 0.75, 1)
+_WORTH_A_MUL = 2  # times less noise
+_AFTER_GPTQ = 0.5  # the share of the weights' noise that is left
+_ROWS = 256  # of the weights, on which their noise is estimated
 
 
 def smooth_quant(
@@ -25,45 +33,66 @@ def smooth_quant(
     settings: Quantize,
     samples: Sequence[Sample],
     excluded: Callable[[ir.Node], bool],
-    progress: _Progress,
+    progress: Callable[[int, int], None],
 ) -> None:
-    """Scale a few loud channels down ahead of a matrix product, and its weights for them up, in place.
-
-    Transformers have such channels, which would leave the others only a few scales (Xiao et al., "SmoothQuant", 2022).
-    It costs a Mul, so it is only for an input that has them and is computed in float.
-    """
-    inputs = _float_inputs(model.graph, settings, excluded)
-    peaks = _peaks(model, list(dict.fromkeys(inputs.values())), samples, progress)
-    damped: dict[str, ir.Value] = {}
-    rules = Pass("smooth_quant", "")
-
-    @rules.on("MatMul", "Gemm")
-    def ahead_of_product(g: Builder, node: ir.Node) -> ir.Value | None:
-        product, source = layer(node), inputs.pop(node.outputs[0].name or "", None)
-        if not (product and source):
-            return None
-        peak, usual = peaks[source], np.median(peaks[source])
-        if not 0 < _OUTLIER * usual < peak.max() < np.inf:
-            return None
-        excess = np.maximum(peak / usual, 1) ** _DAMPING
-        if source not in damped:
-            damped[source] = g.Mul(product.x, (1 / excess).astype(np.float32))
-        return replace(product.scale_inputs(excess), x=damped[source]).emit(g)
-
-    rewrite(model, [rules])
+    """In place, keeping the outputs. It is for inputs that are computed in float."""
+    layers = candidates(model.graph, settings, excluded, trained=False)
+    roles = assign_roles(model.graph, layers, lambda _: True)
+    readers: dict[ir.Value, list[ir.Node]] = defaultdict(list)
+    seen = {}
+    for node in roles:
+        if (product := layer(node)) and not product.is_conv and not is_integer(product.x, roles):
+            readers[product.x].append(node)
+            seen[product.x] = ChannelObserver(product.inputs, axis=-1)
+    del layers  # so that a replaced weight is freed at once
+    if not seen:
+        return
+    observe(spell_out(model.clone()), [(x.name or "", each) for x, each in seen.items()], samples, progress)
+    model.graph.initializers.clear()
+    for x, each in seen.items():
+        _smooth(readers[x], each, settings, opset_of(model))
+    tidy(model)
 
 
-def _float_inputs(graph: ir.Graph, settings: Quantize, excluded: Callable[[ir.Node], bool]) -> dict[str, str]:
-    """For each integer product whose input is not in integers already, that input's name."""
-    layers = candidates(graph, settings, excluded, trained=False)
-    roles = assign_roles(graph, set(layers), lambda _: True)
-    products = {name: source.x for name, source in layers.items() if not source.is_conv}
-    return {name: x.name or "" for name, x in products.items() if not is_integer(x, roles)}
+def _smooth(readers: list[ir.Node], seen: ChannelObserver, settings: Quantize, opset: int) -> None:
+    products = [product for node in readers if (product := layer(node))]
+    peaks = np.maximum(seen.high, -seen.low)
+    if not 0 < np.median(peaks) <= peaks.max() < np.inf:
+        return
+    excess = np.maximum(peaks / np.median(peaks), 1)
+    noises = {power: _noise(products, seen, excess**power, settings) for power in (0, *_STRENGTHS)}
+    strength, norm = min(noises, key=noises.__getitem__), _private_norm(products[0].x, readers)
+    if noises[0] <= noises[strength] * (1 if norm else _WORTH_A_MUL):
+        return
+    damping, g = (excess**strength).astype(np.float32), Builder(opset)
+    if norm:
+        for index, each in enumerate(operands(norm)[1:], 1):
+            norm.replace_input_with(index, const(np.asarray(constant(each)) / damping))
+    damped = products[0].x if norm else g.Mul(products[0].x, 1 / damping)
+    for node, product in zip(readers, products, strict=True):
+        substitute(node, replace(product.scale_inputs(damping), x=damped).emit(g), g)
+        g = Builder(opset)
 
 
-def _peaks(model: ir.Model, names: list[str], samples: Sequence[Sample], progress: _Progress) -> dict[str, np.ndarray]:
-    """The largest magnitude in each channel of these tensors."""
-    peaks: dict[str, np.ndarray] = {}
-    for name, x in watch(spell_out(model.clone()), names, samples, progress) if names else ():
-        peaks[name] = np.maximum(peaks.get(name, 0), np.abs(x).reshape(-1, x.shape[-1]).max(0, initial=0))
-    return peaks
+def _noise(products: list[Layer], seen: ChannelObserver, damping: np.ndarray, settings: Quantize) -> float:
+    """In the products' results, from rounding their input and their weights."""
+    input_scale = ((seen.high / damping).max() - (seen.low / damping).min()) / 255
+    total = 0.0
+    for product in products:
+        rows = rows_of(product)[:: max(product.outputs // _ROWS, 1)] * damping
+        scales = finest_scales(rows, must_not_saturate(product, settings), settings.per_channel)
+        total += input_scale**2 * np.square(rows).sum(1).mean()
+        total += _AFTER_GPTQ * np.square(scales, dtype=np.float64).mean() * (seen.variance / np.square(damping)).sum()
+    return total
+
+
+def _private_norm(x: ir.Value, readers: list[ir.Node]) -> ir.Node | None:
+    """The LayerNormalization that makes x for these readers alone, so that its own gain can take the scales."""
+    while not x.is_graph_output() and all(user in readers or user.op_type == "Shape" for user in x.consumers()):
+        if norm := producer(x, "LayerNormalization"):
+            return norm if all(constant(value) is not None for value in operands(norm)[1:]) else None
+        reshape = producer(x, "Reshape")
+        if reshape is None or (dims(reshape.inputs[0]) or ())[-1:] != (dims(x) or [0])[-1:]:
+            break
+        x, readers = operands(reshape)[0], [reshape]
+    return None

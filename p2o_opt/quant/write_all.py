@@ -71,7 +71,7 @@ def write_all(editor: Editor) -> None:
 
 def _of_mixed_scale(editor: Editor) -> set[ir.Value]:
     """What follows a last Concat of large and small parts, such as boxes and scores. One scale cannot serve both."""
-    inner, mixed = before_layers(editor.graph), set()
+    inner, mixed = before_layers(editor.graph), set[ir.Value]()
     for node in editor.graph:
         whole = editor.qparams.get(node.outputs[0].name)
         if node.op_type == "Concat" and whole and node.outputs[0] not in inner:

@@ -9,7 +9,7 @@ from p2o_opt.graph.layers import Layer, layer
 from p2o_opt.graph.pixels import TO_NCHW, TO_NHWC, repeated, repeats, shuffled, wide_shuffle
 from p2o_opt.graph.query import attributes, dims, operands, producer, rank
 from p2o_opt.optimize.affine import affine
-from p2o_opt.quant.gated import Gated, gated
+from p2o_opt.quant.gated import GELU_STEPS, Gated, gated
 from p2o_opt.quant.placement import PINNED, Role, assign_roles, clamp, data_inputs
 from p2o_opt.quant.qdq import Editor, QuantizedTensor, fenced
 from p2o_opt.quant.qparams import QParams, qparams_over
@@ -45,6 +45,12 @@ class _Writer:
             return [self.relabelled(node, x)]
         if kind is Role.MOVES:
             return self.moved(node, x)
+        if node.op_type == "Concat" and len({each.qparams.unbounded() for each in inputs}) == 1:
+            return [
+                QuantizedTensor(
+                    self.g.Concat(*(each.value for each in inputs), **attributes(node)), x.qparams.unbounded()
+                )
+            ]
         reals = list(map(editor.real, inputs))
         if kind is Role.SCALES and (line := affine(node)):
             y = self.channelwise(x, self.g.size(line.x, 1) or 1, line.scale, line.shift)
@@ -114,7 +120,13 @@ class _Writer:
             span = qparams_over((-activation.reach, activation.reach), dtype)
             x = editor.quantize(self.channelwise(x, len(gains), 1 / gains, 0), span)
         sloped = replace(x.qparams, scale=float(np.float32(x.qparams.scale * activation.slope)))
-        return editor.quantize(self.g.Sigmoid(editor.real(QuantizedTensor(x.value, sloped))), unit)
+        sigmoid = self.g.Sigmoid(editor.real(QuantizedTensor(x.value, sloped)))
+        if not activation.is_gelu:
+            return editor.quantize(sigmoid, unit)
+        gate, shut = editor.quantize(sigmoid, replace(unit, scale=1 / (255 + GELU_STEPS))), unit.zero_point + GELU_STEPS
+        if gate.qparams.nearest(0.5 + 0.5 * np.tanh(sloped.span[0] / 2)) < shut:  # mostly x saturates just there
+            gate = self.clamped(gate, shut, unit.limits[1])
+        return QuantizedTensor(gate.value, replace(gate.qparams, scale=1 / (255 - GELU_STEPS), zero_point=shut))
 
     def clipped_gate(self, x: QuantizedTensor, reach: float) -> QuantizedTensor | None:
         """HardSigmoid with no arithmetic: where its two corners are whole steps, it is the same integers, clipped."""
@@ -141,5 +153,8 @@ class _Writer:
             return [QuantizedTensor(repeated(g, x.value, factors), x.qparams)]
         if wide := wide_shuffle(node):
             return [QuantizedTensor(shuffled(g, x.value, *wide), x.qparams)]
+        if node.op_type in ("Slice", "Split"):
+            parts = g.emit(node.op_type, x.value, *node.inputs[1:], outputs=len(node.outputs), **attributes(node))
+            return [QuantizedTensor(part, x.qparams) for part in parts]
         moved = g.emit(node.op_type, editor.real(x), *node.inputs[1:], outputs=len(node.outputs), **attributes(node))
         return [replace(editor.quantize(value, x.qparams), qparams=x.qparams) for value in moved]

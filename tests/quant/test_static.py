@@ -110,23 +110,24 @@ def test_a_transformer_block(tmp_path):
     assert integer_kernels(tmp_path / "out.onnx") == 2
 
 
-def with_outliers(loudness, readers):
+def with_outliers(loudness, readers, shortcut=True):
     """Two channels are loud, and the weights that read them are as much smaller."""
     gains = np.where(np.arange(256) % 128 == 5, loudness, 1).astype("float32")
     random = np.random.default_rng(1)
 
     def products(g, x):
         x = g.LayerNormalization(x, gains)
-        return [g.MatMul(x, random.standard_normal((256, 256), "float32") / gains[:, None]) for _ in range(readers)]
+        results = [g.MatMul(x, random.standard_normal((256, 256), "float32") / gains[:, None]) for _ in range(readers)]
+        return [*results, g.Neg(x)] if shortcut else results
 
     return products
 
 
-@pytest.mark.parametrize("readers", [1, 3])
-def test_outliers_are_damped_once_ahead_of_their_products(readers, tmp_path):
-    assert quantized(with_outliers(100, readers), tmp_path, shape=("N", "T", 256), error_budget=9)[1] < 0.05
+@pytest.mark.parametrize(("readers", "shortcut", "muls"), [(1, True, 1), (3, True, 1), (2, False, 0)])
+def test_outliers_are_damped_once_or_by_a_norm_that_only_products_read(readers, shortcut, muls, tmp_path):
+    assert quantized(with_outliers(100, readers, shortcut), tmp_path, shape=("N", "T", 256), error_budget=9)[1] < 0.05
     assert integer_kernels(tmp_path / "out.onnx") == readers
-    assert as_run(tmp_path / "out.onnx").count("Mul") == 1
+    assert as_run(tmp_path / "out.onnx").count("Mul") == muls
 
 
 @pytest.mark.parametrize(("loudness", "options"), [(2, {}), (100, {"exclude": ["MatMul"]})], ids=["even", "excluded"])
