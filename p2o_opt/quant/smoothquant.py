@@ -23,7 +23,8 @@ from p2o_opt.quant.placement import assign_roles, candidates, is_integer
 from p2o_opt.quant.weights import finest_scales, must_not_saturate, rows_of
 
 _STRENGTHS = (0.25, 0.5, 0.75, 1)
-_WORTH_A_MUL = 2  # times less noise
+_WORTH_A_MUL = 1.5  # times less noise
+_HARMLESS = 0.03**2  # noise, relative to the results, on which no Mul is spent
 _AFTER_GPTQ = 0.5  # the share of the weights' noise that is left
 _ROWS = 256  # of the weights, on which their noise is estimated
 
@@ -62,7 +63,7 @@ def _smooth(readers: list[ir.Node], seen: ChannelObserver, settings: Quantize, o
     excess = np.maximum(peaks / np.median(peaks), 1)
     noises = {power: _noise(products, seen, excess**power, settings) for power in (0, *_STRENGTHS)}
     strength, norm = min(noises, key=noises.__getitem__), _private_norm(products[0].x, readers)
-    if noises[0] <= noises[strength] * (1 if norm else _WORTH_A_MUL):
+    if not strength or (norm is None and noises[0] < max(_WORTH_A_MUL * noises[strength], _HARMLESS)):
         return
     damping, g = (excess**strength).astype(np.float32), Builder(opset)
     if norm:
@@ -75,15 +76,16 @@ def _smooth(readers: list[ir.Node], seen: ChannelObserver, settings: Quantize, o
 
 
 def _noise(products: list[Layer], seen: ChannelObserver, damping: np.ndarray, settings: Quantize) -> float:
-    """In the products' results, from rounding their input and their weights."""
+    """From rounding the products' input and their weights, relative to the variance of their results."""
     input_scale = ((seen.high / damping).max() - (seen.low / damping).min()) / 255
-    total = 0.0
+    total, signal = 0.0, 1e-30
     for product in products:
         rows = rows_of(product)[:: max(product.outputs // _ROWS, 1)] * damping
         scales = finest_scales(rows, must_not_saturate(product, settings), settings.per_channel)
         total += input_scale**2 * np.square(rows).sum(1).mean()
         total += _AFTER_GPTQ * np.square(scales, dtype=np.float64).mean() * (seen.variance / np.square(damping)).sum()
-    return total
+        signal += (np.square(rows / damping) @ seen.variance).mean()
+    return total / 12 / signal
 
 
 def _private_norm(x: ir.Value, readers: list[ir.Node]) -> ir.Node | None:

@@ -7,10 +7,10 @@ import onnx_ir as ir
 
 from p2o_opt.graph.layers import Layer, layer
 from p2o_opt.graph.pixels import TO_NCHW, TO_NHWC, repeated, repeats, shuffled, wide_shuffle
-from p2o_opt.graph.query import attributes, dims, operands, producer, rank
+from p2o_opt.graph.query import attributes, dims, operands, producer, rank, scalar, sole_user
 from p2o_opt.optimize.affine import affine
 from p2o_opt.quant.gated import GELU_STEPS, Gated, gated
-from p2o_opt.quant.placement import PINNED, Role, assign_roles, clamp, data_inputs
+from p2o_opt.quant.placement import PINNED, Role, assign_roles, clamp, data_inputs, role
 from p2o_opt.quant.qdq import Editor, QuantizedTensor, fenced
 from p2o_opt.quant.qparams import QParams, qparams_over
 
@@ -24,6 +24,20 @@ def write_fast(editor: Editor) -> None:
     for node in editor.graph:
         if node.op_type == "Shape" and (x := editor.integers.get(operands(node)[0])):
             node.replace_input_with(0, x.value)
+    for made in editor.layers.values():
+        if not made.source.is_conv and (user := sole_user(made.node.outputs[0])) and _clamps_before_rounding(user):
+            user.replace_input_with(0, fenced(editor.g, made.node.outputs[0]))
+            editor.flush(user)
+
+
+def _clamps_before_rounding(node: ir.Node) -> bool:
+    """onnxruntime leaves a product in float if a Relu or Clip follows that the next rounding does not make needless."""
+    rounding = sole_user(node.outputs[0]) if role(node) is Role.CLAMPS else None
+    if rounding is None or rounding.op_type != "QuantizeLinear":
+        return False
+    _, scale, zero_point = operands(rounding)
+    qparams = QParams(scalar(scale), scalar(zero_point), str(zero_point.dtype).lower())
+    return tuple(map(qparams.nearest, clamp(node))) != qparams.limits
 
 
 class _Writer:

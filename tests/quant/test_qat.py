@@ -6,6 +6,8 @@ import pytest
 
 import p2o_opt
 from p2o_opt.quant.weights import already_rounded
+from tests.graphs import saved
+from tests.quant.support import quantizer_for
 from tests.support import CASES, assert_matches_paddle, cases, integer_kernels, rules_of, session
 
 each_case = pytest.mark.parametrize("case", cases("quant"), ids=lambda case: case.name)
@@ -52,3 +54,16 @@ def test_trained_integers_are_found_after_any_rescaling(seed):
     found = already_rounded(weights)
     np.testing.assert_allclose(found.values(), weights, rtol=1e-5)
     assert already_rounded(random.normal(0, 1, (6, 40)).astype("float32")) is None
+
+
+def test_a_product_before_a_relu_and_a_symmetric_rounding_runs_in_integers(tmp_path):
+    def rounded(g, x):
+        return g.DequantizeLinear(g.QuantizeLinear(x, np.float32(0.06), np.int8(0)), np.float32(0.06), np.int8(0))
+
+    def layers(g, x):
+        for activation in (g.Relu, g.Tanh):
+            x = activation(g.Gemm(rounded(g, x), g.weight(32, 32, spread=0.2), g.weight(32)))
+        return x
+
+    _, quantizer = quantizer_for(layers, ("N", 32))
+    assert integer_kernels(saved(quantizer.build(quantizer.layers).model, tmp_path / "out.onnx")) == 2
