@@ -25,7 +25,7 @@ from p2o_opt.quant.half_forms import PLAIN, Forms
 from p2o_opt.quant.half_range import measure_peaks
 from p2o_opt.runtime.shapes import observed_shapes
 
-_GELU_OPSET = 20
+_KERNEL_FROM = {"MaxPool": 12, "HardSigmoid": 14, "Erf": 20}  # opsets; the last two become HardSwish and Gelu
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def to_arm_half(
 
     A tensor that the copy still has in float32, with its channels where they were, keeps its name.
     """
-    model = _with_gelu(model.clone(), profile)
+    model = _at_kernel_opset(model.clone(), profile)
     shapes = observed_shapes(model, samples[0]()) if samples else {}
     forms = Forms(model, measure_peaks(model, samples, progress), shapes)
     convolutions = Convolutions(forms)
@@ -76,12 +76,13 @@ def _twin(forms: Forms, convolutions: Convolutions, node: ir.Node) -> dict[ir.Va
     return {}
 
 
-def _with_gelu(model: ir.Model, profile: Profile) -> ir.Model:
-    """Only the standard Gelu has a float16 kernel, so it is worth a higher opset, unless the profile fixes one."""
-    if profile.opset or opset_of(model) >= _GELU_OPSET or all(node.op_type != "Erf" for node in model.graph):
+def _at_kernel_opset(model: ir.Model, profile: Profile) -> ir.Model:
+    """Some operators have a float16 kernel only in a higher opset. One that the profile asks for is obeyed."""
+    wanted = max((_KERNEL_FROM.get(node.op_type, 0) for node in model.graph), default=0)
+    if profile.opset or opset_of(model) >= wanted:
         return model
     try:
-        model = at_opset(model, _GELU_OPSET)
+        model = at_opset(model, wanted)
     except Unsupported:
         return model
     rewrite(model, [PASSES[name] for name in active(profile) if name in PASSES and PASSES[name].stage < Stage.RUNTIME])

@@ -6,13 +6,14 @@ A rule returns whether it has computed the node's results, in some form of its o
 import math
 from dataclasses import replace
 
+import numpy as np
 import onnx_ir as ir
 
 from p2o_opt.graph.builder import Builder
 from p2o_opt.graph.fp16_kernels import DOMAIN, FUSED_CONV, to_first, to_last
 from p2o_opt.graph.nested import parameter
 from p2o_opt.graph.pixels import repeats
-from p2o_opt.graph.query import RESHAPES, UNARY, argument, constant, dims, operands, rank
+from p2o_opt.graph.query import RESHAPES, UNARY, argument, attributes, constant, dims, operands, rank
 from p2o_opt.quant.half_forms import PLAIN, Form, Forms
 from p2o_opt.quant.half_range import LARGEST
 
@@ -58,33 +59,50 @@ def _product(forms: Forms, node: ir.Node) -> bool:
     return True
 
 
-def _pool(forms: Forms, node: ir.Node) -> bool:
-    """Channels first, as the standard has it. onnxruntime turns a pool channels last, and drops the transposes."""
-    if node.op_type not in ("MaxPool", "AveragePool") or not forms.native(x := operands(node)[0]).half:
-        return False
-    window = math.prod(argument(node, "kernel_shape"))
-    if node.op_type == "AveragePool" and (argument(node, "ceil_mode", 0) or not _can_sum(forms, x, window)):
+def _max_pool(forms: Forms, node: ir.Node) -> bool:
+    """onnxruntime turns it channels last and drops the transposes, but has that kernel for only one definition."""
+    if node.op_type != "MaxPool" or not 12 <= forms.g.opset < 22 or not forms.native(x := operands(node)[0]).half:
         return False
     form = forms.half(x, last=False)
     forms.repeat(node, [forms.get(x, form)], form)
     return True
 
 
-def _can_sum(forms: Forms, x: ir.Value, window: int) -> bool:
-    return window <= _LARGE_WINDOW and window * forms.peak(x) / forms.native(x).scale <= 2 * LARGEST
+def _average_pool(forms: Forms, node: ir.Node) -> bool:
+    """As a convolution, since onnxruntime cannot load its own float16 AveragePool from opset 19 on."""
+    if node.op_type != "AveragePool" or not _has_half_pixels(forms, x := operands(node)[0]):
+        return False
+    window, settings = argument(node, "kernel_shape"), attributes(node)
+    is_padded = any(settings.get("pads", ())) or settings.get("auto_pad", "NOTSET").startswith("SAME")
+    if settings.get("ceil_mode") or (is_padded and not settings.get("count_include_pad")):
+        return False
+    if math.prod(window) > _LARGE_WINDOW:
+        return False
+    settings = {name: settings[name] for name in ("auto_pad", "pads", "strides", "dilations") if name in settings}
+    forms.define(node.outputs[0], forms.native(x), _averaged(forms, x, window, **settings))
+    return True
+
+
+def _has_half_pixels(forms: Forms, x: ir.Value) -> bool:
+    return rank(x) == 4 and forms.native(x).half and forms.native(x).last and forms.g.size(x, 1) is not None
+
+
+def _averaged(forms: Forms, x: ir.Value, window: list[int], **settings: object) -> ir.Value:
+    g, pixels, channels = forms.g, forms.get(x, forms.native(x)), forms.g.size(x, 1) or 0
+    weight = g.const(np.full([channels, 1, *window], 1 / math.prod(window), "float16"))
+    means = g.custom(DOMAIN, FUSED_CONV, pixels, weight, like=pixels, group=channels, **settings)
+    means.shape = ir.Shape([g.size(x, 0), None, None, channels])
+    return means
 
 
 def _global_mean(forms: Forms, node: ir.Node) -> bool:
     """A sum in float16 stops growing after 2,048 terms, so only small tiles are summed in it."""
     if not _is_global_mean(node) or not _is_large_image(forms, x := operands(node)[0]):
         return False
-    if not _can_sum(forms, x, _TILE**2):
-        return False
-    g, form, window = forms.g, forms.half(x, last=False), [_TILE, _TILE]
-    pads = [0, 0, _TILE - 1, _TILE - 1]
-    tiles = g.AveragePool(forms.get(x, form), kernel_shape=window, strides=window, pads=pads, count_include_pad=1)
-    pixels = g.cast(g.ReduceProd(g.shape(forms.get(x, forms.native(x)), [1, 2])), "float32")
-    total = g.ReduceSum(g.cast(tiles, "float32"), axes=[2, 3])
+    g, form, window = forms.g, forms.native(x), [_TILE, _TILE]
+    tiles = _averaged(forms, x, window, strides=window, pads=[0, 0, _TILE - 1, _TILE - 1])
+    total = g.ReduceSum(g.cast(g.Transpose(tiles, perm=to_first(4)), "float32"), axes=[2, 3])
+    pixels = g.cast(g.ReduceProd(g.shape(forms.get(x, form), [1, 2])), "float32")
     forms.define(node.outputs[0], PLAIN, g.Mul(total, g.Div(_TILE**2 * form.scale, pixels)))
     return True
 
@@ -219,5 +237,5 @@ def shape_of(forms: Forms, node: ir.Node) -> dict[ir.Value, ir.Value]:
     return {node.outputs[0]: g.emit("Gather", whole, axes, axis=0, outputs=1)[0]}
 
 
-IN_HALF = (_activation, _embedding, _product, _pool, _global_mean, _gate, _move)
+IN_HALF = (_activation, _embedding, _product, _max_pool, _average_pool, _global_mean, _gate, _move)
 IN_FLOAT = (_elementwise, _bilinear)  # in float32, but with the channels still last

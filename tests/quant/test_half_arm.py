@@ -188,6 +188,7 @@ for path in sys.argv[1:]:
 @needs_arm
 def test_the_emulator_has_the_error_that_the_host_simulates(tmp_path):
     models = [build(net, shape) for net, shape in NETS.items()] + [build(random_graph, seed=n) for n in range(8)]
+    models += [build(net, NETS[net], opset) for net in (pyramid, squeeze_excite) for opset in (11, 20, 23)]
     halves = [halved(model).model for model in models]
     paths = [saved(half, tmp_path / f"{index}.onnx") for index, half in enumerate(halves)]
     for model, path in zip(models, paths, strict=True):
