@@ -2,6 +2,7 @@
 
 from p2o_opt.optimize import (
     activations,
+    arm_float,
     channels,
     cleanup,
     convolutions,
@@ -50,6 +51,10 @@ _IN_ORDER = (
     kernels.head_as_conv,
     kernels.shuffle_whole_pixels,
     kernels.avoid_slow_kernels,
+    arm_float.banded_depthwise,
+    arm_float.depthwise_by_rows,
+    arm_float.pixel_conv_as_gemm,
+    arm_float.resize_channels_last,
     kernels.fused_hard_swish,
 )
 PASSES = {each.name: each for each in _IN_ORDER}

@@ -62,7 +62,7 @@ def between_convs(g: Builder, node: Node) -> Value | None:
 @fused_hard_swish.on("HardSwish")
 def conv_with_hard_swish(g: Builder, node: Node) -> Value | None:
     conv = private_producer(node.inputs[0], "Conv")
-    if conv is None or layer(conv) is None:
+    if conv is None or node.outputs[0].dtype != DataType.FLOAT:
         return None
     fused = {"activation": "HardSwish", "activation_params": [1 / 6, 0.5]}
     return g.custom("com.microsoft", "FusedConv", *conv.inputs, like=node.outputs[0], **attributes(conv), **fused)

@@ -415,3 +415,27 @@ def shift_before_scale(g, x, miss):
 @example("head_as_conv", "Conv Transpose Squeeze Softmax", ("N", 8, 1, "W"))
 def recognizer_head(g, x, miss):
     return g.Softmax(g.linear(g.Transpose(g.Squeeze(x, axes=[2]), perm=[0, 2, 1]), 10 if miss else 1100))
+
+
+@example("banded_depthwise", "Transpose Pad Gather Reshape Conv Relu Reshape", ("N", 64, 6, "W"))
+def short_depthwise(g, x, miss):
+    return g.Relu(g.conv(x, 64, 5, groups=64, dilations=[1 + miss] * 2))
+
+
+@example(
+    "depthwise_by_rows",
+    "Gather Reshape Conv Shape Gather Concat Reshape Transpose Shape Gather Concat Reshape Shape Gather Add Div Slice",
+    ("N", 64, "H", "W"),
+)
+def large_depthwise(g, x, miss):
+    return g.conv(x, 64, 3 if miss else 5, groups=64)
+
+
+@example("pixel_conv_as_gemm", "GlobalAveragePool Flatten Gemm Unsqueeze", ("N", 64, "H", "W"))
+def squeezed(g, x, miss):
+    return g.conv(g.GlobalAveragePool(x), 64, 3 if miss else 1)
+
+
+@example("resize_channels_last", "Transpose Resize Transpose")
+def bilinear(g, x, miss):
+    return g.upsample(x, mode="cubic" if miss else "linear")

@@ -1,0 +1,139 @@
+"""Float32 graphs shaped for onnxruntime on ARM, which has no blocked layout.
+
+Its only direct kernel is the 3x3 depthwise one. Any other convolution copies its input once for each tap, row by row,
+and multiplies that matrix. With one filter to a group, the copies cost four times the arithmetic.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from onnx_ir import DataType, Node, Value
+
+from p2o_opt.graph.builder import Builder
+from p2o_opt.graph.layers import Layer, layer
+from p2o_opt.graph.pixels import TO_NCHW, TO_NHWC
+from p2o_opt.graph.query import argument, attributes, dims, operands, private_producer, sole_user
+from p2o_opt.optimize.engine import Pass, Stage
+
+banded_depthwise = Pass(
+    "banded_depthwise", "Write a depthwise Conv over a short, fixed height as a banded product", Stage.RUNTIME
+)
+depthwise_by_rows = Pass(
+    "depthwise_by_rows", "Compute four rows of a large depthwise Conv from one copy of its input", Stage.RUNTIME
+)
+pixel_conv_as_gemm = Pass("pixel_conv_as_gemm", "Write a Conv of a single pixel as a Gemm", Stage.RUNTIME)
+resize_channels_last = Pass("resize_channels_last", "Run a bilinear Resize with the channels last", Stage.RUNTIME)
+
+_FUSED = ("Relu", "HardSwish", "Clip", "LeakyRelu", "HardSigmoid", "Sigmoid", "Tanh")  # must stay right after the Conv
+_ROWS = 4  # that ARM's matrix kernel computes at once
+_LONGEST_BAND = 140  # terms in a sum; beyond it the band's zeros cost more than the copies that it saves
+_SMALL_IMAGE = 14  # pixels a side, up to which a band beats the direct 3x3 kernel too
+
+Activate = Callable[[Value], Value]
+
+
+def _depthwise(g: Builder, node: Node) -> tuple[Layer, Activate] | None:
+    """The plain depthwise Conv that ends in this node, and a function that applies its activation."""
+    if node.op_type == "Conv":
+        user = sole_user(node.outputs[0])
+        conv = None if user and user.op_type in _FUSED else layer(node)
+    else:
+        conv = layer(private_producer(node.inputs[0], "Conv"))
+    if conv is None or conv.ndim != 4 or not conv.is_depthwise or dims(conv.x) is None:
+        return None
+    if conv.attributes.get("auto_pad", "NOTSET") != "NOTSET" or set(conv.attributes.get("dilations", [1])) != {1}:
+        return None
+
+    def activate(y: Value) -> Value:
+        return y if node.op_type == "Conv" else g.emit(node.op_type, y, *node.inputs[1:], **attributes(node))
+
+    return conv, activate
+
+
+def _spread(g: Builder, conv: Layer, rows: np.ndarray, columns: np.ndarray) -> tuple[Value, Value | None]:
+    """Weight and bias with several filters for each channel.
+
+    `rows` and `columns` broadcast to [filters, height, width], and name the tap for each place, or none if they are
+    out of range. The runtime gathers the weights as it loads the model, so the file does not grow.
+    """
+    channels, _, height, width = conv.weight.shape
+    inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
+    taps = np.where(inside, rows * width + columns, height * width)
+    table = np.pad(conv.weight.reshape(channels, -1), [(0, 0), (0, 1)])
+    weight = g.Reshape(g.Gather(g.const(table), g.const(taps, "int32"), axis=1), [-1, 1, *taps.shape[1:]])
+    return weight, None if conv.bias is None else g.const(np.repeat(conv.bias, len(taps)), "float32")
+
+
+@banded_depthwise.on("Conv", *_FUSED)
+def over_whole_columns(g: Builder, node: Node) -> Value | None:
+    """Transposed, a few columns are one run of memory, which a filter as wide as its input reads with no copy."""
+    if (match := _depthwise(g, node)) is None:
+        return None
+    conv, activate = match
+    (down, across), (top, left, bottom, right) = conv.attributes.get("strides", (1, 1)), _pads(conv)
+    (tall, wide), height, width = conv.weight.shape[2:], g.size(conv.x, 2), g.size(conv.x, 3)
+    steps = -(-wide // across)  # the filter's length, once `across` columns count as one
+    if not height or tall * wide < 9 or steps * across * height > _LONGEST_BAND or (across > 1 and not width):
+        return None
+    if (tall, wide, down, across) == (3, 3, 1, 1) and max(height, width or np.inf) > _SMALL_IMAGE:
+        return None
+    if (tall, wide, across) == (3, 3, 1) and down > 1:
+        return None
+    if width:
+        right = across * ((width + left + right - wide) // across + steps) - width - left
+    outputs = (height + top + bottom - tall) // down + 1
+    columns = g.Pad(g.Transpose(conv.x, perm=[0, 1, 3, 2]), pads=[0, 0, left, 0, 0, 0, right, 0])
+    if width and across > 1:
+        columns = g.Reshape(columns, [0, 0, (left + width + right) // across, across * height])
+    output, step, place = np.ogrid[:outputs, :steps, : across * height]
+    weight, bias = _spread(g, conv, place % height - output * down + top, step * across + place // height)
+    y = activate(g.Conv(columns, weight, bias, group=conv.groups, auto_pad="VALID"))  # or the Pad would be fused in
+    return g.Reshape(y, [0, conv.groups, outputs, g.size(y, 2) or -1])
+
+
+def _pads(conv: Layer) -> tuple[int, ...]:
+    return tuple(conv.attributes.get("pads", (0, 0, 0, 0)))
+
+
+@depthwise_by_rows.on("Conv", *_FUSED)
+def several_rows_at_once(g: Builder, node: Node) -> Value | None:
+    """Each channel gets four taller filters, for four rows in a row. Their results are then interleaved."""
+    if (match := _depthwise(g, node)) is None or min(match[0].weight.shape[2:]) < 5:
+        return None
+    conv, activate = match
+    (down, across), (top, left, bottom, right) = conv.attributes.get("strides", (1, 1)), _pads(conv)
+    (tall, wide), extra = conv.weight.shape[2:], (_ROWS - 1) * down
+    output, row, column = np.ogrid[:_ROWS, : tall + extra, :wide]
+    weight, bias = _spread(g, conv, row - output * down, column)
+    settings = {"group": conv.groups, "strides": [_ROWS * down, across], "pads": [top, left, bottom + extra, right]}
+    y = activate(g.Conv(conv.x, weight, bias, **settings))
+    blocks = g.Reshape(y, g.vector(0, conv.groups, _ROWS, g.shape(y, [2, 3])))
+    rows = g.Reshape(g.Transpose(blocks, perm=[0, 1, 3, 2, 4]), g.vector(0, conv.groups, -1, g.shape(y, 3)))
+    height = g.Div(g.Add(g.shape(conv.x, 2), top + bottom - tall + down), down)
+    return g.Slice(rows, [0], height, [2])
+
+
+@pixel_conv_as_gemm.on("Conv")
+def of_one_pixel(g: Builder, node: Node) -> Value | None:
+    """As in a squeeze-excite. Conv computes eight pixels where there is one."""
+    conv = layer(node)
+    if conv is None or not conv.is_pointwise or (dims(conv.x) or ())[2:] != (1, 1) or conv.weight.size < 2048:
+        return None
+    product = Layer("Gemm", g.Flatten(conv.x), conv.weight[:, :, 0, 0].T, conv.bias, {}).emit(g)
+    return g.Unsqueeze(product, axes=[2, 3])
+
+
+@resize_channels_last.on("Resize")
+def bilinear(g: Builder, node: Node) -> Value | None:
+    """With the channels first, it weighs the neighbours of each element anew."""
+    x, before, after = operands(node)[0], dims(node.inputs[0]), dims(node.outputs[0])
+    if x.dtype != DataType.FLOAT or argument(node, "mode") != "linear" or dims(node.inputs[-1]) != (4,):
+        return None
+    crops = argument(node, "coordinate_transformation_mode") == "tf_crop_and_resize"
+    if crops or "axes" in node.attributes or argument(node, "antialias", 0) or not before or not after:
+        return None
+    if before[1] != after[1] or not isinstance(before[1], int) or before[1] < 8 or private_producer(x, "Transpose"):
+        return None
+    sizes = g.Gather(node.inputs[-1], TO_NHWC, axis=0)
+    resized = g.Resize(g.Transpose(x, perm=TO_NHWC), *node.inputs[1:-1], sizes, **attributes(node))
+    return g.Transpose(resized, perm=TO_NCHW)
