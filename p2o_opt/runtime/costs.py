@@ -1,0 +1,60 @@
+"""What a model would cost on a CPU that is not at hand, from a table of what its kernels cost there."""
+
+import re
+import tempfile
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import onnx_ir as ir
+import onnxruntime as ort
+
+from p2o_opt.data.samples import Feed
+from p2o_opt.errors import VerificationError
+from p2o_opt.graph.fp16_kernels import needs_fp16_cores, simulated
+from p2o_opt.graph.model import save
+from p2o_opt.runtime.kernel_work import Work, kernel_work
+from p2o_opt.runtime.session import reason
+from p2o_opt.runtime.shapes import observed_shapes
+
+Table = Mapping[str, Sequence[float]]  # a kernel's name, and a price for each amount of its work
+
+
+def estimated_cost(model: ir.Model, feed: Feed, table: Table) -> dict[str, float]:
+    """The cost of one inference, node by node, in the table's unit. A fused kernel has the name of one of its nodes."""
+    costs: dict[str, float] = defaultdict(float)
+    for name, work in kernels(model, feed):
+        costs[name] += price(work, table)
+    return dict(costs)
+
+
+def kernels(model: ir.Model, feed: Feed) -> list[tuple[str, Work]]:
+    """The kernels that onnxruntime would call, each with its node's name."""
+    if not needs_fp16_cores(model):
+        with tempfile.TemporaryDirectory(prefix="p2o-opt-", ignore_cleanup_errors=True) as folder:
+            model = _fused(model, Path(folder))
+    shapes = observed_shapes(simulated(model), feed)
+    return [(re.sub(r"(_token_\d+|_nhwc)+$", "", node.name or ""), kernel_work(node, shapes)) for node in model.graph]
+
+
+def price(work: Work, table: Table) -> float:
+    """A kernel that the table lacks is priced as a plain pass over its tensor."""
+    name, amounts = work
+    prices = table.get(name) or table.get("fp32 Add" if len(amounts) == 3 else "node", ())
+    return sum(each * amount for each, amount in zip(prices, amounts, strict=False))
+
+
+def _fused(model: ir.Model, folder: Path) -> ir.Model:
+    """The graph after onnxruntime's own rewrites, less those that only x86 has."""
+    options = ort.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 4, 1
+    options.optimized_model_filepath = str(folder / "fused.onnx")
+    options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "fused.data")
+    options.add_session_config_entry("session.qdqisint8allowed", "1")
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    path = save(model, folder / "model.onnx")[-1]
+    try:
+        ort.InferenceSession(path, options, ["CPUExecutionProvider"], disabled_optimizers=["NchwcTransformer"])
+    except Exception as error:  # onnxruntime's errors share no base class
+        raise VerificationError(f"onnxruntime cannot load it: {reason(error)}") from error
+    return ir.external_data.load_to_model(ir.load(folder / "fused.onnx"))

@@ -1,0 +1,72 @@
+"""The estimate of a model's cost on ARM. The emulator's count of instructions is the reference."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import p2o_opt
+from p2o_opt.graph.load import load_onnx
+from p2o_opt.profiles import load_profile
+from p2o_opt.runtime.costs import estimated_cost, kernels
+from tests.boards import ARM_PYTHON, needs_arm
+from tests.graphs import build, saved
+from tests.support import ROOT
+
+SHAPE = (1, 32, 12, 20)
+FEED = {"x": np.random.default_rng(0).standard_normal(SHAPE, "float32")}
+TABLE = load_profile("arm").cores.costs
+
+
+def mobile(g, x):
+    for channels in (96, 128):
+        x = g.Relu(g.bias(g.conv(x, channels)))
+        x = g.Relu(g.bias(g.conv(x, channels, 5, groups=channels)))
+    return g.conv(x, 32)
+
+
+@pytest.fixture(scope="module")
+def variants(tmp_path_factory):
+    """The slowest first."""
+    folder = tmp_path_factory.mktemp("variants")
+    paths = {"plain": saved(build(mobile, SHAPE), folder / "plain.onnx")}
+    np.save(folder / "calib.npy", np.random.default_rng(1).standard_normal((8, *SHAPE[1:]), "float32"))
+    for precision in ("fp32", "fp16", "int8"):
+        paths[precision] = folder / f"{precision}.onnx"
+        samples = {"calib" if precision == "int8" else "data": folder / "calib.npy"}
+        p2o_opt.export(paths["plain"], paths[precision], profile="arm", precision=precision, **samples)
+    return paths
+
+
+def total(path):
+    return sum(estimated_cost(load_onnx(path), FEED, TABLE).values())
+
+
+def test_each_lower_precision_is_cheaper(variants):
+    costs = [total(path) for path in variants.values()]
+    assert costs == sorted(costs, reverse=True)
+
+
+def test_every_kernel_has_its_prices(variants):
+    for path in variants.values():
+        assert all(len(TABLE[name]) == len(amounts) for _, (name, amounts) in kernels(load_onnx(path), FEED))
+
+
+def test_the_banded_spelling_reaches_the_kernel_that_copies_nothing(variants):
+    assert [name for _, (name, _) in kernels(load_onnx(variants["fp32"]), FEED)].count("fp32 full width") == 2
+
+
+def test_a_node_pays_for_its_multiply_adds():
+    model = build(lambda g, x: g.conv(g.conv(x, 64), 16), SHAPE)
+    table = {"fp32 pointwise": (0, 0, 0, 0, 1, 0)}
+    assert estimated_cost(model, FEED, table) == {"t0": 240 * 32 * 64, "y0": 240 * 64 * 16}
+
+
+@needs_arm
+def test_the_estimate_is_near_the_count(variants, monkeypatch):
+    monkeypatch.setattr(sys, "path", [str(ROOT / "benchmarks"), *sys.path])
+    from arm_emulator import counted
+
+    counts = counted(Path(ARM_PYTHON).parent.parent, [(path, FEED, False) for path in variants.values()])
+    assert [total(path) for path in variants.values()] == pytest.approx([count for count, _ in counts], rel=0.15)
