@@ -8,6 +8,7 @@ from p2o_opt.files import StrPath, staged
 from p2o_opt.graph.model import save
 from p2o_opt.graph.plugins import plugins
 from p2o_opt.profiles.schema import Profile
+from p2o_opt.runtime.releases import require_release
 from p2o_opt.stages.baseline import Baseline
 from p2o_opt.stages.candidate import Candidate
 from p2o_opt.stages.checks import check_file
@@ -46,6 +47,8 @@ def build(baseline: Baseline, profile: Profile, monitor: Monitor | None = None) 
     else:
         candidate = quantized(optimized(baseline, settled(profile, baseline), monitor), monitor)
     require_legal(candidate.model, profile)
+    if profile.onnxruntime:
+        require_release(candidate.model, profile.onnxruntime)
     return candidate
 
 

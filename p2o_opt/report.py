@@ -96,6 +96,7 @@ class Report(Struct, frozen=True):
     quantization: Quantization | None
     warnings: list[str]
     version: int = 1
+    min_onnxruntime: str = ""  # the oldest release that loads the file
     task: str | None = None
     tuning: Tuning | None = None
     remarks: list[str] = []  # worth knowing, but no cause for worry

@@ -166,3 +166,20 @@ def test_a_model_for_arms_fp16_kernels_is_verified_and_judged_on_any_cpu(tmp_pat
     assert "NhwcFusedConv" in report.after.operators and any("fp16 arithmetic" in line for line in report.warnings)
     assert 0 < report.quantization.error < 0.01 and report.quantization.quantized_ms is None
     assert p2o_opt.verify(DIGITS / "model", tmp_path / "out.onnx", data=DIGITS / "test.npz").tolerance == 0.02
+
+
+def test_an_old_onnxruntime_bounds_the_operators_and_the_opset(tmp_path):
+    source = saved(build(lambda g, x: g.HardSwish(g.conv(x)), opset=21), tmp_path / "in.onnx")
+    newest = p2o_opt.export(source, tmp_path / "out.onnx", profile="arm")
+    assert newest.min_onnxruntime == "1.30" and any("onnxruntime 1.30" in line for line in newest.warnings)
+    old = p2o_opt.export(source, tmp_path / "out.onnx", profile="arm", onnxruntime="1.16")
+    assert (old.min_onnxruntime, old.opset, old.ir_version, old.warnings) == ("1.16", 19, 9, [])
+    with pytest.raises(p2o_opt.Error, match="because of opset 21"):
+        p2o_opt.export(source, tmp_path / "out.onnx", onnxruntime="1.16", opset=21)
+
+
+def test_int4_weights_take_an_eighth_of_the_room(tmp_path):
+    source = saved(build(lambda g, x: g.linear(x, 512), ("N", 512)), tmp_path / "in.onnx")
+    report = p2o_opt.export(source, tmp_path / "out.onnx", precision="int4-weights")
+    assert "MatMulNBits" in report.after.operators and report.after.bytes < 0.17 * report.before.bytes
+    assert report.quantization.error < 0.12

@@ -51,6 +51,7 @@ def print_report(report: "Report") -> None:
             ("nodes", f"{before.nodes} -> {after.nodes}"),
             ("size", f"{file_size(before.bytes)} -> {file_size(after.bytes)}"),
             ("verified", verified),
+            ("needs", f"onnxruntime {report.min_onnxruntime} or later"),
         ]
     )
     for line in report.remarks:

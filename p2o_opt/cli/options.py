@@ -85,7 +85,7 @@ model_options = _all_of(
 export_options = _all_of(
     click.option(
         "--precision",
-        type=choice("fp32", "fp16", "int8", "int8-dynamic", "int8-weights", "auto"),
+        type=choice("fp32", "fp16", "int8", "int8-dynamic", "int8-weights", "int4-weights", "auto"),
         help="auto takes the fastest within --max-loss.  [default: the profile's, or what the model has, "
         "or int8 with --calib]",
     ),
@@ -102,6 +102,7 @@ export_options = _all_of(
     click.option(
         "--tune-seconds", type=click.FloatRange(0, min_open=True), help="Bounds --precision auto.  [default: 180]"
     ),
+    click.option("--onnxruntime", metavar="VERSION", help="The oldest release that must load the model, such as 1.18."),
     _list_option("--enable", "Turn passes on; `p2o-opt passes` lists them."),
     _list_option("--disable", "Turn passes off."),
     click.option("--strict", is_flag=True, help="Refuse any lowering or rewrite that changes the meaning."),

@@ -10,7 +10,7 @@ from p2o_opt.profiles.target import Target
 
 VERSION = 1
 MIN_OPSET, DEFAULT_OPSET, MAX_OPSET = 10, 17, 28
-Precision = Literal["fp32", "fp16", "int8", "int8-dynamic", "int8-weights", "auto"]
+Precision = Literal["fp32", "fp16", "int8", "int8-dynamic", "int8-weights", "int4-weights", "auto"]
 PRECISIONS: tuple[str, ...] = get_args(Precision)
 NEWEST_QDQ_OPSET = 27  # onnxruntime has no QuantizeLinear beyond it
 
@@ -30,6 +30,7 @@ class Profile(Struct, frozen=True):
     opset: Annotated[int, Meta(ge=MIN_OPSET, le=MAX_OPSET)] | None = None
     precision: Precision | None = None  # by default the model's own, or int8 with samples to calibrate on
     tune_seconds: Annotated[float, Meta(gt=0)] = 180
+    onnxruntime: str | None = None  # the oldest release that must load the model
     provider: str = "cpu"  # the execution provider on which candidates are timed
     passes: dict[str, bool] = {}
     onnxsim: Onnxsim = Onnxsim()

@@ -22,7 +22,7 @@ _FIRST_RUNS, _MOST_SPLITS = 8, 5  # each split costs two more trials
 _MOST_BUILDS = 4  # after the first
 _AIM = 0.85  # of the limit, since a prediction that falls short costs another build
 # Time, in what integers save on one multiply-add of a dense layer.
-_DEPTHWISE = 6  # saved on a multiply-add of a depthwise convolution
+_DEPTHWISE = 2  # saved on a multiply-add of a depthwise convolution: more on ARM, and less on x86
 _ELEMENT = 20  # saved on an element of a layer's result, which is a quarter as large and has its activation fused
 _CONVERSION = 100  # spent on an element where float meets integers: rounding, and two changes of layout
 

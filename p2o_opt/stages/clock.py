@@ -10,6 +10,7 @@ import onnx_ir as ir
 from p2o_opt.data.samples import Feed
 from p2o_opt.graph.model import save
 from p2o_opt.profiles.schema import Profile
+from p2o_opt.runtime.costs import estimated_cost
 from p2o_opt.runtime.devices import find_device
 from p2o_opt.runtime.latency import median_ms
 from p2o_opt.runtime.providers import median_times
@@ -24,16 +25,24 @@ class Clock:
     device: str | None = None  # ssh:// or adb://
 
     @property
+    def _estimates(self) -> bool:
+        return bool(self.profile.cores.costs) and not self.device
+
+    @property
     def unit(self) -> str:
-        return "ms"
+        return "M" if self._estimates else "ms"
 
     @property
     def where(self) -> str:
+        if self._estimates:
+            return f"by the kernel costs of the profile {self.profile.name}, not timed"
         provider = "" if self.profile.provider == "cpu" else f", in {self.profile.provider}"
         return (f"on one thread of {self.device}" if self.device else HERE) + provider
 
     def times(self, models: Sequence[ir.Model], feed: Feed) -> list[float]:
         """They are timed turn by turn, so only those of one call can be compared."""
+        if self._estimates:
+            return [sum(estimated_cost(model, feed, self.profile.cores.costs).values()) / 1e6 for model in models]
         if self.where == HERE:
             return times_here(models, feed)
         with tempfile.TemporaryDirectory(prefix="p2o-opt-") as folder:

@@ -15,13 +15,14 @@ from p2o_opt.stages.candidate import Candidate
 from p2o_opt.stages.monitor import Monitor
 from p2o_opt.stages.opset import in_profile_opset
 from p2o_opt.stages.precision import keeps_own_quantization
-from p2o_opt.targets.legalize import approximate, legalize_exactly
+from p2o_opt.targets.legalize import approximate, legalize_exactly, target_warnings
+from p2o_opt.targets.nms import with_plain_nms
 
 
 def optimized(baseline: Baseline, profile: Profile, monitor: Monitor) -> Candidate:
     """If the result departs from the baseline, the error names the pass at fault."""
     monitor.progress("Optimizing")
-    start = baseline.model
+    start, of_nms = with_plain_nms(baseline.model, profile.target)
     if not keeps_own_quantization(profile, baseline):
         start = with_float_weights(start, keep_rounding=profile.precision == "int8")
     start, notes = in_profile_opset(start, baseline, profile)
@@ -30,7 +31,8 @@ def optimized(baseline: Baseline, profile: Profile, monitor: Monitor) -> Candida
     except VerificationError as error:
         cure = _cure(baseline, start, profile)
         raise VerificationError(f"The optimized model fails verification: {error}. {cure}") from error
-    return replace(candidate, notes=notes + candidate.notes)
+    notes += candidate.notes + target_warnings(candidate.model, profile.target)
+    return replace(candidate, inexact=candidate.inexact + of_nms, notes=notes)
 
 
 def _attempt(baseline: Baseline, start: ir.Model, profile: Profile, monitor: Monitor) -> Candidate:

@@ -15,6 +15,7 @@ from p2o_opt.graph.signature import Shapes
 from p2o_opt.optimize.schedule import switched
 from p2o_opt.profiles import load_profile
 from p2o_opt.profiles.schema import MAX_OPSET, MIN_OPSET, PRECISIONS, Profile
+from p2o_opt.runtime.releases import late_passes
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -68,6 +69,7 @@ class ProfileOptions:
     error_budget: float | None = None
     max_loss: float | None = None
     tune_seconds: float | None = None
+    onnxruntime: str | None = None
 
     def __post_init__(self) -> None:
         if self.error_budget is not None and not self.error_budget > 0:
@@ -110,6 +112,8 @@ def chosen_profile(name: StrPath, options: ProfileOptions, opset: int | None = N
     if not (colon and precision.lower() in PRECISIONS):
         stem, precision = os.fspath(name), options.precision or ""
     profile = switched(load_profile(stem), options.enable, options.disable)
+    release = options.onnxruntime or profile.onnxruntime
+    profile = switched(profile, disable=[name for name in late_passes(release) if profile.passes.get(name)])
     quantize = replace(profile.quantize, exclude=(*profile.quantize.exclude, *options.exclude))
     if options.error_budget is not None:
         quantize = replace(quantize, judge="error", error_budget=options.error_budget)
@@ -119,6 +123,7 @@ def chosen_profile(name: StrPath, options: ProfileOptions, opset: int | None = N
         profile,
         opset=opset or profile.opset,
         precision=chosen(precision, PRECISIONS, "precision") if precision else profile.precision,
+        onnxruntime=release,
         tune_seconds=options.tune_seconds or profile.tune_seconds,
         quantize=quantize,
     )

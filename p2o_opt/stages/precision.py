@@ -10,6 +10,7 @@ from p2o_opt.graph.query import place
 from p2o_opt.optimize.schedule import active, switched
 from p2o_opt.profiles.schema import DEFAULT_OPSET, Profile
 from p2o_opt.quant.qat import is_quantized, rounds_activations
+from p2o_opt.runtime.releases import newest_opset
 from p2o_opt.stages.baseline import Baseline
 
 # These passes move trained weights off their integers.
@@ -42,11 +43,15 @@ def settled(profile: Profile, baseline: Baseline) -> Profile:
 
 
 def opset_for(profile: Profile, baseline: Baseline) -> int:
-    """An ONNX file that is older than the default is raised to it, unless nothing else is to change."""
+    """An ONNX file that is older than the default is raised to it, unless nothing else is to change.
+
+    One that is too new for the profile's onnxruntime is lowered.
+    """
     if profile.opset:
         return profile.opset
     changes = active(profile) or profile.precision != own_precision(baseline.model)
-    return max(opset_of(baseline.model), DEFAULT_OPSET if changes else 0)
+    opset = max(opset_of(baseline.model), DEFAULT_OPSET if changes else 0)
+    return min(opset, newest_opset(profile.onnxruntime)) if profile.onnxruntime else opset
 
 
 def keeps_own_quantization(profile: Profile, baseline: Baseline) -> bool:

@@ -14,6 +14,7 @@ from p2o_opt.graph.model import all_nodes, opset_of
 from p2o_opt.profiles.schema import NEWEST_QDQ_OPSET, Profile
 from p2o_opt.quant.half import to_half
 from p2o_opt.quant.half_arm import to_arm_half
+from p2o_opt.quant.int4 import pack_int4
 from p2o_opt.quant.search import search
 from p2o_opt.quant.static import StaticQuantizer
 from p2o_opt.quant.weight_only import pack_weights, quantize_dynamically
@@ -120,6 +121,8 @@ def _without_calibration(candidate: Candidate, _: Monitor) -> Candidate:
 
     if profile.precision == "int8-dynamic":
         method, names = "dynamic", quantize_dynamically(model, chosen, profile.quantize) + pack_weights(model, chosen)
+    elif profile.precision == "int4-weights":
+        method, names = "weights", pack_int4(model, chosen, profile.quantize) + pack_weights(model, chosen)
     else:
         trained = own_precision(candidate.baseline.model) != "fp32"
         method, names = "weights", pack_weights(model, chosen, exactly=trained)

@@ -8,6 +8,7 @@ from p2o_opt.graph.layers import layer
 from p2o_opt.graph.model import all_nodes, census, opset_of, serialized_bytes
 from p2o_opt.graph.signature import port
 from p2o_opt.report import LayerError, Quantization, Report, Stats, TaskLoss
+from p2o_opt.runtime.releases import oldest_release
 from p2o_opt.stages.candidate import Candidate, Quantized
 from p2o_opt.stages.judging import Criterion
 from p2o_opt.stages.measurement import Measurement
@@ -19,6 +20,7 @@ def summary(candidate: Candidate, measurement: Measurement, output: str, size: i
     baseline, model = candidate.baseline, candidate.model
     account = _account(candidate, candidate.quantized, measurement) if candidate.quantized else None
     shortfalls = _shortfalls(candidate, account) if account else _unused_settings(candidate)
+    release, cause = oldest_release(model)
     return Report(
         source=as_text(baseline.source),
         format=baseline.format,
@@ -34,7 +36,12 @@ def summary(candidate: Candidate, measurement: Measurement, output: str, size: i
         passes=candidate.passes | candidate.rewrites,
         verification=candidate.verification,
         quantization=account,
-        warnings=candidate.inexact + candidate.notes + measurement.notes + shortfalls + _requirements(candidate),
+        warnings=candidate.inexact
+        + candidate.notes
+        + measurement.notes
+        + shortfalls
+        + _requirements(candidate, release, cause),
+        min_onnxruntime=release,
         task=baseline.task.name if baseline.task.known else None,
         tuning=candidate.tuning,
         remarks=[*baseline.remarks, *candidate.remarks],
@@ -111,12 +118,14 @@ def _unused_settings(candidate: Candidate) -> list[str]:
     return lines
 
 
-def _requirements(candidate: Candidate) -> list[str]:
-    """What the file asks of a runtime, beyond what the user would expect."""
+def _requirements(candidate: Candidate, release: str, cause: str) -> list[str]:
+    """What the file asks of a device, beyond what the user would expect."""
+    lines = []
     if needs_fp16_cores(candidate.model):
-        return [
-            "This model needs a 64-bit ARM core with fp16 arithmetic (Cortex-A55, A75 or later), and onnxruntime 1.30."
-        ]
-    if "FusedConv" not in census(candidate.model):
-        return []
-    return ["This model needs onnxruntime 1.30 or newer. For any other runtime, --disable fused_hard_swish."]
+        lines.append("This model needs a 64-bit ARM core with fp16 arithmetic: a Cortex-A55, A75 or later.")
+    if cause.startswith("com.microsoft") and not candidate.profile.onnxruntime:
+        lines.append(
+            f"This model needs onnxruntime {release} or newer, because of {cause}. "
+            "--onnxruntime VERSION exports for an older one."
+        )
+    return lines

@@ -10,11 +10,12 @@ from dataclasses import dataclass, replace
 import msgspec
 
 from p2o_opt.data.samples import spread
-from p2o_opt.errors import InputError
+from p2o_opt.errors import InputError, Unsupported
 from p2o_opt.graph.model import census
 from p2o_opt.profiles.schema import Profile
 from p2o_opt.profiles.target import Target
 from p2o_opt.report import Trial, Tuning
+from p2o_opt.runtime.releases import INSTALLED, require_release
 from p2o_opt.stages.baseline import Baseline
 from p2o_opt.stages.candidate import Candidate
 from p2o_opt.stages.clock import Clock
@@ -63,7 +64,8 @@ class _Tuner:
         entries = [_Entry("fp32", self._optimized(self.profile, "fp32"), Loss(0.0, 0.0))]
         try:
             for entry in self._lower_precisions(entries[0].candidate):
-                entries.append(entry)
+                if self._loads(entry.candidate):
+                    entries.append(entry)
         except _OutOfTime:
             self.notes.append("Tuning ran out of time. A larger --tune-seconds may find a faster model.")
         times = self._times(entries)
@@ -81,6 +83,15 @@ class _Tuner:
         candidate = replace(best.candidate, notes=best.candidate.notes + self.notes, remarks=self.remarks)
         return replace(candidate, profile=_pinned(candidate), tuning=tuning)
 
+    def _loads(self, candidate: Candidate) -> bool:
+        """Whether the onnxruntime that the user names takes it."""
+        try:
+            require_release(candidate.model, self.profile.onnxruntime or INSTALLED)
+        except Unsupported as error:
+            self.remarks.append(f"{candidate.profile.precision} was left out: {error}")
+            return False
+        return True
+
     def _best(self, entries: list[_Entry], times: list[float]) -> int:
         within = [index for index, entry in enumerate(entries) if self.criterion.excess(entry.loss) <= 1]
         quickest = min(within, key=times.__getitem__)
@@ -95,10 +106,12 @@ class _Tuner:
         return fastest(candidate, build, self._in_time(float_changes(candidate)), self.clock, self.feed)
 
     def _lower_precisions(self, in_float: Candidate) -> Iterator[_Entry]:
-        """The likeliest comes first, in case time runs out."""
+        """The quickest to build comes first, in case time runs out."""
         if not self.baseline.dataset.calib and own_precision(self.baseline.model) != "int8":
             self.notes.append("Without --calib no loss can be measured, so only float32 was tuned.")
             return
+        if self.profile.cores.fp16_kernels and self.baseline.dataset.calib:
+            yield self._entry("fp16")
         steps = list(self._int8(in_float))
         yield from steps
         operators = census(in_float.model)

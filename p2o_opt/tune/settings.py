@@ -16,7 +16,13 @@ from p2o_opt.stages.candidate import Candidate
 from p2o_opt.stages.clock import Clock
 
 Change = tuple[str, Callable[[Profile], Profile]]  # with its name
-_INT8_SETTINGS: dict[str, tuple[object, ...]] = {"activations": ("uint8", "int8")}  # keys of `[quantize]`
+# The keys of `[quantize]` that trade no accuracy for time, the likeliest to pay first.
+_INT8_SETTINGS = {
+    "min_channels": (9, 17, 33),
+    "channel_multiple": (16, 1),
+    "min_input_channels": (4, 1),
+    "min_product_weights": (65536, 8192),
+}
 _GAIN = 0.98  # a change must beat the timing's noise
 
 log = logging.getLogger(__name__)

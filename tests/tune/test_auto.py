@@ -79,3 +79,12 @@ def test_with_the_real_clock(tmp_path):
     command = ["export", MODEL, "-o", tmp_path / "out.onnx", "--calib", CALIB, "--precision", "auto", "--json"]
     trials = json.loads(CliRunner().invoke(main, list(map(str, command))).stdout)["tuning"]["trials"]
     assert sum(trial["chosen"] for trial in trials) == 1 and all(trial["time"] > 0 for trial in trials)
+
+
+def test_under_arm_the_host_chooses_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr("p2o_opt.stages.clock.median_ms", lambda sessions, feed: [1.0] * len(sessions))
+    report = p2o_opt.export(MODEL, tmp_path / "out.onnx", profile="arm", precision="auto", calib=CALIB)
+    assert "not timed" in report.tuning.where and {"fp32", "fp16"} <= {trial.name for trial in report.tuning.trials}
+    assert len({trial.time for trial in report.tuning.trials}) == len(report.tuning.trials)
+    speed = p2o_opt.export(MODEL, tmp_path / "out.onnx", profile="arm", calib=CALIB).quantization.speed
+    assert "not timed" in speed.where
