@@ -37,7 +37,7 @@ def with_options(
     if preset is not None:
         config = with_preset(config, preset)
     if dictionary is not None:
-        characters = tuple(read_text(Path(dictionary)).rstrip("\n").split("\n"))
+        characters = _read_dictionary(Path(dictionary))
         config = replace(config, characters=characters, decoder=config.decoder or "CTCLabelDecode")
     colours_given = mean is not None or std is not None
     any_given = colours_given or resize is not None or channels is not None
@@ -79,6 +79,14 @@ def with_preset(config: Config, preset: StrPath) -> Config:
         given.task or config.task,
         (config.task_parameters if same_task else {}) | given.task_parameters,
     )
+
+
+def _read_dictionary(path: Path) -> tuple[str, ...]:
+    """One entry a line. A line of spaces is the space; after anything else, spaces are an editor's."""
+    text = read_text(path).rstrip("\n")
+    if not text:
+        raise InputError(f"The dictionary {path} is empty. Give the one that the model was trained with.")
+    return tuple(line.rstrip(" \t") or line[:1] for line in text.split("\n"))
 
 
 def _assuming(config: Config, preset: str, colours_given: bool, resize_given: bool) -> Config:

@@ -173,6 +173,14 @@ def test_the_task_and_its_parameters(config):
     assert read.task_parameters == {"arch": "GFL", "score_threshold": 0.4, "nms_threshold": 0.6}
 
 
+def test_a_dictionary_as_an_editor_saves_it(tmp_path):
+    (path := tmp_path / "keys.txt").write_bytes("a \r\n  \r\n\u3000\r\n span\t\r\n\r\n".encode("utf-8-sig"))
+    assert with_options(Config(), dictionary=path).characters == ("a", " ", "\u3000", " span")
+    path.write_bytes(b"")
+    with pytest.raises(InputError, match="is empty"):
+        with_options(Config(), dictionary=path)
+
+
 def test_a_tokenizer_is_no_dictionary(config):
     read = config("PostProcess: {name: UniMERNetDecode, character_dict: {fast_tokenizer_file: {a: b}}}")
     assert (read.decoder, read.characters) == ("UniMERNetDecode", ())
