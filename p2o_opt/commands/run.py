@@ -82,7 +82,7 @@ def _reader(model: Path, options: ModelOptions, profile: str | None, name: str |
         chosen = chosen_models(manifest, variants_of(manifest, profile)[0], name)
     except ValueError as error:
         raise InputError(_sentence(error)) from error
-    if len(chosen) > 1 and options != ModelOptions():
+    if len(chosen) > 1 and any(vars(options).values()):
         raise InputError("An OCR chain runs as it was packaged. Leave out the options, or choose one --model.")
     with bundle.model_files(model, [entry["file"] for entry in chosen.values()]) as files:
         baselines = [pipeline.load(file, options, for_photos=True) for file in files]

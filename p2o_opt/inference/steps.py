@@ -143,7 +143,8 @@ class LimitSide(Step):
 
     def __call__(self, picture: Picture) -> Picture:
         if sum(picture.size) < 64:
-            picture = Pad((32, 32))(picture)
+            padded = Pad((32, 32))(picture)
+            picture = replace(padded, pixels=padded.pixels.astype(picture.pixels.dtype))
         factors = {
             "max": min(self.limit / max(picture.size), 1.0),
             "min": max(self.limit / min(picture.size), 1.0),

@@ -58,13 +58,14 @@ def test_a_bundle_of_version_1_runs():
 
 def test_the_chain_reads_a_page_and_turns_a_line_over(work, tmp_path):
     pack(work / "ocr", tmp_path / "ocr.tgz")
-    ours = p2o_opt.run(tmp_path / "ocr.tgz", work / "photos")
-    assert (ours.task, texts(ours.results[0].answer)) == ("ocr", ["rgb", "rggb"])
+    ours = json.loads(
+        CliRunner().invoke(main, ["run", str(tmp_path / "ocr.tgz"), str(work / "photos"), "--json"]).stdout
+    )
+    answer = ours["results"][0]["answer"]
+    assert (ours["task"], texts(answer)) == ("ocr", ["rgb", "rggb"])
     done = runner(work / "ocr", work / "photos", "--json", "--draw", tmp_path / "drawn")
     (result,) = json.loads(done.stdout)["results"]
-    assert [box["points"] for box in result["answer"]["boxes"]] == [
-        b["points"] for b in ours.results[0].answer["boxes"]
-    ]
+    assert [box["points"] for box in result["answer"]["boxes"]] == [b["points"] for b in answer["boxes"]]
     assert texts(result["answer"]) == ["rgb", "rggb"] and (tmp_path / "drawn/a.answer.png").is_file()
     assert p2o_opt.verify(work / "ocr").files  # running it left nothing behind
 
