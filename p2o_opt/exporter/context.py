@@ -21,22 +21,12 @@ from p2o_opt.limits import MAX_ATTRIBUTE_SIZE, MAX_LOWERED_NODES
 
 Ints = ir.Value | list[ir.Value]  # Paddle's IntArray: one vector, or a list of scalars
 Lowered = ir.Value | Complex | Sequence["Lowered"] | None  # what a lowering has for an operand, or gives for a result
+Lod = tuple[ir.Value, ...]  # for each level, the outermost first, an int64 vector of its sequences' lengths
 MAX_STORED = 1 << 20  # positions
-_SIZES = {
-    *(
-        "axis",
-        "frame_length",
-        "hop_length",
-        "last_dim_size",
-        "n_fft",
-        "groups",
-        "hidden_size",
-        "kernel_size",
-        "kernel_sizes",
-        "max_level",
-        "min_level",
-    ),
-    *("out_d", "out_h", "out_w", "pooled_height", "pooled_width", "power_iters", "strides"),
+_SIZES = {  # the attributes from which lowerings build tables
+    *("axis", "context_length", "context_start", "frame_length", "groups", "hidden_size", "hop_length", "kernel_size"),
+    *("kernel_sizes", "kernels", "last_dim_size", "max_level", "min_level", "n_fft", "out_d", "out_h", "out_w"),
+    *("padded_length", "pooled_height", "pooled_width", "power_iters", "strides", "win_size"),
 }
 
 
@@ -61,6 +51,8 @@ class Context(Builder):
     def __init__(self, opset: int, scope: ChainMap[str, ir.Value | Complex], notes: Notes) -> None:
         super().__init__(opset)
         self.scope, self.notes = scope, notes
+        self.lods: ChainMap[str, Lod] = ChainMap()  # by variable
+        self._new_lods: dict[str, Lod] = {}  # those that the operator gives its results
         self.op = Op("", [], [])  # the operator being lowered
         self._room = MAX_LOWERED_NODES
 
@@ -72,7 +64,9 @@ class Context(Builder):
 
     def child(self) -> "Context":
         """A context for a subgraph. It sees these variables, and its writes stay its own."""
-        return Context(self.opset, self.scope.new_child(), self.notes)
+        child = Context(self.opset, self.scope.new_child(), self.notes)
+        child.lods = self.lods.new_child()
+        return child
 
     def inexact(self, reason: str) -> None:
         """Say that this lowering changes the operator's meaning: a warning, or under `--strict` a refusal."""
@@ -123,6 +117,33 @@ class Context(Builder):
         refine(result, dims(like))
         return result
 
+    def variable(self, position: int) -> Var:
+        """What the program declares for an operand, or for the first in a list."""
+        return next(variables(self.op.inputs[position : position + 1]))
+
+    def lod(self, operand: int | Var, required: bool = True) -> Lod:
+        """The LoD of a variable, or of the operand at this position."""
+        var = operand if isinstance(operand, Var) else self.variable(operand)
+        if required and not self.lods.get(var.name):
+            raise Unsupported(
+                f"it needs the LoD of {var.name!r}, which neither an input's lod_level nor an operator gives it "
+                "(a LoD does not pass through a branch or a loop)"
+            )
+        return self.lods.get(var.name, ())
+
+    def lengths(self, position: int) -> ir.Value:
+        """How many rows each of an operand's innermost sequences has."""
+        return self.lod(position)[-1]
+
+    def has_lod(self, position: int) -> bool:
+        """For operators that work either way. More variables inherit a LoD here than in Paddle, so ask the program."""
+        return self.variable(position).lod_level > 0
+
+    def set_lod(self, *levels: ir.Value, result: Result = None) -> None:
+        """For the first result, unless another is named. A result that is given none inherits an operand's."""
+        for var in variables([result or self.op.outputs[0]]):
+            self._new_lods[var.name] = tuple(self.vector(lengths) for lengths in levels)
+
     def carried(self, var: Var) -> ir.Value | None:
         """What a variable holds, if anything, as it enters or leaves a branch or a loop."""
         value = self.scope.get(var.name)
@@ -146,7 +167,7 @@ class Context(Builder):
             for var, item in zip(result, value, strict=True):
                 self.write(var, item)
         elif isinstance(result, Var) and isinstance(value, Complex):
-            self.scope[result.name] = value
+            self.scope[result.name], self.lods[result.name] = value, ()
         elif isinstance(result, Var) and isinstance(value, ir.Value):
             if not items_of(value):
                 if result.shape == (1,) and dims(value) == ():  # a scalar of Paddle before 2.5
@@ -156,7 +177,7 @@ class Context(Builder):
                 value.name = value.name or result.name
                 if value.shape is None and result.shape and isinstance(value.type, ir.TensorType):
                     refine(value, [None] * len(result.shape))
-            self.scope[result.name] = value
+            self.scope[result.name], self.lods[result.name] = value, ()
 
     def lower(self, block: Block) -> None:
         for op in block.ops:
@@ -187,13 +208,21 @@ class Context(Builder):
 
     def _lower(self, op: Op) -> None:
         operands = [self.read(operand) for operand in op.inputs[: LOWERINGS[op.type].operands]]
-        first = len(self.nodes)
+        first, inherited, self._new_lods = len(self.nodes), self._inherited_lod(op), {}
         self._room = MAX_LOWERED_NODES + 10 * len([*variables([*op.inputs, *op.outputs]), *op.carried])
         results = self.apply(_lowering(op, operands), operands)
         for node in self.nodes[first:]:
             check_size(node.outputs[0])
         for result, value in zip(op.outputs, results if isinstance(results, tuple) else (results,), strict=False):
             self.write(result, value)
+        if not op.blocks:
+            self.lods.update({var.name: self._new_lods.get(var.name, inherited) for var in variables(op.outputs)})
+
+    def _inherited_lod(self, op: Op) -> Lod:
+        """Most operators keep their operand's rows. Where one does not, no valid program asks for the result's LoD."""
+        if op.type == "select_input" or any(var.is_array for var in variables([*op.inputs, *op.outputs])):
+            return ()
+        return next((lod for var in variables(op.inputs) if (lod := self.lods.get(var.name))), ())
 
 
 def _lowering(op: Op, operands: list[Lowered]) -> Lowering:

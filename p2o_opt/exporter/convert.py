@@ -1,5 +1,6 @@
 """A Program to baseline ONNX: operator for operator, with no optimization."""
 
+import itertools
 from collections import ChainMap, defaultdict
 from collections.abc import Mapping, Sequence
 
@@ -9,7 +10,7 @@ from p2o_opt.errors import InputError, Unsupported
 from p2o_opt.exporter.amp import half_type, widened_to_float32
 from p2o_opt.exporter.arrays import items_of
 from p2o_opt.exporter.complex_tensor import REAL_TYPES, Complex, as_pairs, constant_of, from_pairs
-from p2o_opt.exporter.context import Context, Notes, OperatorError
+from p2o_opt.exporter.context import Context, Lod, Notes, OperatorError
 from p2o_opt.exporter.flow import mark_carried
 from p2o_opt.exporter.legacy import UNTRANSLATED
 from p2o_opt.exporter.program import Program, Var
@@ -18,6 +19,7 @@ from p2o_opt.exporter.registry import LOWERINGS
 from p2o_opt.graph.builder import data_type
 from p2o_opt.graph.infer import fresh_dim
 from p2o_opt.graph.model import copy_of, new_model
+from p2o_opt.graph.query import is_read
 from p2o_opt.graph.signature import Shapes, set_input_shapes
 from p2o_opt.graph.sizes import check_size
 from p2o_opt.profiles.schema import DEFAULT_OPSET
@@ -63,7 +65,8 @@ def _places(places: Sequence[str]) -> str:
 
 def _convert(program: Program, opset: int, shapes: Shapes, notes: Notes) -> tuple[ir.Model, Notes]:
     inputs = [_input(var) for var in program.main.inputs]
-    set_input_shapes(inputs, shapes)
+    lods = {var.name: _lengths_inputs(var, program.main.inputs) for var in program.main.inputs}
+    set_input_shapes([*inputs, *itertools.chain(*lods.values())], shapes)
     for feed in inputs:
         try:
             check_size(feed)
@@ -76,12 +79,13 @@ def _convert(program: Program, opset: int, shapes: Shapes, notes: Notes) -> tupl
     for name, array in program.weights.items():
         g.write(Var(name), constant_of(array))
     for var, feed in zip(program.main.inputs, inputs, strict=True):
-        g.scope[var.name] = feed
+        g.scope[var.name], g.lods[var.name] = feed, lods[var.name]
         if var.dtype in REAL_TYPES:
             g.scope[var.name] = from_pairs(g, feed)
             notes.remarks.append(f"The input {var.name!r} {_PAIRS}")
     g.lower(program.main)
     results = [_output(g, name, var) for name, var in zip(program.output_names, program.main.outputs, strict=True)]
+    inputs = [value for feed in inputs for value in (feed, *lods[feed.name or ""])]
     graph = ir.Graph(inputs, [], nodes=g.nodes, name="main")
     for name, var, value in zip(program.output_names, program.main.outputs, results, strict=True):
         if value.producer() is None or value.is_graph_output():
@@ -92,6 +96,8 @@ def _convert(program: Program, opset: int, shapes: Shapes, notes: Notes) -> tupl
         graph.outputs.append(value)
     model = new_model(graph, opset)
     spell_out_ranked_sigmoids(model)
+    for name, levels in lods.items():
+        notes.remarks += _keep_needed_lengths(graph, name, levels)
     return model, g.notes
 
 
@@ -105,6 +111,30 @@ def _input(var: Var) -> ir.Value:
         shape.append(2)
     kind = data_type(REAL_TYPES.get(var.dtype, var.dtype))
     return ir.Value(name=var.name, type=ir.TensorType(kind), shape=ir.Shape(shape))
+
+
+def _lengths_inputs(var: Var, others: Sequence[Var]) -> Lod:
+    """An input for each level of a LoD: `x_lengths` counts rows, and `x_outer_lengths` counts those sequences."""
+    levels = []
+    for depth in reversed(range(var.lod_level)):
+        name = f"{var.name}_{'outer_' * depth}lengths"
+        while any(other.name == name for other in others):
+            name += "_"
+        levels.append(_input(Var(name, "int64", (None,))))
+    return tuple(levels)
+
+
+def _keep_needed_lengths(graph: ir.Graph, name: str, levels: Lod) -> list[str]:
+    """Remove those that nothing reads, and return a remark on the others."""
+    for lengths in levels:
+        if not is_read(lengths):
+            graph.inputs.remove(lengths)
+    needed = " and ".join(repr(lengths.name) for lengths in levels if is_read(lengths))
+    if not needed:
+        return []
+    return [
+        f"The input {name!r} is a LoD tensor: feed its sequences one after the other, and their lengths as {needed}."
+    ]
 
 
 def _output(g: Context, name: str, var: Var) -> ir.Value:

@@ -10,7 +10,7 @@ from p2o_opt.exporter.flow import pair_branches
 from p2o_opt.exporter.framework import ATTRIBUTE_FIELDS, DTYPES, ProgramDesc
 from p2o_opt.exporter.program import Block, Op, Program, Var, declared_shape, variables
 from p2o_opt.exporter.registry import TRANSLATIONS
-from p2o_opt.limits import MAX_BLOCK_DEPTH, MAX_LEGACY_ENTRIES
+from p2o_opt.limits import MAX_BLOCK_DEPTH, MAX_LEGACY_ENTRIES, MAX_RANK
 
 _PADDLE_3 = 3_000_000
 _TENSOR, _TENSOR_ARRAY = 7, 13
@@ -40,8 +40,12 @@ def read(data: bytes) -> Program:
 def _variable(desc: Any) -> Var:
     if desc.type.type not in (_TENSOR, _TENSOR_ARRAY):
         return Var(desc.name)
-    tensor = (desc.type.dense if desc.type.type == _TENSOR else desc.type.array).tensor
-    return Var(desc.name, DTYPES.get(tensor.data_type), declared_shape(tensor.dims), desc.type.type == _TENSOR_ARRAY)
+    is_array = desc.type.type == _TENSOR_ARRAY
+    holder = desc.type.array if is_array else desc.type.dense
+    dtype, shape = DTYPES.get(holder.tensor.data_type), declared_shape(holder.tensor.dims)
+    if holder.lod_level > MAX_RANK:
+        raise ValueError("not a number of LoD levels")
+    return Var(desc.name, dtype, shape, is_array, max(holder.lod_level, 0))
 
 
 def _block(blocks: Any, index: int, outer: ChainMap[str, Var], visited: set[int]) -> Block:

@@ -164,6 +164,10 @@ def _attribute(entry: dict[str, Any]) -> Any:
         return _NOT_FINITE[entry["VD"]]
     if entry["#"] == "0.a_array":
         return [_attribute(item) for item in entry["D"]]
+    if entry["#"] in ("0.a_c64", "0.a_c128"):
+        return complex(*entry["D"])
+    if entry["#"] == "1.a_scalar" and entry["D"][0].startswith("complex"):
+        return complex(*entry["D"][1:])
     if entry["#"] == "1.a_scalar":
         return entry["D"][1]
     return entry.get("D")

@@ -28,6 +28,7 @@ class Var:
     dtype: str | None = None
     shape: tuple[int | None, ...] | None = None
     is_array: bool = False  # a list of tensors that can grow
+    lod_level: int = 0  # how many levels of sequences its rows form
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str):
@@ -88,18 +89,24 @@ class Program:
     doubts: list[str] = field(default_factory=list)  # why it may not mean what it was read to mean
 
     def pruned(self, outputs: Sequence[str] | None = None) -> "Program":
-        """The program without the operators that its outputs, or the named tensors, do not need."""
+        """The program without the operators that its outputs, or the named tensors, do not need.
+
+        `NAME_lengths` names the lengths of the sequences in the LoD tensor `NAME`.
+        """
         names = list(outputs or self.output_names)
-        results = self.main.outputs
+        results, every = self.main.outputs, list(self.main.ops)
         if outputs:
             known = {var.name: var for op in self.main.ops for var in variables(op.outputs)}
             known |= dict(zip(self.output_names, self.main.outputs, strict=True))
             for name in names:
+                if name not in known and (packed := known.get(name.removesuffix("_lengths"))):
+                    known[name] = Var(name, "int64", (None,))
+                    every.append(Op("lod_lengths", [packed], [known[name]], place="--outputs"))
                 if name not in known:
                     raise InputError(f"The model has no tensor {name!r}. {nearest(name, known)}")
             results = [known[name] for name in names]
         live, ops = {var.name for var in results}, []
-        for op in reversed(self.main.ops):
+        for op in reversed(every):
             if any(var.name in live for var in op.writes()):
                 live.update(var.name for var in op.reads())
                 ops.append(op)

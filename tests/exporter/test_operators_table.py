@@ -1,6 +1,7 @@
 """The registry is whole, and the documented table is current."""
 
 from p2o_opt.exporter.registry import LOWERINGS, TRANSLATIONS
+from p2o_opt.exporter.unfuse import PLAIN
 from scripts.operators_table import PAGE, page
 
 
@@ -9,4 +10,4 @@ def test_the_page_is_current():
 
 
 def test_every_legacy_operator_has_a_lowering():
-    assert {translation.type for translation in TRANSLATIONS.values()} <= set(LOWERINGS)
+    assert {translation.type for translation in TRANSLATIONS.values()} <= {*LOWERINGS, *PLAIN}

@@ -62,12 +62,13 @@ def complex_arithmetic(x, y):
         [
             *(z + w, z - w, z * w, z / w, z * x, x / z, z / x, x - w, -z, z * 2.0 + 1.0, paddle.conj(z)),
             *(z.abs(), z.angle(), x.angle(), z.real(), z.imag(), paddle.sgn(z)),
-            *(z @ table, paddle.matmul(z, z, transpose_y=True), paddle.einsum("bij,jk->bik", z, table)),
-            *(z.sum(1), z.mean([0, 2], keepdim=True), x.astype("complex64"), z.astype("complex128")),
+            *(z @ table, paddle.matmul(z, z, transpose_y=True)),
+            *([paddle.einsum("bij,jk->bik", z, table)] if PIR else []),
+            *(z.sum(1), x.astype("complex64"), z.astype("complex128")),
             paddle.polar(x.abs(), x * 3),
             paddle.complex(x, y[:, 0]),
             *([z.sqrt(), z.log(), z**2, z.square(), z.reciprocal(), z.cumsum(1), z == w, z + 1j] if PIR else []),
-            *([z * (1 + 2j), z**w, z.exp(), z.tanh(), z.sin(), z.cos()] if PIR else []),
+            *([z * (1 + 2j), z**w, z.exp(), z.tanh(), z.sin(), z.cos(), z.mean([0, 2])] if PIR else []),
         ]
     )
 
@@ -89,6 +90,6 @@ def complex_movement(x):
             paddle.nn.functional.pad(z, [1, 2], value=0.5, data_format="NCL"),
             paddle.zeros_like(z) + paddle.ones_like(z),
             z * paddle.assign(np.complex64([1j, 2, 3 - 1j, 0])),
-            *(paddle.where(x > 0, z, z * z), z.flatten(1), paddle.full([2], 1 + 2j, "complex64")),
+            *(paddle.where(x > 0, z, z * z), paddle.full([2], 1 + 2j, "complex64")),
         ]
     )

@@ -144,7 +144,8 @@ def _save(build, samples, dynamic, prefix, executor):
         results = build(**feeds)
         executor.run(startup)
         results = list(results) if isinstance(results, list | tuple) else [results]
-        paddle.static.save_inference_model(prefix, list(feeds.values()), results, executor, program=main)
+        clips = PIR or all(op.type != "gru" for op in main.global_block().ops)  # it cannot run without its extras
+        paddle.static.save_inference_model(prefix, [*feeds.values()], results, executor, program=main, clip_extra=clips)
 
 
 def _shrink(path):

@@ -1,23 +1,33 @@
 """Decoding, clipping and comparing boxes, whose last axis is (x1, y1, x2, y2)."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 from onnx_ir import Value
 
 from p2o_opt.exporter.context import Context
+from p2o_opt.exporter.ops.selecting import row_counts
 from p2o_opt.exporter.ops.spatial import length, positions
+from p2o_opt.exporter.program import Var
 from p2o_opt.exporter.registry import legacy, lowers
 
 legacy("yolo_box", "X ImgSize", "Boxes Scores")
 legacy("box_coder", "PriorBox PriorBoxVar TargetBox", "OutputBox")
 legacy("box_clip", "Input ImInfo", "Output")
+legacy("box_decoder_and_assign", "PriorBox PriorBoxVar TargetBox BoxScore", "DecodeBox OutputAssignBox")
 legacy("iou_similarity", "X Y")
 
 
-def assume_one_image(g: Context, batch: int | None) -> None:
-    if batch != 1:
-        g.inexact("a sequence offset tells Paddle which image a box is from, so the model is right for one image only")
+def images_of(g: Context, boxes: Var, counts: Value | None, batch: int | None = None) -> tuple[Value, Value]:
+    """The image that each box is from, and the number of images: by how many each has, or else by the boxes' LoD."""
+    every, lod = g.indices(cast(Value, g.read(boxes)), 0), g.lod(boxes, required=False)
+    if counts is None and not lod:
+        if batch != 1:
+            g.inexact("nothing says which image a box is from, so the model is right for one image only")
+        return g.Mul(every, 0), g.const(1)
+    ends = g.CumSum(g.vector(counts or lod[-1]), g.const(0))
+    return g.cast(row_counts(g, g.Less(ends, g.Unsqueeze(g.Add(every, 1), axes=[1]))), "int64"), length(g, ends, 0)
 
 
 def halves(g: Context, boxes: Value) -> list[Value]:
@@ -82,10 +92,24 @@ def box_coder(
 @lowers("box_clip")
 def box_clip(g: Context, boxes: Value, info: Value) -> Value:
     """`info` holds each image's height, width and scale."""
-    assume_one_image(g, g.size(info, 0))
-    info = g.Gather(info, 0, axis=0)
-    limits = g.Floor(g.Add(g.Div(g.Gather(info, [1, 0, 1, 0], axis=0), g.Gather(info, 2, axis=0)), 0.5))
-    return g.Reshape(g.Relu(g.Min(g.Reshape(boxes, [-1, 4]), g.Sub(limits, 1))), g.shape(boxes))
+    sizes = g.Floor(g.Add(g.Div(g.Gather(info, [1, 0], axis=1), g.Gather(info, [2], axis=1)), 0.5))
+    limits = g.Tile(g.Sub(sizes, 1), g.vector(1, g.Div(g.shape(boxes, -1), 2)))
+    limits = g.Gather(limits, images_of(g, g.variable(0), None, g.size(info, 0))[0], axis=0)
+    between = list(range(1, g.rank(boxes) - 1))
+    return g.Relu(g.Min(boxes, g.Unsqueeze(limits, axes=between) if between else limits))
+
+
+@lowers("box_decoder_and_assign")
+def decode_and_assign(
+    g: Context, priors: Value, spread: Value, deltas: Value, scores: Value, *, box_clip: float = 4.135
+) -> tuple[Value, Value]:
+    """Each prior's box for every class, and the one for its best class other than the background, which is 0."""
+    deltas = g.Mul(g.Reshape(deltas, g.vector(-1, g.shape(scores, 1), 4)), g.Slice(g.Reshape(spread, [-1]), [0], [4]))
+    boxes = decoded(g, g.Unsqueeze(priors, axes=[1]), g.Min(deltas, [np.inf, np.inf, box_clip, box_clip]), 1)
+    best = g.ArgMax(g.Where(g.Equal(g.indices(scores, 1), 0), -1, scores), axis=1, keepdims=0)
+    rows = g.Add(g.Mul(g.indices(scores, 0), length(g, scores, 1)), best)
+    assigned = g.Gather(g.Flatten(boxes, axis=2), rows, axis=0)
+    return g.Flatten(boxes), g.Where(g.Unsqueeze(g.Greater(best, 0), axes=[1]), assigned, priors)
 
 
 @lowers("iou_similarity")

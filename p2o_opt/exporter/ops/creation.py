@@ -57,9 +57,11 @@ def filled(g: Context, shape: Value, value: Any, dtype: Any) -> Value:
 
 
 def batch_shape(g: Context, x: Value, shape: Sequence[int], input_dim_idx: int, output_dim_idx: int) -> Value:
-    """`shape`, with one size taken from `x`."""
+    """`shape`, with one size taken from `x`, the first operand. The batch of a LoD tensor counts its sequences."""
     sizes: list[Any] = list(shape)
     sizes[output_dim_idx] = g.shape(x, input_dim_idx)
+    if input_dim_idx == 0 and g.op.type == "full_batch_size_like" and g.has_lod(0):
+        sizes[output_dim_idx] = g.shape(g.lengths(0))
     return g.vector(sizes)
 
 

@@ -16,6 +16,9 @@ legacy("unstack", "X", "Y*")
 
 @lowers("concat")
 def concat(g: Context, parts: list[Value], axis: Value) -> Value:
+    lods = [g.lod(var, required=False) for var in variables(g.op.inputs[:1])]
+    if len(parts) > 1 and all(lods) and g.axis(parts[0], axis) == 0:
+        g.set_lod(*(g.Concat(*level, axis=0) for level in zip(*lods, strict=False)))
     parts = [part for part in parts if 0 not in (dims(part) or ())] or parts
     return g.Concat(*parts, axis=g.axis(parts[0], axis)) if len(parts) > 1 else parts[0]
 

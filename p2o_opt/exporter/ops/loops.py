@@ -84,7 +84,7 @@ def _lower_body(body: Context, op: Op, states: list[_State]) -> tuple[list[Value
     ]
     for state, value in zip(states, parameters, strict=True):
         if value is not None:
-            body.scope[state.var.name] = value
+            body.scope[state.var.name], body.lods[state.var.name] = value, ()
     body.lower(op.blocks[0])
     ends = [body.carried(var) for var in [*op.blocks[0].outputs[1:], *op.carried]]
     for index, (state, end) in enumerate(zip(states, ends, strict=True)):

@@ -5,9 +5,8 @@ from onnx_ir import Value
 
 from p2o_opt.errors import Unsupported
 from p2o_opt.exporter.context import Context
-from p2o_opt.exporter.ops.boxes import halves, measured, overlap
+from p2o_opt.exporter.ops.boxes import halves, images_of, measured, overlap
 from p2o_opt.exporter.ops.counted_loop import counted_loop
-from p2o_opt.exporter.ops.regions import images_of
 from p2o_opt.exporter.ops.selecting import at, best, ordering, row_counts, where_true
 from p2o_opt.exporter.ops.spatial import length, positions
 from p2o_opt.exporter.ops.suppression import Suppression, non_max_suppression, survivors
@@ -90,7 +89,7 @@ def multiclass_nms(
         refine(boxes, [None, None, columns - 2])
     shared = g.rank(scores) == 3
     if not shared:
-        owners, batch = images_of(g, boxes, counts)
+        owners, batch = images_of(g, g.variable(0), counts)
         scores = g.Where(g.Equal(g.Reshape(positions(g, batch), [-1, 1, 1]), owners), g.Transpose(scores), -np.inf)
     batch, classes, each = (length(g, scores, axis) for axis in range(3))
     passing = _passing_classes(g, scores, score_threshold, background_label)
@@ -109,6 +108,7 @@ def multiclass_nms(
     keys = keys if shared else g.Add(g.Mul(keys, each), box)
     index = g.Add(g.Mul(images, each), box) if shared else g.Add(g.Mul(box, classes), labels)
     table, index = _detections(g, labels, top, index, boxes, at(g, kept, ordering(g, at(g, keys, kept))))
+    g.set_lod(totals)
     if g.op.outputs[1] is None:  # the first version, which has no index
         return or_minus_one(g, table), index, totals
     site.mark((table, index, totals))
@@ -155,6 +155,7 @@ def matrix_nms(
     chosen = where_true(g, g.Greater(decayed, post_threshold))
     rows, top = g.Div(chosen, g.Max(width, 1)), at(g, decayed, chosen)
     kept, totals = _best_of_each_image(g, g.Div(rows, classes), top, length(g, scores, 0), keep_top_k)
+    g.set_lod(totals)
     return *_detections(g, at(g, passing, g.Mod(rows, classes)), top, at(g, index, chosen), boxes, kept), totals
 
 

@@ -58,9 +58,13 @@ def temporal_shift(
     return to_layout(g, g.Reshape(g.Concat(*parts, axis=2), g.shape(x)), data_format)
 
 
+def window_count(g: Context, size: Value, window: int, stride: int) -> Value:
+    return g.Add(g.Div(g.Sub(size, window), stride), 1)
+
+
 def _window_places(g: Context, size: Value, window: int, stride: int, dilation: int) -> Value:
     """What each tap of a window reads along one axis, as [tap, window]."""
-    count = g.Add(g.Div(g.Sub(size, (window - 1) * dilation + 1), stride), 1)
+    count = window_count(g, size, (window - 1) * dilation + 1, stride)
     return g.Add(g.Mul(positions(g, count), stride), np.arange(window)[:, None] * dilation)
 
 

@@ -6,11 +6,11 @@ import numpy as np
 from onnx_ir import Value
 
 from p2o_opt.exporter.context import Context
-from p2o_opt.exporter.ops.boxes import decoded, halves, measured
-from p2o_opt.exporter.ops.regions import images_of
+from p2o_opt.exporter.ops.boxes import decoded, halves, images_of, measured
 from p2o_opt.exporter.ops.selecting import at, best, counts_of, ordering, row_counts, where_true
 from p2o_opt.exporter.ops.spatial import length, positions
 from p2o_opt.exporter.ops.suppression import Suppression, survivors
+from p2o_opt.exporter.program import variables
 from p2o_opt.exporter.registry import legacy, lowers
 
 for _name, _size in (("generate_proposals", "ImInfo"), ("generate_proposals_v2", "ImShape")):
@@ -78,7 +78,9 @@ def generate_proposals(
     else:
         places = where_true(g, valid)
     chosen = g.Gather(g.Flatten(boxes, axis=2), places, axis=0)
-    return chosen, g.Unsqueeze(at(g, top, places), axes=[1]), counts_of(g, g.Div(places, width), batch)
+    totals = counts_of(g, g.Div(places, width), batch)
+    g.set_lod(totals, result=list(variables(g.op.outputs[:2])))
+    return chosen, g.Unsqueeze(at(g, top, places), axes=[1]), totals
 
 
 @lowers("distribute_fpn_proposals")
@@ -100,9 +102,11 @@ def distribute_fpn_proposals(
     members = [where_true(g, g.Equal(levels, level)) for level in range(max_level - min_level + 1)]
     restore = g.Unsqueeze(g.cast(ordering(g, g.Concat(*members, axis=0)), "int32"), axes=[1])
     totals = None
-    if counts is not None:
-        images, batch = images_of(g, boxes, counts)
+    if counts is not None or g.lod(0, required=False):
+        images, batch = images_of(g, g.variable(0), counts)
         totals = [counts_of(g, at(g, images, member), batch) for member in members]
+        for level, total in zip(variables(g.op.outputs[:1]), totals, strict=True):
+            g.set_lod(total, result=level)
     return [g.Gather(boxes, member, axis=0) for member in members], totals, restore
 
 
@@ -111,8 +115,10 @@ def collect_fpn_proposals(
     g: Context, boxes: list[Value], scores: list[Value], counts: list[Value] | None, *, post_nms_topn: int
 ) -> tuple[Value, Value]:
     """The best boxes of all levels and images together, and then by image."""
-    owners = [images_of(g, level, counts[index] if counts else None) for index, level in enumerate(boxes)]
+    levels = variables(g.op.inputs[:1])
+    owners = [images_of(g, level, counts[index] if counts else None) for index, level in enumerate(levels)]
     images = g.Concat(*(images for images, _ in owners), axis=0)
     kept = g.Reshape(best(g, g.Flatten(g.Concat(*scores, axis=0), axis=0), post_nms_topn)[1], [-1])
     kept = at(g, kept, ordering(g, at(g, images, kept)))
-    return g.Gather(g.Concat(*boxes, axis=0), kept, axis=0), counts_of(g, at(g, images, kept), owners[0][1])
+    g.set_lod(totals := counts_of(g, at(g, images, kept), owners[0][1]))
+    return g.Gather(g.Concat(*boxes, axis=0), kept, axis=0), totals

@@ -1,4 +1,4 @@
-"""Recurrent layers, and Viterbi decoding."""
+"""Recurrent layers on padded batches."""
 
 from typing import Any
 
@@ -6,13 +6,11 @@ import numpy as np
 from onnx_ir import Value
 
 from p2o_opt.exporter.context import Context
-from p2o_opt.exporter.ops.counted_loop import counted_loop
 from p2o_opt.exporter.ops.sampling import leave_out_dropout
-from p2o_opt.exporter.ops.spatial import in_float32, length, positions
+from p2o_opt.exporter.ops.spatial import in_float32
 from p2o_opt.exporter.registry import legacy, lowers
 
 legacy("rnn", "Input PreState* WeightList* SequenceLength", "Out - State*")
-legacy("viterbi_decode", "Input Transition Length", "Scores Path")
 
 _GATES = {"LSTM": [0, 3, 1, 2], "GRU": [1, 0, 2]}  # Paddle's gates in ONNX's order
 
@@ -75,40 +73,3 @@ def rnn(
         ran = g.Reshape(g.cast(lengths, "bool"), [-1, 1])
         finals = [g.Where(ran, final, state) for final, state in zip(finals, states, strict=True)]
     return x, None, finals
-
-
-@lowers("viterbi_decode")
-def viterbi_decode(
-    g: Context, emissions: Value, transitions: Value, lengths: Value, *, include_bos_eos_tag: bool = True
-) -> tuple[Value, Value]:
-    """Past its length a sequence keeps its scores, and each tag points back at itself."""
-    lengths = g.Reshape(g.cast(lengths, "int64"), [-1, 1])
-    steps = g.ReduceMax(lengths, keepdims=0)
-    emissions = g.Transpose(emissions, perm=[1, 0, 2])
-    emissions = g.Concat(emissions, g.Slice(emissions, [0], [1], [0]), axis=0)  # the last step reads one ahead
-    time = g.Reshape(positions(g, length(g, emissions, 0)), [-1, 1, 1])
-    running, tags = g.Less(time, lengths), positions(g, length(g, emissions, 2))
-    if include_bos_eos_tag:  # the last row of the transitions starts a sequence, and the one before it stops it
-        start, stop = (g.Gather(transitions, g.Sub(length(g, transitions, 0), back), axis=0) for back in (1, 2))
-        emissions = g.Add(emissions, g.Mul(g.cast(g.Equal(time, 0), emissions), start))
-        emissions = g.Add(emissions, g.Mul(g.cast(g.Equal(g.Add(time, 1), lengths), emissions), stop))
-    into = g.Transpose(transitions)
-
-    def forward(g: Context, step: Value, scores: Value) -> list[Value | None]:
-        step = g.Add(step, 1)
-        paths, runs = g.Add(g.Unsqueeze(scores, axes=[1]), into), g.Gather(running, step, axis=0)
-        best = g.Add(g.ReduceMax(paths, axes=[2], keepdims=0), g.Gather(emissions, step, axis=0))
-        return [None, g.Where(runs, best, scores), g.Where(runs, g.ArgMax(paths, axis=2, keepdims=0), tags)]
-
-    scores, pointers = counted_loop(g, steps, None, [g.Gather(emissions, 0, axis=0)], forward)
-    firsts = g.Mul(positions(g, length(g, scores, 0)), length(g, scores, 1))
-    backwards = g.Sub(g.Sub(steps, 1), positions(g, steps))
-    pointers = g.Gather(g.Flatten(pointers, axis=1), backwards, axis=0)
-
-    def backward(g: Context, step: Value, tag: Value) -> list[Value | None]:
-        before = g.Gather(g.Gather(pointers, step, axis=0), g.Add(firsts, tag), axis=0)
-        return [None, before, before]
-
-    _, path = counted_loop(g, steps, None, [g.ArgMax(scores, axis=1, keepdims=0)], backward)
-    path = g.Transpose(g.Gather(path, backwards, axis=0), perm=[1, 0])
-    return g.ReduceMax(scores, axes=[1], keepdims=0), g.Mul(path, g.cast(g.Less(positions(g, steps), lengths), path))

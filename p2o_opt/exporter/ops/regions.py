@@ -4,24 +4,13 @@ import numpy as np
 from onnx_ir import DataType, Value
 
 from p2o_opt.exporter.context import Context
-from p2o_opt.exporter.ops.boxes import assume_one_image, coordinates, halves
-from p2o_opt.exporter.ops.selecting import row_counts
+from p2o_opt.exporter.ops.boxes import coordinates, halves, images_of
 from p2o_opt.exporter.ops.spatial import length, positions
 from p2o_opt.exporter.registry import legacy, lowers
 
 legacy("roi_align roi_pool psroi_pool", "X ROIs RoisNum")
 
 _NO_KERNELS_FROM = 22  # the opset whose RoiAlign and MaxRoiPool onnxruntime does not run
-
-
-def images_of(g: Context, boxes: Value, counts: Value | None, batch: int | None = None) -> tuple[Value, Value]:
-    """The image that each box is from, given how many each image has, and the number of images."""
-    every = positions(g, length(g, boxes, 0))
-    if counts is None:
-        assume_one_image(g, batch)
-        return g.Mul(every, 0), g.const(1)
-    ends = g.CumSum(g.Reshape(g.cast(counts, "int64"), [-1]), g.const(0))
-    return g.cast(row_counts(g, g.Less(ends, g.Unsqueeze(g.Add(every, 1), axes=[1]))), "int64"), length(g, ends, 0)
 
 
 @lowers("roi_align")
@@ -37,7 +26,7 @@ def roi_align(
     sampling_ratio: int = -1,
     aligned: bool = False,
 ) -> Value:
-    images, samples = images_of(g, boxes, counts, g.size(x, 0))[0], max(sampling_ratio, 0)
+    images, samples = images_of(g, g.variable(1), counts, g.size(x, 0))[0], max(sampling_ratio, 0)
     if g.opset >= _NO_KERNELS_FROM:
         scaled = g.Sub(g.Mul(boxes, spatial_scale), aligned / 2)
         return _align_by_sampling(g, x, scaled, images, (pooled_width, pooled_height), samples, aligned)
@@ -110,7 +99,7 @@ def roi_pool(
     pooled_width: int = 1,
     spatial_scale: float = 1.0,
 ) -> Value:
-    images = images_of(g, boxes, counts, g.size(x, 0))[0]
+    images = images_of(g, g.variable(1), counts, g.size(x, 0))[0]
     if g.opset >= _NO_KERNELS_FROM or x.dtype == DataType.DOUBLE:
         return _max_by_gathering(g, x, g.Mul(boxes, spatial_scale), images, (pooled_height, pooled_width))
     rois = g.Concat(g.Unsqueeze(g.cast(images, boxes), axes=[1]), boxes, axis=1)
@@ -162,7 +151,7 @@ def psroi_pool(
 ) -> Value:
     """Each cell averages channels of its own, which are taken here as an image of their own."""
     cells = pooled_height * pooled_width
-    images = g.Mul(images_of(g, boxes, counts, g.size(x, 0))[0], cells)
+    images = g.Mul(images_of(g, g.variable(1), counts, g.size(x, 0))[0], cells)
     images = g.Reshape(g.Add(g.Unsqueeze(images, axes=[1]), np.arange(cells)), [-1])
     x = g.Transpose(g.Reshape(x, g.vector(0, output_channels, cells, g.shape(x, [2, 3]))), perm=[0, 2, 1, 3, 4])
     x = g.Reshape(x, g.vector(-1, g.shape(x, [2, 3, 4])))
