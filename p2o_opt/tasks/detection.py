@@ -18,6 +18,7 @@ from p2o_opt.tasks.statistics import SampleLoss
 from p2o_opt.tasks.task import Answer, Outputs, Task, array_geometry
 
 _FAINT = 0.05  # a lower score changes no answer
+_PLAUSIBLE = 0.3  # a lower score is no object; a detector gives hundreds of those
 _SAME_OBJECT = 0.5  # intersection over union
 _MOST = 100  # objects of an image, as in COCO's mAP
 _RANKED = 20  # objects that `divergence` looks at
@@ -67,15 +68,18 @@ class Detection(Task[coco.Matches]):
         return {"mAP": 100 * float(precisions.mean()), "mAP at IoU 0.5": 100 * float(precisions[0])}
 
     def _loss(self, reference: Outputs, candidate: Outputs, feed: Feed) -> SampleLoss:
-        """Each object is a choice between reporting it and not. The F-score counts errors against twice the objects."""
+        """Each object is a choice between reporting it and not. The F-score counts errors against both models' objects.
+
+        A faint box without a partner costs nothing: NMS drops such duplicates at the least change.
+        """
         lost = total = 0.0
         for want, got in zip(self._images(reference, feed), self._images(candidate, feed), strict=True):
             partners, _ = _partners(want, got)
-            scores = np.append(got[:, 1], 0)[partners]
-            extra = np.setdiff1d(np.arange(len(got)), partners)
-            old, new = np.append(want[:, 1], np.zeros(len(extra))), np.append(scores, got[extra, 1])
-            lost += binary_regret(old, new).sum()
-            total += old.sum() + new.sum()
+            paired = partners >= 0
+            missed, invented = want[~paired, 1], np.delete(got[:, 1], partners[paired])
+            lost += binary_regret(want[paired, 1], got[partners[paired], 1]).sum()
+            lost += (2 * missed - 1).clip(0, 1).sum() + np.count_nonzero(invented > 0.5)
+            total += np.count_nonzero(np.append(want[:, 1], got[:, 1]) > _PLAUSIBLE)
         return SampleLoss(lost, total)
 
     def _divergence(self, reference: Outputs, candidate: Outputs, feed: Feed) -> float:

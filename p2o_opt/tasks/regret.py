@@ -23,8 +23,11 @@ def regret(reference: np.ndarray, candidate: np.ndarray) -> float:
 
 def binary_regret(reference: np.ndarray, candidate: np.ndarray) -> np.ndarray:
     """`regret` for each of many choices between yes and no, given the probabilities of yes."""
-    pairs = zip(reference.clip(0, 1), candidate.clip(0, 1), strict=True)
-    return np.array([regret(np.array([p, 1 - p]), np.array([q, 1 - q])) for p, q in pairs])
+    p, q = reference.clip(0, 1), candidate.clip(0, 1)
+    shifts = np.exp(_NEIGHBOURS[:, :1] - _NEIGHBOURS[:, 1:2])
+    truth = p * shifts / (p * shifts + 1 - p)
+    changed = (truth > 0.5) != (q * shifts > 1 - q)
+    return np.mean(np.abs(2 * truth - 1) * changed, axis=0)
 
 
 def divergence(reference: np.ndarray, candidate: np.ndarray) -> np.ndarray:

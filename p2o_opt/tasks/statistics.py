@@ -7,6 +7,7 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import ArrayLike
 
+UNKNOWN_MARGIN = 100.0  # of a figure that the samples tell nothing about
 # Student's t at 97.5%, by degrees of freedom
 _STUDENT = {1: 12.71, 2: 4.303, 3: 3.182, 4: 2.776, 5: 2.571, 7: 2.365, 10: 2.228, 15: 2.131, 30: 2.042, 1000: 1.962}
 
@@ -29,11 +30,11 @@ class SampleLoss:
 def margin(statistic: Callable[[np.ndarray], ArrayLike], count: int, groups: int = 100) -> np.ndarray:
     """Half the width of a 95% confidence interval, by the jackknife: each group of samples is left out in turn.
 
-    `statistic` takes the indices of the samples to use. One sample tells nothing of the spread, so its margin is 100.
+    `statistic` takes the indices of the samples to use.
     """
     groups = min(groups, count)
     if groups < 2:
-        return np.array(100.0)
+        return np.array(UNKNOWN_MARGIN)
     indices = np.arange(count)
     partial = np.array([statistic(indices[indices % groups != group]) for group in range(groups)])
     student = np.interp(-1 / (groups - 1), [-1 / freedom for freedom in _STUDENT], list(_STUDENT.values()))

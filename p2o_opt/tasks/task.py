@@ -11,7 +11,7 @@ import onnx_ir as ir
 from p2o_opt.data.samples import Feed
 from p2o_opt.errors import InputError
 from p2o_opt.inference import decoders
-from p2o_opt.tasks.statistics import Loss, SampleLoss, margin, shares, stacked
+from p2o_opt.tasks.statistics import UNKNOWN_MARGIN, Loss, SampleLoss, margin, shares, stacked
 
 Outputs = Sequence[np.ndarray]  # in the model's order
 Answer = dict[str, Any]  # as the task's decoder gives it
@@ -66,6 +66,8 @@ class Task(ABC, Generic[Tally]):
 
     def pool(self, samples: Sequence[SampleLoss]) -> Loss:
         lost, total = stacked([each.lost for each in samples]), stacked([each.total for each in samples])
+        if not total.any():
+            return Loss(0.0, UNKNOWN_MARGIN)  # no sample has an object, a text or a mask
 
         def points(indices: np.ndarray) -> float:
             return 100 * self._overall(shares(lost[indices], total[indices]))

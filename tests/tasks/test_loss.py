@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from p2o_opt.inference.decoders.common import softmax
-from p2o_opt.tasks import TASKS, SampleLoss
+from p2o_opt.tasks import TASKS, Loss, SampleLoss
 from p2o_opt.tasks.text_recognition import _probability
 
 FEED = {"x": np.zeros((1, 3, 32, 32), np.float32)}
@@ -111,6 +111,12 @@ def test_a_detector_loses_its_f_score(second, points):
     task, reference = TASKS["detection"](), np.float32([[0, 1, 0, 0, 20, 20], [0, 1, 50, 0, 70, 20]])
     candidate = np.float32([reference[0], second])
     assert task.pool([task.loss([reference], [candidate], FEED)]).points == pytest.approx(points)
+
+
+def test_faint_duplicates_cost_nothing_and_samples_without_objects_tell_nothing():
+    task, rows = TASKS["detection"](), np.float32([[0, 1, 0, 0, 20, 20], [0, 0.4, 0, 0, 20, 9]])
+    assert task.pool([task.loss([rows], [rows[:1]], FEED)] * 2) == Loss(0, 0)
+    assert task.pool([task.loss([rows[:0]], [rows[:0]], FEED)] * 2) == Loss(0, 100)
 
 
 def test_objects_do_not_match_across_the_images_of_a_batch():
