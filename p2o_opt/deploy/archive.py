@@ -58,7 +58,7 @@ def _pack_zip(files: dict[str, Path], stream: IO[bytes]) -> None:
                 shutil.copyfileobj(source, target)
 
 
-def _pack_tar(files: dict[str, Path], stream: Any) -> None:
+def _pack_tar(files: dict[str, Path], stream: io.BufferedIOBase) -> None:
     with tarfile.open(fileobj=stream, mode="w") as archive:
         for name, path in files.items():
             member = tarfile.TarInfo(name)
@@ -103,12 +103,12 @@ def _walk(folder: Path) -> Iterator[tuple[str, Any]]:
 
 def _confined(listed: list[tuple[str, Opener | None]], path: Path) -> Members:
     """Refuses an archive that would unpack to something other than what is checked here."""
-    found: Members = {}
+    openers: Members = {}
     for name, opener in listed:
         plain, strict = PurePosixPath(name).as_posix(), PureWindowsPath(name)
         if strict.anchor or ".." in strict.parts or opener is None:
             raise VerificationError(f"{path} holds {name!r}, a link or a path outside its folder. Do not unpack it.")
-        if plain in found:
+        if plain in openers:
             raise VerificationError(f"{path} holds {name!r} twice. Do not unpack it.")
-        found[plain] = opener
-    return found
+        openers[plain] = opener
+    return openers

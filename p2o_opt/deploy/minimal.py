@@ -15,7 +15,8 @@ def write_minimal(model: Path, target: Path, operators: Path, signed: bool) -> N
     """
     with tempfile.TemporaryDirectory(dir=target.parent) as folder:
         command = [sys.executable, "-m", "onnxruntime.tools.convert_onnx_models_to_ort", str(model.absolute())]
-        command += ["--output_dir", ".", "--optimization_style", "Fixed", *(["--target_platform", "arm"] * signed)]
+        command += ["--output_dir", ".", "--optimization_style", "Fixed"]
+        command += ["--target_platform", "arm"] if signed else []
         done = subprocess.run(command, cwd=folder, capture_output=True)
         if done.returncode:
             reason = done.stderr.decode(errors="replace").strip().rpartition("\n")[2][:400]

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Collection, Mapping
-from typing import Any
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 from msgspec.structs import replace
+from numpy.typing import ArrayLike
 
 from p2o_opt.data.preprocessing import Preprocessing
 from p2o_opt.errors import InputError, nearest
@@ -22,7 +22,7 @@ def edit_interface(
     model: ir.Model,
     preprocessing: Preprocessing | None,
     *,
-    freeze: Mapping[str, Any] | None = None,
+    freeze: Mapping[str, ArrayLike] | None = None,
     rename: Mapping[str, str] | None = None,
     image_input: bool = False,
 ) -> Preprocessing | None:
@@ -38,7 +38,7 @@ def edit_interface(
     return preprocessing
 
 
-def _freeze(model: ir.Model, given: Mapping[str, Any]) -> None:
+def _freeze(model: ir.Model, given: Mapping[str, ArrayLike]) -> None:
     inputs = {value.name or "": value for value in model.graph.inputs}
     _require_names(given, inputs, "input")
     left = [value for name, value in inputs.items() if name not in given]
@@ -57,7 +57,7 @@ def _freeze(model: ir.Model, given: Mapping[str, Any]) -> None:
         raise InputError(f"The values of --freeze do not fit the model: {error}. Check their number.") from error
 
 
-def _array(numbers: Any, target: Port) -> np.ndarray:
+def _array(numbers: ArrayLike, target: Port) -> np.ndarray:
     """The numbers in the input's shape. One number fills it; else the last dynamic size takes what is left over."""
     try:
         given = np.asarray(numbers, np.float64)
