@@ -18,7 +18,7 @@ from p2o_opt.inference.cores import has_fp16_cores
 from p2o_opt.inference.ocr import crop_box
 from tests.boards import ARM_PYTHON, needs_arm
 from tests.deploy.colours import write_models, write_page
-from tests.support import DIGITS, ROOT
+from tests.support import DIGITS
 
 SEVEN = DIGITS / "seven.png"
 
@@ -49,11 +49,6 @@ def test_a_picture_to_its_class(tmp_path):
     done = CliRunner().invoke(main, ["run", str(DIGITS / "model"), str(SEVEN), "--draw", str(tmp_path / "7.jpg")])
     assert (done.exit_code, done.stdout.split()[1], done.stderr) == (0, "seven", "")
     assert cv2.imread(str(tmp_path / "7.jpg")).shape[0] > 64  # with its caption
-
-
-def test_a_bundle_of_version_1_runs():
-    (result,) = p2o_opt.run(ROOT / "tests/stored/v1/bundle.zip", SEVEN).results
-    assert result.answer["classes"][0]["label"] == "seven"
 
 
 def test_the_chain_reads_a_page_and_turns_a_line_over(work, tmp_path):
@@ -99,6 +94,16 @@ def test_rapidocr_gets_the_recorded_preprocessing(work):
         "Rec.rec_img_shape": [3, 48, 320],
     }
     assert wanted.items() <= settings.items()
+
+
+def test_each_model_of_a_chain_keeps_the_options_of_its_own_export(work, tmp_path):
+    det, rec = tmp_path / "det.onnx", tmp_path / "rec.onnx"
+    shapes = {"x": (1, 3, 320, 256)}
+    p2o_opt.export(work / "det", det, profile="none", preset="ppocr-det", input_shapes=shapes, image_input=True)
+    p2o_opt.export(work / "rec", rec, profile="none", preset="ppocr-rec", dictionary=work / "keys.txt")
+    made = p2o_opt.package([det, rec], tmp_path / "b", profiles="none", report=False)
+    assert str(made.manifest.models[0].inputs[0]) == "x: uint8[1,320,256,3]" and "RapidOCR cannot" in made.warnings[-1]
+    assert runner(tmp_path / "b", work / "photos").stdout.split()[1::2] == ["rgb", "bggr"]
 
 
 def test_vertical_text_is_laid_on_its_side():

@@ -1,6 +1,6 @@
 """Store one file of each format, as this release writes it. Run it before a format's version is raised.
 
-python tests/stored/record.py v1
+python tests/stored/record.py v2
 """
 
 import os
@@ -14,15 +14,6 @@ import p2o_opt
 
 HERE = Path(__file__).resolve().parent
 DIGITS = HERE.parent.parent / "examples/digits"
-SETTINGS = """\
-PreProcess:
-  transform_ops:
-  - ResizeImage: {size: [8, 8]}
-  - NormalizeImage: {mean: [0.1], std: [0.9], scale: 1/255}
-PostProcess:
-  Topk:
-    label_list: [zero, one, two, three, four, five, six, seven, eight, nine]
-"""
 
 
 def record(folder):
@@ -30,7 +21,6 @@ def record(folder):
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
         shutil.copytree(DIGITS / "model", "digits")
-        Path("digits/inference.yml").write_text(SETTINGS, encoding="utf-8")
         p2o_opt.package("digits", folder / "bundle.zip", calib=DIGITS / "calib.npy", report=False)
         p2o_opt.export("digits", "model.onnx", calib=DIGITS / "calib.npy")
         p2o_opt.bench(["model.onnx"], runs=20, save=folder / "bench.json")

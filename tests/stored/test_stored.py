@@ -10,7 +10,9 @@ import onnx
 import pytest
 
 import p2o_opt
+from p2o_opt.deploy.bundle import read_manifest
 from p2o_opt.profiles import load_profile
+from tests.support import DIGITS
 
 pytestmark = pytest.mark.parametrize("stored", sorted(Path(__file__).parent.glob("v*")), ids=lambda path: path.name)
 
@@ -22,6 +24,24 @@ def model_of(stored, folder):
 
 def test_a_bundle(stored):
     assert {"cpu/model.onnx", "cpu/golden.npz", "run.py"} <= set(p2o_opt.verify(stored / "bundle.zip").files)
+
+
+def test_a_manifest_opens_whole(stored, tmp_path):
+    written = json.loads((model_of(stored, tmp_path).parent.parent / "manifest.json").read_bytes())
+    assert holds(msgspec.json.decode(msgspec.json.encode(read_manifest(stored / "bundle.zip"))), written)
+
+
+def holds(whole, part):
+    if isinstance(part, dict):
+        return all(holds(whole[key], value) for key, value in part.items())
+    if isinstance(part, list):
+        return len(whole) == len(part) and all(map(holds, whole, part))
+    return whole == part
+
+
+def test_a_bundle_answers(stored):
+    (result,) = p2o_opt.run(stored / "bundle.zip", DIGITS / "seven.png").results
+    assert result.answer["classes"][0]["label"] == "seven"
 
 
 def test_a_models_metadata(stored, tmp_path):
