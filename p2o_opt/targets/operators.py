@@ -1,6 +1,6 @@
 """Operators that a target lacks, written with those that it has."""
 
-from collections.abc import Container
+from collections.abc import Collection
 from typing import Any
 
 from onnx_ir import Node, Value
@@ -8,13 +8,13 @@ from onnx_ir import Node, Value
 from p2o_opt.errors import Unsupported
 from p2o_opt.graph.builder import Builder, detach
 from p2o_opt.graph.decompose import decompositions
-from p2o_opt.graph.query import attributes, is_read
+from p2o_opt.graph.query import RESHAPES, attributes, is_read
 from p2o_opt.optimize.engine import Pass
 from p2o_opt.profiles.target import Target
 from p2o_opt.targets.rules import form_violation
 
 
-def lower_operators(target: Target, postponed: Container[str] = ()) -> Pass:
+def lower_operators(target: Target, postponed: Collection[str] = ()) -> Pass:
     """A decomposition may use the `postponed` operators though the target lacks them: a later step replaces those."""
     lowering = Pass("lower_operators", "Write the operators that the target lacks with those that it has")
 
@@ -22,7 +22,10 @@ def lower_operators(target: Target, postponed: Container[str] = ()) -> Pass:
     def lacking(g: Builder, node: Node) -> Value | None:
         if not form_violation(node, target, g.opset) or any(is_read(v) for v in node.outputs[1:]):
             return None
-        return TargetBuilder(g, target, postponed).decomposed(node)
+        readers = {reader.op_type for reader in node.outputs[0].consumers()}
+        is_reshaped = bool(readers) and readers <= set(RESHAPES) and node.op_type not in RESHAPES
+        merged_later = ("Squeeze",) if is_reshaped else ()  # a last Squeeze becomes part of the reader's Reshape
+        return TargetBuilder(g, target, (*postponed, *merged_later)).decomposed(node)
 
     return lowering
 
@@ -30,7 +33,7 @@ def lower_operators(target: Target, postponed: Container[str] = ()) -> Pass:
 class TargetBuilder(Builder):
     """Adds to another Builder's nodes, and only such as the target takes. It decomposes the others."""
 
-    def __init__(self, outer: Builder, target: Target, postponed: Container[str] = ()) -> None:
+    def __init__(self, outer: Builder, target: Target, postponed: Collection[str] = ()) -> None:
         super().__init__(outer.opset)
         self.nodes, self.target, self.postponed = outer.nodes, target, postponed
         self._in_progress: list[str] = []  # so that no operator is decomposed into itself

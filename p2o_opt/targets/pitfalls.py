@@ -47,6 +47,11 @@ def _shifts_nearest(node: Node) -> bool:
     return argument(node, "mode", "nearest") == "nearest" and rule != ("asymmetric", "floor")
 
 
+def _interpolates_asymmetrically(node: Node) -> bool:
+    transform = argument(node, "coordinate_transformation_mode", "half_pixel")
+    return argument(node, "mode", "nearest") != "nearest" and transform == "asymmetric"
+
+
 def _rounds_resized_size(node: Node) -> bool:
     """The size is rounded down, and a toolchain that keeps only the size then samples other points."""
     scales, shape = argument(node, "scales", []), dims(node.inputs[0])
@@ -92,7 +97,7 @@ def _reduces_deeply(node: Node) -> bool:
     return bool(axes) and any(size != 1 for sizes in groups for size in sizes[:-2])
 
 
-def _adds_several_axes(node: Node) -> bool:
+def _has_several_axes(node: Node) -> bool:
     return len(argument(node, "axes") or ()) != 1
 
 
@@ -110,12 +115,18 @@ def _may_step_back(node: Node) -> bool:
     return steps is None or min(steps, default=1) < 0
 
 
+def _may_skip(node: Node) -> bool:
+    steps = argument(node, "steps", [1])
+    return steps is None or set(steps) != {1}
+
+
 PITFALLS = {
     "uneven_pooling": Pitfall(_POOLS, _pads_unevenly, "pads one side more than the other"),
     "counted_padding": Pitfall(("AveragePool",), _counts_padding, "counts its padding"),
     "uneven_cropping": Pitfall(("ConvTranspose",), _pads_unevenly, "crops one side more than the other"),
     "slopes_off_channels": Pitfall(("PRelu",), _slopes_off_channels, "has slopes that are not one for each channel"),
     "shifted_nearest": Pitfall(("Resize",), _shifts_nearest, "picks pixels by another rule than asymmetric and floor"),
+    "asymmetric_linear": Pitfall(("Resize",), _interpolates_asymmetrically, "interpolates asymmetrically"),
     "fractional_scales": Pitfall(("Resize",), _rounds_resized_size, "may scale to a size that is no whole number"),
     "resized_channels": Pitfall(("Resize",), _resizes_channels, "resizes the batch or the channels"),
     "padded_channels": Pitfall(("Pad",), _pads_channels, "pads the batch or the channels"),
@@ -123,9 +134,11 @@ PITFALLS = {
     "vector_products": Pitfall(("MatMul",), lambda node: 1 in map(rank, node.inputs), "multiplies by a vector"),
     "broadcast_products": Pitfall(("MatMul",), _broadcasts_product, "broadcasts, or has a constant on the left"),
     "deep_reductions": Pitfall(REDUCTIONS, _reduces_deeply, "keeps or reduces more than two axes"),
-    "several_new_axes": Pitfall(("Unsqueeze",), _adds_several_axes, "adds more than one axis"),
+    "several_new_axes": Pitfall(("Unsqueeze",), _has_several_axes, "adds more than one axis"),
+    "extremes_of_planes": Pitfall(("ReduceMax", "ReduceMin"), _has_several_axes, "reduces more than one axis"),
     "index_lists": Pitfall(("Gather",), lambda node: rank(node.inputs[1]) != 0, "takes more than one index"),
     "backward_slices": Pitfall(("Slice",), _may_step_back, "steps backwards"),
+    "strided_slices": Pitfall(("Slice",), _may_skip, "has a step other than 1"),
     "shifted_zero_points": Pitfall(
         ("QuantizeLinear", "DequantizeLinear"), _shifts_zero, "has a zero point other than 0"
     ),

@@ -14,7 +14,7 @@ from p2o_opt.graph.query import RESHAPES, argument, attributes, dims, operands, 
 from p2o_opt.optimize.engine import Pass, Rule
 from p2o_opt.profiles.target import Target
 from p2o_opt.targets.batch import ELEMENTWISE, REDUCTIONS, reshaped
-from p2o_opt.targets.rules import highest_rank, is_static
+from p2o_opt.targets.rules import form_violation, highest_rank, is_static
 
 _ANY = 64
 Lowering = Callable[[Builder, Node, int], Sequence[Value] | None]  # the results in any shape, given the highest rank
@@ -47,7 +47,8 @@ def lower_ranks(target: Target) -> Pass:
     @lowering.on(*RESHAPES)
     def one_reshape(g: Builder, node: Node) -> Value | None:
         x, result = operands(node)[0], node.outputs[0]
-        if highest_rank(node) > limit_for(node) and producer(x, *RESHAPES) and _is_fixed(result):
+        is_illegal = highest_rank(node) > limit_for(node) or form_violation(node, target, g.opset)
+        if is_illegal and producer(x, *RESHAPES) and _is_fixed(result):
             return reshaped(g, x, _shape(result))
         return None
 

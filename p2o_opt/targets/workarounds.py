@@ -24,6 +24,7 @@ forward_slices = Pass("forward_slices", "Write a Slice that steps backwards as a
 plain_bool_casts = Pass("plain_bool_casts", "Cast from bool to float alone, and to bool by comparing with zero")
 private_gates = Pass("private_gates", "Compute x * Sigmoid(x) without the Sigmoid's result, if others read that too")
 pooled_convs = Pass("pooled_convs", "Keep a convolution of one pixel from becoming a fully connected layer")
+explicit_splits = Pass("explicit_splits", "Write out the sizes of a Split into equal parts")
 
 
 @explicit_attributes.on()
@@ -37,6 +38,8 @@ def with_defaults(g: Builder, node: Node) -> list[Value] | None:
             defaults["pads"] = [0] * 2 * count
         if node.op_type.startswith("Conv") and (kernel := dims(node.inputs[1])) and is_static(operands(node)[1]):
             defaults |= {"dilations": [1] * count, "kernel_shape": kernel[2:]}
+    elif node.op_type == "Resize" and defaults["mode"] != "nearest" and "nearest_mode" in defaults:
+        defaults["nearest_mode"] = "floor"  # it means nothing here, and pnnx takes no other
     elif node.op_type == "Transpose":
         defaults["perm"] = list(reversed(range(g.rank(operands(node)[0]))))
     if defaults.keys() <= node.attributes.keys() or node.op_type in ("If", "Loop", "Scan"):
@@ -143,6 +146,15 @@ def conv_of_one_pixel(g: Builder, node: Node) -> Value | None:
     return g.Conv(*node.inputs, **attributes(node) | {"strides": [2, 2]})
 
 
+@explicit_splits.on("Split")
+def equal_parts(g: Builder, node: Node) -> list[Value] | None:
+    axis = argument(node, "axis", 0)
+    sizes = [g.size(part, axis) for part in node.outputs]
+    if argument(node, "split", []) != [] or None in sizes:
+        return None
+    return g.Split(node.inputs[0], split=sizes, axis=axis, outputs=len(sizes))
+
+
 WORKAROUNDS = {
     workaround.name: workaround
     for workaround in (
@@ -155,5 +167,6 @@ WORKAROUNDS = {
         plain_bool_casts,
         private_gates,
         pooled_convs,
+        explicit_splits,
     )
 }

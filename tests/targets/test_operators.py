@@ -40,6 +40,7 @@ IMAGE = "(float[2,3,4,5] x) => (float[?,?,?,?] y)"
         "y = ReduceL2(x, axes)",
         "y = ReduceSumSquare(x, axes)",
         "y = GlobalMaxPool(x)",
+        "a = Concat<axis=3>(x, x) y = SpaceToDepth<blocksize=2>(a)",
         "y = ReduceMin(x, axes)",
         "y = Tile(x, repeats)",
         "a = Concat<axis=0>(x, x) b = Transpose<perm=[1,0,2,3]>(a) y = DepthToSpace<blocksize=2>(b)",
@@ -62,6 +63,20 @@ def test_a_lacking_operator_is_rewritten(tmp_path, body):
     }
     operators, refused = legalized(write(tmp_path, f"{IMAGE} {{ {body} }}", 20, **weights), operators=BASIC)
     assert not refused and set(operators) <= set(BASIC)
+
+
+@pytest.mark.parametrize(
+    ("body", "taken"),
+    [
+        ("y = ReduceSum(x, axes)", ("ReduceMean", "Mul")),
+        ("y = LogSoftmax<axis=1>(x)", ("ReduceMax", "ReduceSum", "Sub", "Exp", "Log")),
+        ("a = Flatten(x) b = Gemm<transB=1, alpha=2.0, beta=3.0>(a, w, c) y = Unsqueeze(b, two)",
+         ("Reshape", "MatMul", "Mul", "Add")),
+    ],
+)  # fmt: skip
+def test_a_sum_or_a_product_is_rewritten(tmp_path, body, taken):
+    path = write(tmp_path, f"{IMAGE} {{ {body} }}", axes=[1, 3], two=[0, 1], w=(7, 60), c=(7,))
+    assert not legalized(path, atol=1e-4, operators=taken)[1]
 
 
 def test_an_operator_that_the_target_has_is_left_alone(tmp_path):

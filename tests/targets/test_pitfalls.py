@@ -37,6 +37,9 @@ def pool(op_type, options):
         ("padded_channels", "Pad(x, front)", "Pad(x, sides)"),
         ("whole_powers", "Pow(x, cube)", "Pow(x, root)"),
         ("deep_reductions", "ReduceMean<axes=[0]>(x)", "ReduceMean<axes=[1]>(x)"),
+        ("asymmetric_linear", 'Resize<mode="linear", coordinate_transformation_mode="asymmetric">(x, , whole)',
+         'Resize<mode="linear">(x, , whole)'),
+        ("extremes_of_planes", "ReduceMax<axes=[2,3]>(x)", "ReduceMax<axes=[2]>(x)"),
         ("index_lists", "Gather<axis=1>(x, picks)", "Relu(x)"),
         ("backward_slices", "Slice(x, last, end, axis, last)", "Slice(x, end, last, axis, two)"),
         ("norm_without_bias", "LayerNormalization(x, row)", "LayerNormalization(x, row, row)"),
@@ -54,6 +57,12 @@ def test_a_pitfall_is_rewritten_and_its_near_miss_is_not(tmp_path, name, call, n
 def test_a_product_with_a_vector_becomes_one_with_a_column(tmp_path):
     path = write(tmp_path, "(float[1,4,5] x) => (float[1,4] y) { y = MatMul(x, row) }", **WEIGHTS)
     assert legalized(path, pitfalls=("vector_products",)) == ({"MatMul": 1, "Squeeze": 1}, [])
+
+
+def test_a_vector_that_is_only_reshaped_is_never_made(tmp_path):
+    text = "(float[4,5] x) => (float[2,2] y) { a = MatMul(x, row) y = Reshape(a, square) }"
+    path = write(tmp_path, text, square=[2, 2], **WEIGHTS)
+    assert legalized(path, ranks={"*": (2,)}) == ({"MatMul": 1, "Reshape": 1}, [])
 
 
 @pytest.mark.parametrize(
@@ -75,6 +84,14 @@ def test_every_uneven_pooling_keeps_its_numbers(tmp_path, op_type):
         options = f"{padding}, strides=[{stride},{stride}], ceil_mode={ceil_mode}"
         call = pool(op_type, f"{options}, count_include_pad=1" if counts else options)
         assert not legalized(image_model(tmp_path, call, "1,3,7,8"), pitfalls=("uneven_pooling",))[1]
+
+
+@pytest.mark.parametrize("size", [6, 7])
+def test_every_strided_slice_keeps_its_numbers(tmp_path, size):
+    text = f"(float[1,2,{size},3] x) => (float[1,2,?,3] y) {{ y = Slice(x, start, end, axis, step) }}"
+    for start, end, step in [(0, 99, 2), (1, 99, 2), (2, -1, 3), (-2, -99, -2)]:
+        path = write(tmp_path, text, start=[start], end=[end], axis=[-2], step=[step])
+        assert not legalized(path, pitfalls=("strided_slices", "index_lists"))[1]
 
 
 def test_a_pitfall_that_cannot_be_rewritten_is_refused(tmp_path):

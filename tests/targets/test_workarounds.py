@@ -3,7 +3,7 @@ import pytest
 
 from p2o_opt.errors import InputError
 from p2o_opt.graph.load import load_onnx
-from p2o_opt.graph.query import attributes
+from p2o_opt.graph.query import argument, attributes
 from p2o_opt.optimize.engine import rewrite
 from p2o_opt.targets.workarounds import WORKAROUNDS
 from tests.targets.models import legalized, write
@@ -42,6 +42,14 @@ def test_a_convolution_of_one_pixel_gets_a_stride(tmp_path):
     model = load_onnx(path)
     rewrite(model, [WORKAROUNDS["pooled_convs"]])
     assert [attributes(node).get("strides") for node in model.graph] == [None, (2, 2), None]
+
+
+def test_equal_parts_get_their_sizes_once(tmp_path):
+    path = image_model(tmp_path, "a, b = Split<axis=2>(x) y = Sub(a, b)")
+    legalized(path, workarounds=("explicit_splits",))
+    model = load_onnx(path)
+    assert rewrite(model, [WORKAROUNDS["explicit_splits"]]) == {"explicit_splits": 1}
+    assert argument(model.graph[0], "split") == [2, 2]
 
 
 def test_defaults_are_written_out(tmp_path):

@@ -7,7 +7,7 @@ import numpy as np
 from onnx_ir import Value
 
 from p2o_opt.errors import Unsupported
-from p2o_opt.graph.builder import Builder
+from p2o_opt.graph.builder import Builder, data_type
 from p2o_opt.graph.decompose import alternative, decomposes
 from p2o_opt.graph.decompose.fixed import fixed_shape, known, result_shape
 from p2o_opt.graph.query import constant
@@ -74,6 +74,19 @@ def instance_normalization(g: Builder, x: Value, scale: Value, bias: Value, *, e
     return g.Reshape(g.Add(g.Mul(g.Div(centred, spread), scale), bias), shape)
 
 
+@alternative("ReduceSum")
+def sum_from_mean(g: Builder, x: Value, axes: Axes = None, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Value:
+    sizes = [g.size(x, axis) or 0 for axis in known(axes) or range(g.rank(x))]
+    if 0 in sizes or noop_with_empty_axes or not data_type(x).is_floating_point():
+        raise Unsupported("it sums no fixed number of floats")
+    return g.Mul(g.ReduceMean(x, axes=known(axes) or None, keepdims=keepdims), math.prod(sizes))
+
+
+@alternative("ReduceMin")
+def reduce_min(g: Builder, x: Value, axes: Axes = None, **options: int) -> Value:
+    return g.Neg(g.ReduceMax(g.Neg(x), axes=known(axes) or None, **options))
+
+
 def _axis_by_axis(op_type: str, g: Builder, x: Value, axes: Axes = None, **options: int) -> Value:
     """Each step reduces the middle one of three axes."""
     if not known(axes):
@@ -87,11 +100,6 @@ def _axis_by_axis(op_type: str, g: Builder, x: Value, axes: Axes = None, **optio
 
 for _name in ("ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum"):
     alternative(_name)(functools.partial(_axis_by_axis, _name))
-
-
-@alternative("ReduceMin")
-def reduce_min(g: Builder, x: Value, axes: Axes = None, **options: int) -> Value:
-    return g.Neg(g.ReduceMax(g.Neg(x), axes=known(axes) or None, **options))
 
 
 def _sum(g: Builder, terms: Value, axes: Axes, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Value:

@@ -1,6 +1,7 @@
 """Operators that index and move elements, written with older or commoner ones."""
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -52,15 +53,39 @@ def gather_by_slices(g: Builder, x: Value, indices: Value, *, axis: int = 0) -> 
 
 
 @alternative("Slice")
-def slice_by_gathers(
-    g: Builder, x: Value, starts: Value, ends: Value, axes: Value | None = None, steps: Value | None = None
-) -> Value:
+def slice_by_reshapes(g: Builder, x: Value, *bounds: Value | None) -> Value:
+    """Every n-th element is one column, once the axis is folded into rows of n."""
+    for axis, picked in _ranges(x, *bounds):
+        shape, length = fixed_shape(x), len(picked) * picked.step
+        first = min(picked.start, shape[axis] - length)
+        if length <= 0 or first < 0:
+            raise Unsupported("the axis does not fold into whole rows")
+        if length < shape[axis]:
+            x = g.Slice(x, [first], [first + length], [axis])
+        if picked.step > 1:
+            rows = g.Reshape(x, [1, math.prod(shape[:axis]) * len(picked), picked.step, math.prod(shape[axis + 1 :])])
+            column = g.Slice(rows, [picked.start - first], [picked.start - first + 1], [2])
+            x = g.Reshape(column, [*shape[:axis], len(picked), *shape[axis + 1 :]])
+    return x
+
+
+@alternative("Slice")
+def slice_by_gathers(g: Builder, x: Value, *bounds: Value | None) -> Value:
+    for axis, picked in _ranges(x, *bounds):
+        x = g.Gather(x, list(picked), axis=axis)
+    return x
+
+
+def _ranges(
+    x: Value, starts: Value | None, ends: Value | None, axes: Value | None = None, steps: Value | None = None
+) -> list[tuple[int, range]]:
+    """Each axis of a Slice, with the indices that it picks there."""
     shape, count = fixed_shape(x), len(known(starts))
     bounds = zip(known(starts), known(ends), known(axes) or range(count), known(steps) or [1] * count, strict=True)
-    for start, end, axis, step in bounds:
-        indices = np.arange(shape[axis])[max(start, -shape[axis]) : end : step]
-        x = g.Gather(x, indices, axis=axis % len(shape))
-    return x
+    return [
+        (axis % len(shape), range(shape[axis])[max(start, -shape[axis]) : end : step])
+        for start, end, axis, step in bounds
+    ]
 
 
 @alternative("Expand")
@@ -91,6 +116,14 @@ def depth_to_space(g: Builder, x: Value, *, blocksize: int, mode: str = "DCR") -
     else:
         blocks = g.Transpose(g.Reshape(x, [batch, depth, blocksize, blocksize, height, width]), perm=[0, 1, 4, 2, 5, 3])
     return g.Reshape(blocks, [batch, depth, height * blocksize, width * blocksize])
+
+
+@alternative("SpaceToDepth")
+def space_to_depth(g: Builder, x: Value, *, blocksize: int) -> Value:
+    batch, channels, height, width = fixed_shape(x)
+    rows, columns = height // blocksize, width // blocksize
+    blocks = g.Transpose(g.Reshape(x, [batch, channels, rows, blocksize, columns, blocksize]), perm=[0, 3, 5, 1, 2, 4])
+    return g.Reshape(blocks, [batch, channels * blocksize**2, rows, columns])
 
 
 @decomposes("Trilu")
