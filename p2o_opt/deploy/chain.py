@@ -75,7 +75,9 @@ def with_chain_samples(
     detector = with_samples(models[DETECTOR], calib, data)
     sampled = {DETECTOR: detector}
     calib_lines = _lines(models, detector.dataset.calib, scratch / "calib", monitor)
-    data_lines = _lines(models, detector.dataset.data, scratch / "data", monitor)
+    calibrated_on = {sample.path.resolve() for sample in detector.dataset.calib if sample.path}
+    unseen = [sample for sample in detector.dataset.data if sample.path and sample.path.resolve() not in calibrated_on]
+    data_lines = _lines(models, unseen, scratch / "data", monitor)
     for role in (CLASSIFIER, RECOGNIZER):
         if role in models:
             sampled[role] = replace(models[role], dataset=Dataset(calib_lines.get(role, ()), data_lines.get(role, ())))

@@ -12,10 +12,14 @@ from click.testing import CliRunner
 
 import p2o_opt
 from p2o_opt.cli import main
+from p2o_opt.deploy import chain
 from p2o_opt.deploy.archive import pack
 from p2o_opt.errors import InputError
 from p2o_opt.inference.cores import has_fp16_cores
 from p2o_opt.inference.ocr import crop_box
+from p2o_opt.pipeline import load
+from p2o_opt.stages.monitor import Monitor
+from p2o_opt.stages.options import ModelOptions
 from tests.boards import ARM_PYTHON, needs_arm
 from tests.deploy.colours import write_models, write_page
 from tests.support import DIGITS
@@ -74,6 +78,19 @@ def test_later_models_get_the_lines_that_the_detector_cut(work):
     line = np.load(work / "ocr/cpu/rec/golden.npz")["in:x"][0]
     inked = line[:, 24, (line[:, 24].min(axis=0) < -0.9)].argmax(axis=0)
     assert line.shape == (3, 48, 320) and list(dict.fromkeys(inked)) == [2, 1, 0]
+
+
+def test_no_line_of_a_calibration_photo_is_reported_on(work, tmp_path):
+    models = {
+        role: chain.in_role(
+            load(work / role, ModelOptions()), role, ModelOptions(resize="none", dictionary=work / "keys.txt")
+        )
+        for role in ("det", "rec")
+    }
+    calib = write_page(tmp_path / "photos/a.png", ["rg", "rb"])
+    write_page(tmp_path / "photos/b.png", ["rgb"])
+    lines = chain.with_chain_samples(models, calib, calib.parent, tmp_path / "lines", Monitor())["rec"].dataset
+    assert (len(lines.calib), [str(line) for line in lines.test]) == (2, [f"{calib.with_name('b.png')}, box 1"])
 
 
 def test_one_model_of_a_chain(work):
