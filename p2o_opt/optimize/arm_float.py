@@ -12,7 +12,7 @@ from onnx_ir import DataType, Node, Value
 from p2o_opt.graph.builder import Builder
 from p2o_opt.graph.layers import Layer, layer
 from p2o_opt.graph.pixels import TO_NCHW, TO_NHWC
-from p2o_opt.graph.query import argument, attributes, dims, operands, private_producer, sole_user
+from p2o_opt.graph.query import argument, attributes, dims, operands, private_producer, same_dim, sole_user
 from p2o_opt.optimize.engine import Pass, Stage
 
 banded_depthwise = Pass(
@@ -132,8 +132,10 @@ def bilinear(g: Builder, node: Node) -> Value | None:
     crops = argument(node, "coordinate_transformation_mode") == "tf_crop_and_resize"
     if crops or "axes" in node.attributes or argument(node, "antialias", 0) or not before or not after:
         return None
-    if before[1] != after[1] or not isinstance(before[1], int) or before[1] < 8 or private_producer(x, "Transpose"):
+    if before[1] != after[1] or not isinstance(before[1], int) or before[1] < 8 or same_dim(before[3], after[3]):
         return None
+    # In three dimensions, since onnxruntime would push a plain Transpose through the Resize and cancel it.
+    pixels = g.Reshape(g.Transpose(g.Reshape(x, [0, 0, -1]), perm=[0, 2, 1]), g.shape(x, TO_NHWC))
     sizes = g.Gather(node.inputs[-1], TO_NHWC, axis=0)
-    resized = g.Resize(g.Transpose(x, perm=TO_NHWC), *node.inputs[1:-1], sizes, **attributes(node))
+    resized = g.Resize(pixels, *node.inputs[1:-1], sizes, **attributes(node))
     return g.Transpose(resized, perm=TO_NCHW)
