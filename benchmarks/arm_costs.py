@@ -87,6 +87,9 @@ def convolutions(kind, zoom):
             yield sized(channels, channels * 4, (pick(8, 11), 5), (4, pick(1, 2)), channels)
             short, long = pick(3, 6, 12, 24), pick(7, 13, 26, 80) * zoom**2
             yield conv(kind, channels, channels * short, (5, short), (1, 1), channels, long + 4, short, pads=[0] * 4)
+    for channels, size, (height, width) in itertools.product((16, 64, 192), (1, 3, 5), ((6, 10), (20, 40))):
+        channels //= 8 if kind == "f4" else 1
+        yield conv(kind, channels, channels, (size, size), (1, 1), channels, height * zoom, width * zoom)
     for channels, outputs in ((64, 16), (24, 96), (128, 128)) if kind == "f4" else ():
         yield conv(kind, channels, outputs, (1, 1), (1, 1), 1, 1, 1)
         yield probe("ConvTranspose", (kind, 1, channels, 4, 6), np.zeros((channels, 8, 3, 3), kind), strides=[2, 2])
@@ -158,9 +161,10 @@ def work_of(model, feed):
 
 def fitted(amounts, costs):
     """Least squares on the relative error, dropping any amount whose price comes out negative."""
-    rows, used = np.array(amounts, float) / np.array(costs)[:, None], list(range(len(amounts[0])))
+    rows = np.array(amounts, float) / np.array(costs)[:, None]
+    used = np.flatnonzero(rows.any(axis=0)).tolist()
     while True:
-        norms = np.linalg.norm(rows[:, used], axis=0) + 1e-30
+        norms = np.linalg.norm(rows[:, used], axis=0)
         prices = np.linalg.lstsq(rows[:, used] / norms, np.ones(len(rows)), rcond=1e-6)[0]
         if prices.min() >= 0:
             all_prices = np.zeros(rows.shape[1])

@@ -37,9 +37,7 @@ def kernel_work(node: ir.Node, shapes: Mapping[str, Shape]) -> Work:
     inputs, results = [_shape(x, shapes) for x in node.inputs], [_shape(y, shapes) for y in node.outputs]
     if node.op_type in _FREE or not inputs:
         return "node", (1,)
-    kind = _TYPES.get(operands(node)[0].dtype or ir.DataType.FLOAT, "fp32")
-    if node.op_type.startswith("QLinear"):
-        kind = "int8"
+    kind = "int8" if node.op_type.startswith("QLinear") else _precision(operands(node)[0])
     if node.op_type in _CONVS:
         weight = inputs[_WEIGHT_AT.get(node.op_type, 1)]
         if kind == "fp32":
@@ -54,6 +52,15 @@ def kernel_work(node: ir.Node, shapes: Mapping[str, Shape]) -> Work:
         return _channels_last_conv(node, kind, (results[0][-1], 1, 1, 1), results[0], groups=results[0][-1])
     name, elements, run = _pass_over(node, inputs, results)
     return f"{kind} {name}", (1, elements / max(run, 1), elements)
+
+
+def _precision(x: ir.Value) -> str:
+    """The tensors that onnxruntime adds have no type, so they take that of their source."""
+    while x.dtype is None and (node := x.producer()) and node.inputs and node.op_type != "DequantizeLinear":
+        if node.op_type.startswith(("QLinear", "QuantizeLinear")):
+            return "int8"
+        x = operands(node)[0]
+    return _TYPES.get(x.dtype or ir.DataType.FLOAT, "fp32")
 
 
 def _shape(value: ir.Value | None, shapes: Mapping[str, Shape]) -> Shape:
@@ -99,7 +106,7 @@ def _channels_last_conv(node: ir.Node, kind: str, weight: Shape, y: Shape, group
         name, multiplied = "depthwise", pixels * taps * _rounded_up(groups, 8)
         read = pixels * taps * (groups % 8)  # one by one
         if kind == "int8":
-            name += " ragged" if groups % 16 else " 3x3" if taps == 9 else ""
+            name += " ragged" if groups % 16 else {1: " 1x1", 9: " 3x3"}.get(taps, "")
     else:
         name, read = "pointwise" if taps == 1 and groups == 1 else "conv", pixels * taps * weight[1] * groups
         multiplied = pixels * groups * taps * _rounded_up(weight[1], 4 if taps == 1 else 1) * _rounded_up(filters, 16)
