@@ -12,7 +12,7 @@ def median_ms(sessions: Sequence[Session], feed: Feed, seconds: float = 1.5) -> 
     """Each session's median time. They run turn by turn, so that the machine's noise falls on all alike."""
     rounds: list[list[float]] = []
     deadline = time.perf_counter() + seconds
-    while len(rounds) < 4 or (len(rounds) < 200 and time.perf_counter() < deadline):
+    while len(rounds) < 6 or (len(rounds) < 200 and time.perf_counter() < deadline):
         rounds.append([])
         for session in sessions:
             start = time.perf_counter()

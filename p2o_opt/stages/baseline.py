@@ -4,6 +4,7 @@ import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+import numpy as np
 import onnx_ir as ir
 
 from p2o_opt.data.config import Config
@@ -22,6 +23,7 @@ from p2o_opt.runtime.session import Session
 from p2o_opt.tasks import Task
 
 _COMPARED = 4  # of the user's samples
+_LOOKED_AT = 32  # samples, for one with an answer
 _LOOP_SECONDS = 10
 
 
@@ -83,6 +85,18 @@ class Baseline:
                     f"NOT VERIFIED: the model loads, but takes no made-up input ({error}). Give --data."
                 )
         return reference
+
+    @functools.cached_property
+    def task_is_measurable(self) -> bool:
+        """Whether the samples hold something to lose. A detector that finds nothing in them loses nothing either."""
+        if not self.dataset.has_samples:
+            return False
+        session = Session(self.reference.model)
+        for sample in spread(self.dataset.calibration or self.dataset.data, _LOOKED_AT):
+            outputs = list(session.run(feed := sample()).values())
+            if np.any(self.task.loss(outputs, outputs, feed).total):
+                return True
+        return False
 
 
 def comparable(model: ir.Model) -> ir.Model:

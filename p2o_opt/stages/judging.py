@@ -16,6 +16,7 @@ from p2o_opt.stages.baseline import Baseline
 from p2o_opt.tasks import Loss
 
 DEFAULT_MAX_LOSS = 1.0  # points
+_FLATTERED_BY = 16  # samples: a model that is fitted to this many loses about twice as much on others as on them
 _SILENCE = 1.0  # the least energy that an output counts as having on made-up inputs, in which a detector finds nothing
 
 
@@ -25,8 +26,10 @@ class Criterion:
     profile: Profile
 
     def __post_init__(self) -> None:
-        if self.is_binding and not self.baseline.dataset.has_samples:
-            raise InputError("--max-loss is measured on real samples. Give --calib or --data.")
+        if self.is_binding and not self.baseline.task_is_measurable:
+            raise InputError(
+                "--max-loss needs real samples in which the model finds something. Give --calib or --data."
+            )
 
     @property
     def is_binding(self) -> bool:
@@ -37,7 +40,7 @@ class Criterion:
     def by_task(self) -> bool:
         if self.baseline.metric or self.profile.quantize.judge != "task":
             return False
-        return self.is_binding or (self.baseline.task.known and self.baseline.dataset.has_samples)
+        return self.is_binding or (self.baseline.task.known and self.baseline.task_is_measurable)
 
     @property
     def limit(self) -> float:
@@ -47,9 +50,13 @@ class Criterion:
         return DEFAULT_MAX_LOSS if settings.max_loss is None else settings.max_loss
 
     def excess(self, loss: Loss) -> float:
-        """The loss as a share of the limit. A binding limit must hold on other samples too, so it leaves some room."""
+        """A loss on the calibration samples, as a share of what it may be there if the limit is to hold on others."""
+        if not self.by_task:
+            return loss.points / self.limit
+        fitted_to = len(self.baseline.dataset.calibration)
+        flattery = 1 + _FLATTERED_BY / fitted_to if fitted_to else 1
         room = min(loss.margin / 2, loss.points) if self.is_binding else 0
-        return (loss.points + room) / max(self.limit, 1e-12)
+        return (loss.points * flattery + room) / max(self.limit, 1e-12)
 
     def judge(self, reference: ir.Model, samples: Sequence[Sample]) -> Judge:
         if self.by_task:

@@ -12,6 +12,7 @@ from p2o_opt.runtime.releases import oldest_release
 from p2o_opt.stages.candidate import Candidate, Quantized
 from p2o_opt.stages.judging import Criterion
 from p2o_opt.stages.measurement import Measurement
+from p2o_opt.tasks.statistics import UNKNOWN_MARGIN
 
 _FEW_SAMPLES = 8
 
@@ -81,7 +82,8 @@ def _account(candidate: Candidate, quantized: Quantized, measurement: Measuremen
 
 
 def _shortfalls(candidate: Candidate, account: Quantization) -> list[str]:
-    lines, profile, samples = [], candidate.profile, len(candidate.baseline.dataset.calib)
+    lines, profile, baseline = [], candidate.profile, candidate.baseline
+    samples = len(baseline.dataset.calib)
     if candidate.quantized and not candidate.quantized.layers:
         lines.append(f"No layer of this model gains from {profile.precision}, so all compute in float.")
     if (loss := account.loss) and loss.points > loss.max_loss:
@@ -89,7 +91,12 @@ def _shortfalls(candidate: Candidate, account: Quantization) -> list[str]:
             f"{profile.precision} LOSES ACCURACY: about {loss.points:.2g} ± {loss.margin:.2g} points of {loss.metric}, "
             f"over the limit of {loss.max_loss:g}. Check it on labelled samples with `p2o-opt evaluate`."
         )
-    if not account.loss and account.error is not None and account.error > profile.quantize.error_budget:
+    if baseline.task.known and baseline.dataset.has_samples and not baseline.task_is_measurable:
+        lines.append(
+            "The model finds nothing in the samples, so its task was not judged. Give samples like its real inputs."
+        )
+    is_judged = account.loss and account.loss.margin < UNKNOWN_MARGIN
+    if not is_judged and account.error is not None and account.error > profile.quantize.error_budget:
         lines.append(
             f"{profile.precision} LOSES ACCURACY: its error is {account.error:.3g}, over the budget of "
             f"{account.error_budget:.3g}. Check it on your task, or keep layers in float with --exclude."

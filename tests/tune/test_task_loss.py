@@ -113,3 +113,16 @@ def test_no_other_choice_of_runs_is_both_faster_and_safer(seed):
     for kept in list(_cheapest_choices(runs))[:-1:10]:
         time, sensitivity = time_and_sensitivity([run in kept for run in runs])
         assert not any(a < time - 1e-9 and b < sensitivity - 1e-9 for a, b in every)
+
+
+def test_samples_in_which_nothing_is_found_do_not_pass_for_no_loss(tmp_path):
+    def silent_detector(g, x):
+        return g.Sigmoid(g.Add(g.conv(g.Relu(g.conv(g.Relu(g.conv(x, 16)), 16)), 1), -30))
+
+    source = saved(build(silent_detector, ("N", 3, "H", "W")), tmp_path / "in.onnx")
+    np.save(tmp_path / "x.npy", np.random.default_rng(0).normal(size=(12, 3, 32, 32)).astype("float32"))
+    options = {"calib": tmp_path / "x.npy", "task": "text_detection"}
+    report = p2o_opt.export(source, tmp_path / "out.onnx", **options)
+    assert report.quantization.loss is None and any("finds nothing" in line for line in report.warnings)
+    with pytest.raises(p2o_opt.Error, match="finds something"):
+        p2o_opt.export(source, tmp_path / "out.onnx", max_loss=1, **options)
