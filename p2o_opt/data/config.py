@@ -84,10 +84,9 @@ def _task(table: dict[str, Any], post: dict[str, Any], decoder: str) -> tuple[st
     if decoder == "Topk" or "Topk" in post:
         counts = _numbers(mapping(post.get("Topk", post)), int, "topk")
         return "classification", {"top_k": counts["topk"]} if counts else {}
-    if "arch" in table and table["arch"] not in _NOT_DETECTORS:
+    if table.keys() & {"arch", "draw_threshold"} and table.get("arch") not in _NOT_DETECTORS:
         nms = mapping(table.get("NMS"))
-        parameters = _words(table, "arch") | _flags(table, "with_background")
-        parameters |= _numbers(nms, float, "nms_threshold") | _numbers(nms, int, "keep_top_k")
+        parameters = _numbers(nms, float, "nms_threshold") | _numbers(nms, int, "keep_top_k")
         if "draw_threshold" in table:
             parameters["score_threshold"] = _numbers(table, float, "draw_threshold")["draw_threshold"]
         if "fpn_stride" in table:

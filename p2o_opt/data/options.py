@@ -1,6 +1,7 @@
 """What the user says of a model's preprocessing and dictionary, in place of what came with it."""
 
 import math
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from p2o_opt.inference.steps import RESIZES, Crop, Decode, LimitSide, Normalize,
 
 PRESETS = {path.stem: path for path in sorted(Path(__file__).with_name("presets").glob("*.yml"))}
 RESIZE_FORMS = "none, H,W, fit:H,W, line:H,W, crop:SHORT,SIZE, max:SIDE or min:SIDE"
+_IN_BYTES = 16  # a mean or a deviation this large is for pixels from 0 to 255
 _USUAL_PRESETS = {"text_detection": "ppocr-det", "text_recognition": "ppocr-rec"}
 
 
@@ -26,6 +28,7 @@ def with_options(
     std: Sequence[float] | None = None,
     channels: str | None = None,
     dictionary: StrPath | None = None,
+    class_names: StrPath | None = None,
     likely_task: str = "",
     for_photos: bool = False,
 ) -> Config:
@@ -39,6 +42,8 @@ def with_options(
     if dictionary is not None:
         characters = _read_dictionary(Path(dictionary))
         config = replace(config, characters=characters, decoder=config.decoder or "CTCLabelDecode")
+    if class_names is not None:
+        config = replace(config, labels=_read_class_names(Path(class_names)))
     colours_given = mean is not None or std is not None
     any_given = colours_given or resize is not None or channels is not None
     usual = _USUAL_PRESETS.get(config.task or likely_task, "")
@@ -68,11 +73,11 @@ def with_preset(config: Config, preset: StrPath) -> Config:
     if not path.is_file():
         raise InputError(f"There is no preset or YAML file {str(preset)!r}. {nearest(str(preset), PRESETS)}")
     given = read_yaml(path)
-    if given.preprocessing is None:
-        raise InputError(f"{path} lists no preprocessing steps. Give a file like a model's inference.yml.")
+    if not (given.preprocessing or given.task_parameters or given.labels):
+        raise InputError(f"{path} has no preprocessing, thresholds or labels. Give a file like an inference.yml.")
     same_task = given.task in ("", config.task)
     return Config(
-        given.preprocessing,
+        given.preprocessing or config.preprocessing,
         given.labels or config.labels,
         given.characters or config.characters,
         given.decoder or config.decoder,
@@ -89,11 +94,24 @@ def _read_dictionary(path: Path) -> tuple[str, ...]:
     return tuple(line.rstrip(" \t") or line[:1] for line in text.split("\n"))
 
 
+def _read_class_names(path: Path) -> tuple[str, ...]:
+    """One name a line, as PaddleDetection lists them; or each after its number, as PaddleClas does."""
+    lines = [line.strip() for line in read_text(path).split("\n") if line.strip()]
+    if not lines:
+        raise InputError(f"{path} is empty. Give the names of the classes, one a line.")
+    matches = (re.fullmatch(r"(\d{1,9})[\s,;:]+(.+)", line) for line in lines)
+    numbered = {int(match[1]): match[2] for match in matches if match}
+    if sorted(numbered) == list(range(len(lines))):
+        return tuple(numbered[index] for index in range(len(lines)))
+    return tuple(lines)
+
+
 def _assuming(config: Config, preset: str, colours_given: bool, resize_given: bool) -> Config:
     """With the parts of a preset that the user has left unsaid, and a warning of them."""
     if colours_given and resize_given:
         return config
     usual = with_preset(config, preset)
+    usual = replace(usual, task_parameters=usual.task_parameters | config.task_parameters)
     warning = f"The model has no YAML and looks like PaddleOCR's, so photos are {{}} as by --preset {preset}. "
     if not colours_given:
         return replace(usual, assumed=warning.format("prepared") + "Give --preset to confirm that or to change it.")
@@ -110,6 +128,8 @@ def _with_normalization(steps: list[Step], mean: Sequence[float] | None, std: Se
     usable = all(len(each) in (1, 3) and all(map(math.isfinite, each)) for each in (mean, std) if each is not None)
     if not usable or (std is not None and not all(std)):
         raise InputError("--mean and --std take one number or three, for pixels from 0 to 1, and --std is not zero.")
+    if max(abs(number) for each in (mean, std) if each is not None for number in each) >= _IN_BYTES:
+        raise InputError("--mean and --std are for pixels from 0 to 1. Divide those for bytes by 255.")
     old = Preprocessing.of(steps)
     new = Normalize(
         old.mean if mean is None else tuple(map(float, mean)), old.std if std is None else tuple(map(float, std))

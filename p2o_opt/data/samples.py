@@ -83,6 +83,8 @@ def preprocessing_warnings(config: Config) -> list[str]:
             f"Photos are prepared without the unknown steps {', '.join(config.preprocessing.unknown_steps)} of the "
             "model's YAML. Give --preset with a YAML file of known steps, or .npz samples."
         )
+    if config.task_parameters.get("box_type") == "poly":
+        warnings.append("The model's YAML asks for polygons around curved text, but its answers here are rectangles.")
     return warnings
 
 

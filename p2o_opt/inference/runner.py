@@ -6,6 +6,7 @@ import argparse
 import io
 import json
 import sys
+import unicodedata
 from pathlib import Path
 
 from .bundle import Bundle, NoFp16, variant_of, variants_of
@@ -13,6 +14,7 @@ from .providers import CPU, ort
 
 _ABOUT = """With photos, print each one's answer; that needs Python 3.8, numpy, onnxruntime and OpenCV.
 With none, check that the models give their golden outputs here; that needs Python 3.7, numpy and onnxruntime."""
+_JOINERS = "\u200c\u200d"
 
 
 def main(folder: Path) -> int:
@@ -119,5 +121,8 @@ def _warn(notes: list[str]) -> None:
 
 
 def _printable(text: str) -> str:
-    """A model's text must not steer the console."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    """A model's text must not steer the console. Wide spaces and Persian's joiners are part of ordinary text."""
+    return "".join(
+        char if char.isprintable() or unicodedata.category(char) == "Zs" or char in _JOINERS else ascii(char)[1:-1]
+        for char in text
+    )

@@ -4,7 +4,7 @@ import msgspec
 import onnx_ir as ir
 
 from p2o_opt.data.config import Config
-from p2o_opt.errors import InputError, nearest
+from p2o_opt.errors import InputError, chosen
 from p2o_opt.exporter import cut
 from p2o_opt.graph.signature import port
 from p2o_opt.tasks.classification import Classification
@@ -16,7 +16,7 @@ from p2o_opt.tasks.task import Task
 from p2o_opt.tasks.text_detection import TextDetection
 from p2o_opt.tasks.text_recognition import TextRecognition
 
-__all__ = ["TASKS", "Loss", "SampleLoss", "Task", "detect_task"]
+__all__ = ["TASKS", "Loss", "SampleLoss", "Task", "check_class_names", "detect_task"]
 
 # In the order in which they are tried on a graph.
 _KINDS: tuple[type[Task], ...] = (Detection, Classification, TextRecognition, TextDetection, Segmentation, Embedding)
@@ -38,9 +38,7 @@ def detect_task(model: ir.Model, config: Config, override: str | None = None) ->
 
 
 def _named(name: str, model: ir.Model) -> type[Task]:
-    kind = TASKS.get(name.replace("-", "_"))
-    if kind is None:
-        raise InputError(f"There is no task {name!r}. {nearest(name, TASKS)}")
+    kind = TASKS[chosen(name.replace("-", "_"), TASKS, "task")]
     if not kind.fits(model):
         outputs = ", ".join(str(port(value)) for value in model.graph.outputs)
         raise InputError(f"The task {name} reads {kind.layout}, but the model gives {outputs}. Choose another task.")
@@ -69,3 +67,14 @@ def _recorded_nms(model: ir.Model) -> dict[str, str | float | int | bool]:
     except msgspec.DecodeError as error:
         raise InputError(f"The model's {cut.KEY} metadata is corrupt: {error}. Export it again.") from error
     return {"nms_score_threshold" if name == "score_threshold" else name: value for name, value in settings.items()}
+
+
+def check_class_names(model: ir.Model, task: Task) -> None:
+    """One name too many or too few, such as a title, would shift all those after it."""
+    if isinstance(task, TextRecognition | TextDetection | Embedding):
+        raise InputError(f"The task {task.name} has no classes to name. Leave out --class-names, or give --task.")
+    if task.classes(model) not in (None, max(len(task.labels), 2)):
+        raise InputError(
+            f"--class-names has {len(task.labels)} names, but the model has {task.classes(model)} classes. "
+            "Give one a line, with no title."
+        )

@@ -33,7 +33,8 @@ class Classification(Task[bool]):
 
     @staticmethod
     def classes(model: ir.Model) -> int | None:
-        return shape(model.graph.outputs[0])[1]
+        scores = shape(model.graph.outputs[0])[1]
+        return 2 if scores == 1 else scores
 
     def summary(self, answer: Answer) -> str:
         return answer["classes"][0]["label"]

@@ -1,6 +1,5 @@
 """A line of text, read by CTC."""
 
-import re
 import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,7 +10,7 @@ from rapidfuzz.distance import Levenshtein
 
 from p2o_opt.data.samples import Feed
 from p2o_opt.inference.decoders.common import probabilities
-from p2o_opt.inference.decoders.text_recognition import BLANK, character, starts_character
+from p2o_opt.inference.decoders.text_recognition import BLANK, character, in_written_order, starts_character
 from p2o_opt.tasks.endings import ends_in, is_float, shape, takes_image
 from p2o_opt.tasks.regret import divergence, regret
 from p2o_opt.tasks.statistics import SampleLoss
@@ -22,8 +21,8 @@ _RIVALS = 4  # readings besides its best, for each model
 
 
 def plain(text: str) -> str:
-    """Word accuracy is counted without case, spaces and punctuation, as scene-text benchmarks count it."""
-    return re.sub(r"[\W_]", "", text.lower())
+    """Word accuracy goes by letters and digits in any case, and by marks, such as the vowels of Hindi and Thai."""
+    return "".join(char for char in text.lower() if unicodedata.category(char)[0] in "LMN")
 
 
 class Reading(NamedTuple):
@@ -46,11 +45,17 @@ class TextRecognition(Task[Reading]):
         has_dictionary = bool(labels) and shape(scores)[2] in (len(labels) + 1, len(labels) + 2)
         return takes_image(model) and (has_dictionary or ends_in(scores, "Softmax", "LogSoftmax"))
 
+    @staticmethod
+    def classes(model: ir.Model) -> int | None:
+        return shape(model.graph.outputs[0])[2]
+
     def summary(self, answer: Answer) -> str:
         return answer["text"]
 
     def tally(self, answer: Answer, truth: Answer) -> Reading:
-        got, want = (unicodedata.normalize("NFC", each["text"]).strip() for each in (answer, truth))
+        """A label of right-to-left text may be in the written order or, as for training, in the picture's."""
+        got, label = (unicodedata.normalize("NFC", each["text"]).strip() for each in (answer, truth))
+        want = min(label, in_written_order(label), key=lambda text: Levenshtein.distance(got, text))
         return Reading(plain(got) == plain(want), got == want, Levenshtein.distance(got, want), len(want))
 
     def scores(self, tallies: Sequence[Reading]) -> dict[str, float]:

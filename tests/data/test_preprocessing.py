@@ -170,7 +170,7 @@ def test_the_task_and_its_parameters(config):
     read = config("PostProcess: {name: DBPostProcess, thresh: 0.2, use_dilation: True}", "Inference.YML")
     assert (read.task, read.task_parameters) == ("text_detection", {"thresh": 0.2, "use_dilation": True})
     read = config("arch: GFL\ndraw_threshold: 0.4\nNMS: {nms_threshold: 0.6}", "Inference.YML")
-    assert read.task_parameters == {"arch": "GFL", "score_threshold": 0.4, "nms_threshold": 0.6}
+    assert read.task_parameters == {"score_threshold": 0.4, "nms_threshold": 0.6}
 
 
 def test_a_dictionary_as_an_editor_saves_it(tmp_path):
@@ -240,3 +240,31 @@ def test_version_1_becomes_steps(stored, wanted):
 
 def test_a_bundles_limits_are_ours():
     assert (steps.MAX_RESIZED_SIDE, steps.MAX_BATCH_PIXELS) == (limits.MAX_RESIZED_SIDE, limits.MAX_BATCH_PIXELS)
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("cat\r\nhot dog \r\n\r\n", ("cat", "hot dog")),
+        ("1 goldfish\n0 tench, Tinca tinca\n", ("tench, Tinca tinca", "goldfish")),
+        ("0 degrees\n180 degrees\n", ("0 degrees", "180 degrees")),
+    ],
+)
+def test_class_names_may_follow_their_numbers(tmp_path, text, names):
+    (tmp_path / "names.txt").write_bytes(text.encode())
+    assert with_options(Config(), preset="ppocr-cls", class_names=tmp_path / "names.txt").labels == names
+
+
+def test_a_preset_may_change_only_a_threshold(config, tmp_path):
+    own = config(det("Permute") + "\narch: GFL\nNMS: {keep_top_k: 7}")
+    (tmp_path / "low.yml").write_text("draw_threshold: 0.25")
+    changed = with_options(own, preset=tmp_path / "low.yml")
+    assert changed.preprocessing == own.preprocessing
+    assert changed.task_parameters == {"keep_top_k": 7, "score_threshold": 0.25}
+    (tmp_path / "low.yml").write_text("PostProcess: {name: DBPostProcess, box_thresh: 0.25}")
+    assert with_options(Config(), preset=tmp_path / "low.yml", for_photos=True).task_parameters["box_thresh"] == 0.25
+
+
+def test_a_mean_for_bytes_is_refused():
+    with pytest.raises(InputError, match="Divide"):
+        with_options(Config(), mean=(123.675, 116.28, 103.53), std=(58.395, 57.12, 57.375))

@@ -115,3 +115,23 @@ def test_an_answer_is_plain_json_that_can_be_described_and_drawn(task):
     answer, photo = decode(task, [output], SAME, {}, ["x", "y"]), np.zeros((64, 96, 3), np.uint8)
     assert json.loads(json.dumps(answer)) == answer and describe(task, answer)
     assert draw(task, answer, photo).any() == (task != "embedding") and not photo.any()
+
+
+def test_a_lone_score_is_the_probability_of_the_second_class():
+    best = [decode("classification", [np.float32([[x]])], SAME, {}, ["cat"])["classes"][0] for x in (-2, 0.9)]
+    assert [(each["id"], each["label"]) for each in best] == [(0, "not cat"), (1, "cat")]
+    assert [each["score"] for each in best] == pytest.approx([1 / (1 + np.exp(-2)), 0.9])
+
+
+def test_right_to_left_text_comes_in_its_written_order():
+    written = "\u0633\u0639\u0631 12.5 \u062f"
+    seen = "\u062f 12.5 \u0631\u0639\u0633"  # from the left
+    frames = np.eye(len(seen) + 1, dtype=np.float32)[1:]
+    assert decode("text_recognition", [frames[None]], SAME, {}, seen)["text"] == written
+
+
+def test_scores_are_resized_before_a_pixel_takes_its_class():
+    logits = np.random.default_rng(0).normal(size=(3, 8, 12)).astype(np.float32) * 5
+    wanted = cv2.resize(logits.transpose(1, 2, 0), (48, 32)).argmax(axis=2)
+    answer = decode("segmentation", [logits[None]], Geometry((32, 48), (16, 24), (0.5, 0.5)))
+    np.testing.assert_array_equal(mask_of(answer), wanted)

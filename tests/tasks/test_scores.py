@@ -82,3 +82,12 @@ def test_a_difference_is_paired():
     assert (old.value, old.difference, new.value, new.difference) == (50, None, 45, -5)
     assert new.difference_margin == pytest.approx(19.84 * np.std(first != second, ddof=1), rel=0.01)
     assert new.margin > 2 * new.difference_margin
+
+
+def test_a_vowel_sign_is_part_of_its_word():
+    assert scores("text_recognition", [{"text": "\u0915\u093f"}], [{"text": "\u0915\u093e"}])["word accuracy"] == 0
+
+
+def test_a_right_to_left_label_may_be_in_either_order():
+    labels = [{"text": text} for text in ("\u05d0\u05d1 12", "12 \u05d1\u05d0", "21 \u05d1\u05d0")]
+    assert scores("text_recognition", [labels[0]] * 3, labels)["exact match"] == pytest.approx(200 / 3)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+import cv2
 import numpy as np
 
 from .common import named, probabilities
@@ -17,7 +18,18 @@ if TYPE_CHECKING:
 
 def decode(outputs: Sequence[np.ndarray], geometry: Geometry, parameters: Parameters, labels: Sequence[str]) -> Answer:
     """The mask is in `runs`, row by row: a class, the number of pixels, the next class, and so on."""
-    return encode(_on_photo(class_map(outputs[0][0]), geometry), labels)
+    output = outputs[0][0]
+    if output.dtype.kind != "f":
+        return encode(_on_photo(class_map(output), geometry, cv2.INTER_NEAREST), labels)
+    planes = output.reshape(-1, *output.shape[-2:])
+    if len(planes) == 1:
+        return encode(_on_photo(probabilities(planes, axis=0)[0], geometry, cv2.INTER_LINEAR) > 0.5, labels)
+    best, mask = np.full(geometry.photo, -np.inf, np.float32), np.zeros(geometry.photo, np.int32)
+    for index, plane in enumerate(planes):  # as in PaddleSeg, scores are resized before the best is taken
+        scores = _on_photo(plane, geometry, cv2.INTER_LINEAR)
+        mask[scores > best] = index
+        best = np.maximum(best, scores)
+    return encode(mask, labels)
 
 
 def class_map(output: np.ndarray) -> np.ndarray:
@@ -30,17 +42,22 @@ def class_map(output: np.ndarray) -> np.ndarray:
     return scores.argmax(axis=0).astype(np.int32)
 
 
-def _on_photo(classes: np.ndarray, geometry: Geometry) -> np.ndarray:
-    """Each pixel of the photo takes the class under its centre."""
-    places = []
-    for axis, size in enumerate(classes.shape):
-        in_input = (np.arange(geometry.photo[axis]) + 0.5) * geometry.scale[axis] + geometry.offset[axis]
-        places.append(np.clip(in_input * size / geometry.input[axis], 0, size - 1).astype(int))
-    return classes[np.ix_(*places)]
+def _on_photo(plane: np.ndarray, geometry: Geometry, interpolation: int) -> np.ndarray:
+    """Each pixel of the photo takes the value under its centre."""
+    to_plane = np.divide(plane.shape, geometry.input)
+    step = to_plane * geometry.scale
+    start = to_plane * geometry.offset + step / 2 - 0.5
+    return cv2.warpAffine(
+        np.asarray(plane, np.float32),
+        np.array([[step[1], 0, start[1]], [0, step[0], start[0]]]),
+        geometry.photo[::-1],
+        flags=interpolation | cv2.WARP_INVERSE_MAP,
+        borderMode=cv2.BORDER_REPLICATE,
+    )
 
 
 def encode(mask: np.ndarray, labels: Sequence[str] = ()) -> Answer:
-    flat = mask.reshape(-1)
+    flat = mask.reshape(-1).astype(np.int32, copy=False)
     starts = np.concatenate([[0], np.flatnonzero(flat[1:] != flat[:-1]) + 1])
     ids, lengths = flat[starts], np.diff(starts, append=flat.size)
     classes = [

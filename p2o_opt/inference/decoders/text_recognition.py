@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import unicodedata
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
     from .geometry import Geometry
 
 BLANK = 0
+_LATIN_OR_NUMBER = r"[A-Za-z\d](?:[A-Za-z\d :*./%+-]*[A-Za-z\d])?"
 
 
 def decode(outputs: Sequence[np.ndarray], geometry: Geometry, parameters: Parameters, labels: Sequence[str]) -> Answer:
@@ -23,7 +26,15 @@ def decode(outputs: Sequence[np.ndarray], geometry: Geometry, parameters: Parame
     path = frames.argmax(axis=1)
     kept = starts_character(path)
     score = frames.max(axis=1)[kept].mean() if kept.any() else 0
-    return {"text": "".join(character(index, labels) for index in path[kept]), "score": float(score)}
+    text = "".join(character(index, labels) for index in path[kept])
+    return {"text": in_written_order(text), "score": float(score)}
+
+
+def in_written_order(text: str) -> str:
+    """CTC reads from the left, so Arabic and Hebrew come out backwards. Latin words and numbers among them do not."""
+    if not any(unicodedata.bidirectional(char) in ("R", "AL") for char in text):
+        return text
+    return "".join(reversed(re.findall(f"{_LATIN_OR_NUMBER}|.", text, re.DOTALL)))
 
 
 def starts_character(path: np.ndarray) -> np.ndarray:
