@@ -9,7 +9,7 @@ from p2o_opt.cli.options import model_options
 from p2o_opt.cli.shell import json_option, print_json, print_table, progress_bar, say, warn
 
 if TYPE_CHECKING:
-    from p2o_opt.commands.evaluate import Evaluation
+    from p2o_opt.stages.scoring import Evaluation
     from p2o_opt.tasks.comparison import Score
 
 
@@ -23,23 +23,25 @@ if TYPE_CHECKING:
     "[default: MODEL's answers]",
 )
 @click.option("--worst", type=click.IntRange(0), default=5, show_default=True, help="How many bad samples to name.")
+@click.option("--model", "name", metavar="NAME", help="One of a bundle's several models.  [default: its OCR chain]")
 @model_options
 @json_option
 def evaluate(as_json: bool, **arguments: Any) -> None:
     """Score models on their task: accuracy, H-mean, mAP or mIoU.
 
-    Each is in any form that export takes. Each OTHER is compared with MODEL, sample by sample.
+    Each is in any form that export takes, or a bundle, which takes part with each of its profiles. Each OTHER is
+    compared with MODEL, sample by sample.
     """
     with progress_bar() as progress:
         evaluation = p2o_opt.evaluate(progress=progress, **arguments)
     if as_json:
         print_json(evaluation)
     else:
-        _print(evaluation)
+        print_evaluation(evaluation)
     warn(evaluation.warnings)
 
 
-def _print(evaluation: "Evaluation") -> None:
+def print_evaluation(evaluation: "Evaluation") -> None:
     first, labelled = evaluation.models[0], evaluation.against == "labels"
     against = "their labels" if labelled else f"the answers of {first.model}"
     say(f"{evaluation.task} on {evaluation.samples} samples, against {against} (± is 95% confidence)")

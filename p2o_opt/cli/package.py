@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import p2o_opt
+from p2o_opt.cli.evaluate import print_evaluation
 from p2o_opt.cli.export import print_quantization
 from p2o_opt.cli.options import export_options
 from p2o_opt.cli.plot import print_tuning
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 )
 @click.option("--ort", is_flag=True, help="Add the .ort form, and the operator list for a minimal onnxruntime.")
 @click.option("--report/--no-report", default=True, help="Time the models and add report.html.  [default: yes]")
+@click.option("--labels", metavar="PATH", help="Those of --data, as for `evaluate`: score the task beside float.")
 @export_options
 @click.option("--device", metavar="URL", help="Time on this board: ssh://[USER@]HOST[:PORT] or adb://[SERIAL].")
 @json_option
@@ -65,4 +67,7 @@ def _print_bundle(bundle: "Bundle") -> None:
             print_tuning(report.tuning)
         if report.quantization:
             print_quantization(report.quantization, report)
+    for evaluation in bundle.evaluations:
+        if evaluation.against == "labels":
+            print_evaluation(evaluation)
     say("On the device, `python run.py` checks the golden samples, and `python run.py PHOTO` gives an answer.")

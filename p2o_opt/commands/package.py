@@ -1,11 +1,11 @@
 """`package`: load each model, export it for each profile, and add all that the team that builds the app needs."""
 
+import contextlib
 import functools
-import os
 import re
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,9 @@ import msgspec
 from p2o_opt import pipeline
 from p2o_opt.commands.bench import bench
 from p2o_opt.commands.export import export_to
-from p2o_opt.deploy import bundle, chain, contents, page
+from p2o_opt.commands.loading import listed
+from p2o_opt.data.labels import Labels
+from p2o_opt.deploy import bundle, chain, contents, page, scores
 from p2o_opt.deploy.archive import files_under
 from p2o_opt.deploy.manifest import Chain, Manifest, Model
 from p2o_opt.deploy.pictures import worst_samples
@@ -32,6 +34,7 @@ from p2o_opt.runtime.results import Benchmark
 from p2o_opt.stages.baseline import Baseline
 from p2o_opt.stages.monitor import Monitor, Progress
 from p2o_opt.stages.options import ModelOptions, ProfileOptions, chosen_profile, split_options, takes
+from p2o_opt.stages.scoring import Evaluation
 from p2o_opt.stages.source import reconfigured, with_samples
 
 
@@ -44,6 +47,7 @@ class Bundle(msgspec.Struct, frozen=True):
     reports: list[Report]  # of each export; their outputs are names in the bundle
     warnings: list[str]
     version: int = 1
+    evaluations: list[Evaluation] = []  # beside the baseline: by the labels or, for the report, by its answers
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,7 @@ def package(
     report: bool = True,
     calib: StrPath | None = None,
     data: StrPath | None = None,
+    labels: StrPath | None = None,
     strict: bool = False,
     metric: Metric | None = None,
     device: str | None = None,
@@ -73,7 +78,7 @@ def package(
     **options: Any,
 ) -> Bundle:
     """Write a bundle to `output`, a folder or an archive. `options` are `export`'s. docs/bundles.md has the rest."""
-    sources, profile_names = _listed(model), _listed(options.pop("profile", profiles))
+    sources, profile_names = listed(model), listed(options.pop("profile", profiles))
     of_model, of_profile = split_options(options)
     monitor = Monitor(progress, dump, device)
     with os_errors(), tempfile.TemporaryDirectory(prefix="p2o-opt-") as scratch:
@@ -84,12 +89,15 @@ def package(
             return _load(sources, replace(of_model, opset=opset), calib, data, Path(scratch, str(opset)), monitor)
 
         variants = _by_folder([chosen_profile(name, of_profile, of_model.opset) for name in profile_names])
-        given = [*sources, calib, data, of_model.weights, of_model.dictionary]
+        given = [*sources, calib, data, labels, of_model.weights, of_model.dictionary]
         bundle.check_destination(Path(output), [Path(path) for path in given if path])
         with bundle.staged_bundle(Path(output)) as folder:
-            packed = []
+            packed: list[_Packed] = []
+            evaluations: list[Evaluation] = []
             for variant, profile in variants.items():
                 baselines, ocr = loaded(profile.opset)
+                truth = scores.unseen_labels(Path(labels), baselines, ocr is not None) if labels else None
+                own = {}
                 for name, baseline in baselines.items():
                     file = f"{variant}/{name}/model.onnx" if len(baselines) > 1 else f"{variant}/model.onnx"
                     (folder / file).parent.mkdir(parents=True)
@@ -97,19 +105,21 @@ def package(
                     entry, notes = contents.add_model_files(
                         folder, file, name, baseline, made, profile if ort else None
                     )
-                    packed.append(_Packed(baseline, _in_bundle(made, file, notes), entry))
+                    own[name] = _Packed(baseline, _in_bundle(made, file, notes), entry)
+                packed += own.values()
+                if truth:
+                    evaluations.append(_by_labels(folder, variant, own, truth, monitor))
+                elif report:
+                    evaluations += _by_agreement(folder, own, monitor)
             manifest, notes = contents.add_shared_files(folder, [each.entry for each in packed], ocr)
             if report:
                 monitor.progress("Timing for the report")
-                _write_report(folder, packed, ", ".join(model_name(Path(source)) for source in sources))
+                _write_report(folder, packed, evaluations, ", ".join(model_name(Path(source)) for source in sources))
             bundle.seal(folder)
             sizes = {name: path.stat().st_size for name, path in files_under(folder).items()}
     reports = [each.report for each in packed]
-    return Bundle(str(output), sizes, manifest, reports, _warnings(reports) + notes)
-
-
-def _listed(given: StrPath | Sequence[StrPath]) -> list[StrPath]:
-    return [given] if isinstance(given, str | os.PathLike) else list(given)
+    notes += dict.fromkeys(warning for each in evaluations for warning in each.warnings)
+    return Bundle(str(output), sizes, manifest, reports, _warnings(reports) + notes, evaluations=evaluations)
 
 
 def _load(
@@ -178,13 +188,33 @@ def _warnings(reports: Sequence[Report]) -> list[str]:
     return [f"{report.output.rpartition('/')[0]}: {note}" for report in reports for note in report.warnings]
 
 
-def _write_report(folder: Path, packed: Sequence[_Packed], title: str) -> None:
+def _by_labels(folder: Path, variant: str, own: Mapping[str, _Packed], labels: Labels, monitor: Monitor) -> Evaluation:
+    """Of one profile's lone model, or of its OCR chain."""
+    files = {name: folder / each.entry.file for name, each in own.items()}
+    if len(own) > 1:
+        return scores.chain_scores({name: each.baseline for name, each in own.items()}, variant, files, labels, monitor)
+    ((name, lone),) = own.items()
+    return scores.model_scores(lone.baseline, variant, files[name], labels, monitor)
+
+
+def _by_agreement(folder: Path, own: Mapping[str, _Packed], monitor: Monitor) -> list[Evaluation]:
+    """Of each of one profile's quantized models that can be scored: mAP needs an extra, and a sample may be a batch."""
+    evaluations = []
+    for each in own.values():
+        if each.report.quantization and each.baseline.task.known and each.baseline.dataset.test:
+            name, file = each.entry.file.rpartition("/")[0], folder / each.entry.file
+            with contextlib.suppress(InputError):
+                evaluations.append(scores.model_scores(each.baseline, name, file, None, monitor))
+    return evaluations
+
+
+def _write_report(folder: Path, packed: Sequence[_Packed], evaluations: Sequence[Evaluation], title: str) -> None:
     sections = []
     for each in packed:
         timing = _race(folder, each) if has_fp16_cores() or not each.entry.needs_fp16_cores else None
         worst = worst_samples(each.baseline, folder / each.entry.file) if each.report.quantization else []
         sections.append(page.Section(each.report, timing, SUMMARIES, worst))
-    (folder / "report.html").write_bytes(page.render(title, sections).encode(errors="replace"))
+    (folder / "report.html").write_bytes(page.render(title, sections, evaluations).encode(errors="replace"))
 
 
 def _race(folder: Path, packed: _Packed) -> Benchmark:

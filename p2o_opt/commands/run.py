@@ -1,21 +1,17 @@
 """`run`: photos to their answers, by the code that a bundle carries."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from p2o_opt import pipeline
+from p2o_opt.commands.loading import listed, load_variants, sentence
 from p2o_opt.data.images import photo_errors, read_photo
 from p2o_opt.data.samples import preprocessing_warnings
-from p2o_opt.deploy import bundle
-from p2o_opt.deploy.predictors import predictor
 from p2o_opt.errors import InputError, VerificationError
 from p2o_opt.files import StrPath, os_errors, staged
 from p2o_opt.inference import answers
-from p2o_opt.inference.bundle import chosen_models, joined, variants_of
 from p2o_opt.inference.predictor import Reader
 from p2o_opt.inference.preprocess import find_photos
 from p2o_opt.stages.baseline import Baseline
@@ -53,47 +49,17 @@ def run(
     of_model, monitor = ModelOptions(**options), Monitor(progress)
     with os_errors():
         try:
-            files = find_photos(
-                [Path(each) for each in ([photos] if isinstance(photos, str | os.PathLike) else photos)]
-            )
+            files = find_photos([Path(each) for each in listed(photos)])
             drawings = answers.drawing_paths(files, Path(draw)) if draw else [None] * len(files)
         except ValueError as error:
-            raise InputError(_sentence(error)) from error
-        read, baselines = _reader(Path(model), of_model, profile, name)
+            raise InputError(sentence(error)) from error
+        loaded = next(load_variants(model, of_model, profile, name, for_photos=True))
+        read = loaded.reader()
         results: list[Result] = []
         for path, drawing in zip(files, drawings, strict=True):
             monitor.progress("Running", len(results), len(files))
             results.append(_result(read, path, drawing))
-    return Answers(read.task, results, [warning for each in baselines for warning in _warnings(each)])
-
-
-def _reader(model: Path, options: ModelOptions, profile: str | None, name: str | None) -> tuple[Reader, list[Baseline]]:
-    """A bundle's own code is never run: each of its models says in its metadata all that is needed."""
-    if not _is_bundle(model):
-        if profile or name:
-            raise InputError(
-                f"{model} is not a bundle, so it has no profiles or models to choose from. Leave that out."
-            )
-        baseline = pipeline.load(model, options, for_photos=True)
-        return predictor(baseline), [baseline]
-    bundle.verify_bundle(model)
-    manifest = msgspec.to_builtins(bundle.read_manifest(model))
-    try:
-        chosen = chosen_models(manifest, variants_of(manifest, profile)[0], name)
-    except ValueError as error:
-        raise InputError(_sentence(error)) from error
-    if len(chosen) > 1 and any(vars(options).values()):
-        raise InputError("An OCR chain runs as it was packaged. Leave out the options, or choose one --model.")
-    with bundle.model_files(model, [entry["file"] for entry in chosen.values()]) as files:
-        baselines = [pipeline.load(file, options, for_photos=True) for file in files]
-        return joined(dict(zip(chosen, map(predictor, baselines), strict=True)), manifest), baselines
-
-
-def _is_bundle(path: Path) -> bool:
-    try:
-        return bundle.is_bundle(path)
-    except VerificationError:  # a model's archive may hold links, and its reader names any damage
-        return False
+    return Answers(read.task, results, [warning for each in loaded.by_role.values() for warning in _warnings(each)])
 
 
 def _result(read: Reader, path: Path, drawing: Path | None) -> Result:
@@ -119,8 +85,3 @@ def _warnings(baseline: Baseline) -> list[str]:
     if baseline.task.name == "text_recognition" and not baseline.task.labels:
         warnings.append("The model has no dictionary, so each character is given as its number. Give --dictionary.")
     return warnings
-
-
-def _sentence(error: ValueError) -> str:
-    """inference/ words its messages as clauses."""
-    return f"{str(error)[:1].upper()}{str(error)[1:]}."

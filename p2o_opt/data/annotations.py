@@ -119,7 +119,15 @@ def _text(value: object, context: Context) -> Label:
 
 def _text_boxes(value: object, context: Context) -> Label:
     boxes = msgspec.convert(msgspec.json.decode(value) if isinstance(value, str) else value, list[_TextBox])
-    return {"boxes": [{"points": b.points, "ignored": (b.transcription or b.text) in _ILLEGIBLE} for b in boxes]}
+    texts = [(box.points, box.transcription or box.text) for box in boxes]
+    return {"boxes": [{"points": points, "text": text, "ignored": text in _ILLEGIBLE} for points, text in texts]}
+
+
+def _read_boxes(value: object, context: Context) -> Label:
+    label = _text_boxes(value, context)
+    if label["boxes"] and not any(box["text"] for box in label["boxes"]):
+        raise ValueError("its boxes have no transcription")
+    return label
 
 
 def _objects(value: object, context: Context) -> Label:
@@ -177,6 +185,7 @@ PARSERS: dict[str, Callable[[object, Context], Label]] = {
     "classification": _class,
     "text_recognition": _text,
     "text_detection": _text_boxes,
+    "ocr": _read_boxes,
     "detection": _objects,
     "segmentation": _mask,
 }

@@ -33,6 +33,12 @@ class Dataset:
             spread([sample for sample in self.data if _identity(sample) not in seen], _MOST_REPORTED) or self._held_out
         )
 
+    @functools.cached_property
+    def unseen(self) -> Sequence[Sample]:
+        """All of `data` that is not in `calib`."""
+        seen = {_identity(sample) for sample in self.calib}
+        return [sample for sample in self.data if _identity(sample) not in seen]
+
     @property
     def _held_out(self) -> Sequence[Sample]:
         return spread(self.calib[1::4], min(max(_USUALLY_HELD_OUT, len(self.calib) // 8), _MOST_REPORTED))

@@ -68,6 +68,13 @@ def in_role(baseline: Baseline, role: str, options: ModelOptions) -> Baseline:
     return baseline
 
 
+def ocr_chain(models: Mapping[str, Baseline], exports: Mapping[str, Path] | None = None) -> OcrChain:
+    """Of the baselines, or of their `exports`, which go by the same names."""
+    roles = [role for role in (DETECTOR, CLASSIFIER, RECOGNIZER) if role in models]
+    readers = {role: predictor(models[role], exports[role] if exports else None) for role in roles}
+    return OcrChain(readers[DETECTOR], readers.get(CLASSIFIER), readers[RECOGNIZER])
+
+
 def with_chain_samples(
     models: Mapping[str, Baseline], calib: StrPath | None, data: StrPath | None, scratch: Path, monitor: Monitor
 ) -> dict[str, Baseline]:
@@ -75,9 +82,7 @@ def with_chain_samples(
     detector = with_samples(models[DETECTOR], calib, data)
     sampled = {DETECTOR: detector}
     calib_lines = _lines(models, detector.dataset.calib, scratch / "calib", monitor)
-    calibrated_on = {sample.path.resolve() for sample in detector.dataset.calib if sample.path}
-    unseen = [sample for sample in detector.dataset.data if sample.path and sample.path.resolve() not in calibrated_on]
-    data_lines = _lines(models, unseen, scratch / "data", monitor)
+    data_lines = _lines(models, detector.dataset.unseen, scratch / "data", monitor)
     for role in (CLASSIFIER, RECOGNIZER):
         if role in models:
             sampled[role] = replace(models[role], dataset=Dataset(calib_lines.get(role, ()), data_lines.get(role, ())))
@@ -91,8 +96,7 @@ def _lines(
     if not photos:
         return {}
     photos = spread(photos, _MOST_PHOTOS)
-    classifier = predictor(models[CLASSIFIER]) if CLASSIFIER in models else None
-    chain = OcrChain(predictor(models[DETECTOR]), classifier, predictor(models[RECOGNIZER]))
+    chain = ocr_chain(models)
     samples: dict[str, list[Sample]] = {role: [] for role in (CLASSIFIER, RECOGNIZER) if role in models}
     folder.mkdir(parents=True)
     for done, sample in enumerate(photos):

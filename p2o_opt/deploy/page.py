@@ -11,6 +11,7 @@ from p2o_opt import __version__
 from p2o_opt.deploy.pictures import WorstSample
 from p2o_opt.report import Report
 from p2o_opt.runtime.results import Benchmark, Result
+from p2o_opt.stages.scoring import Evaluation
 
 _BARS = 10
 
@@ -25,14 +26,20 @@ class Section:
     worst: Sequence[WorstSample] = ()
 
 
-def render(name: str, sections: Sequence[Section]) -> str:
+def render(name: str, sections: Sequence[Section], evaluations: Sequence[Evaluation] = ()) -> str:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters["figure"] = lambda number: f"{number:,.0f}" if number >= 100 else f"{number:.3g}"
     template = environment.from_string(resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8"))
     return template.render(
-        name=name, sections=sections, version=__version__, by_operator=_by_operator, ticks=_ticks, limit=_BARS
+        name=name,
+        sections=sections,
+        evaluations=evaluations,
+        version=__version__,
+        by_operator=_by_operator,
+        ticks=_ticks,
+        limit=_BARS,
     )
 
 

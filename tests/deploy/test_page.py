@@ -106,3 +106,14 @@ def test_a_browser_shows_the_photo_on_which_the_answer_changes(bundle, page, tmp
     assert (worst.name, worst.reference.summary, worst.candidate.summary) == ("blue.png", "2", "0")
     page.set_content(render("colours", [Section(bundle[1].reports[0], None, {}, [worst])]))
     assert page.evaluate("[...document.images].map(image => image.naturalWidth)") == [520, 520]
+
+
+def test_the_report_shows_the_tasks_score_beside_the_baselines(tmp_path, page):
+    test = np.load(DIGITS / "test.npz")
+    paddles = 100 * np.mean(test["paddle_output"].argmax(axis=1) == test["label"])
+    samples = {"data": DIGITS / "test.npz", "labels": DIGITS / "test.npz"}
+    made = p2o_opt.package(DIGITS / "model", tmp_path / "b", precision="int8-weights", **samples)
+    after = made.evaluations[0].models[1].scores["accuracy"]
+    page.goto((tmp_path / "b/report.html").as_uri())
+    cells = page.locator(".scores td").all_inner_texts()
+    assert cells[:4] == ["cpu", "accuracy", f"{paddles:.1f}", f"{after.value:.1f}"] and cells[5].startswith("397 label")

@@ -20,7 +20,7 @@ from p2o_opt.inference.ocr import crop_box
 from p2o_opt.pipeline import load
 from p2o_opt.stages.monitor import Monitor
 from p2o_opt.stages.options import ModelOptions
-from tests.boards import ARM_PYTHON, needs_arm
+from tests.boards import ARM_PYTHON, needs_arm, text_model
 from tests.deploy.colours import write_models, write_page
 from tests.support import DIGITS
 
@@ -185,3 +185,63 @@ def test_without_fp16_cores_the_other_model_answers(half):
 def test_fp16_cores_give_the_simulated_golden_outputs(half):
     done = subprocess.run([ARM_PYTHON, half / "run.py"], capture_output=True, text=True)
     assert (done.returncode, done.stdout.count("ok    ")) == (0, 2), done.stdout + done.stderr
+
+
+@pytest.fixture
+def labelled(tmp_path):
+    """Two photos. Of their four words, the chain cannot read one that is not there and one that lies elsewhere."""
+    write_page(tmp_path / "photos/a.png", ["rgb", "rbbg"])
+    write_page(tmp_path / "photos/b.png", ["rgg"])
+
+    def word(text, line):
+        return {
+            "transcription": text,
+            "points": [[x, y + 70 * line] for x, y in [(50, 30), (99, 30), (99, 54), (50, 54)]],
+        }
+
+    words = {"a": [word("RGB!", 0), word("bbg rg", 1), word("###", 1)], "b": [word("rgr", 0), word("rgg", 1)]}
+    (tmp_path / "labels.txt").write_text("".join(f"{name}.png\t{json.dumps(own)}\n" for name, own in words.items()))
+    return {"data": tmp_path / "photos", "labels": tmp_path / "labels.txt"}
+
+
+def test_a_bundles_chain_is_scored_by_the_words_that_it_reads(work, labelled):
+    result = p2o_opt.evaluate(work / "ocr", **labelled)
+    (model,) = result.models
+    assert (result.task, model.model, model.scores["words read"].value) == ("ocr", str(work / "ocr/cpu"), 50)
+    assert [(each.answer, each.expected) for each in model.worst] == [("rgg", "rgr rgg")]
+    assert p2o_opt.evaluate(work / "ocr", name="det", **labelled).task == "text_detection"
+    with pytest.raises(InputError, match="only with another"):
+        p2o_opt.evaluate([work / "ocr", work / "det"], **labelled)
+
+
+def test_package_scores_a_chain_on_the_labelled_photos_that_it_is_not_calibrated_on(work, labelled, tmp_path):
+    options = {"dictionary": work / "keys.txt", "resize": "none", "profiles": "none:fp32", "report": False, **labelled}
+    models = [work / "det", work / "rec"]
+    (result,) = p2o_opt.package(models, tmp_path / "b", calib=labelled["data"] / "b.png", **options).evaluations
+    assert (result.samples, [each.scores["words read"].value for each in result.models]) == (1, [100, 100])
+    with pytest.raises(InputError, match="not in --calib"):
+        p2o_opt.package(models, tmp_path / "b", calib=labelled["data"], **options)
+
+
+def test_a_recognizer_borrows_only_a_dictionary_that_fits(work, tmp_path):
+    p2o_opt.export(
+        work / "rec", tmp_path / "rgb.onnx", profile="none", preset="ppocr-rec", dictionary=work / "keys.txt"
+    )
+    weight = np.zeros((3, 3, 48, 4), "f")
+    text_model(
+        tmp_path / "other.onnx",
+        """(float[n,3,48,w] x) => (float[n,t,3] y) {
+        a = Conv<strides=[48,4]>(x, k)  s = Squeeze(a, two)  t = Transpose<perm=[0,2,1]>(s)  y = Softmax(t) }""",
+        k=weight,
+        two=np.int64([2]),
+    )
+    (tmp_path / "two.txt").write_text("x\ny\n")
+    line = tmp_path / "line.png"
+    cv2.imwrite(str(line), cv2.imread(str(work / "photos/a.png"))[18:66, 40:160])
+    same = p2o_opt.evaluate([work / "rec", tmp_path / "rgb.onnx"], data=line)
+    assert same.models[1].scores["exact match"].value == 100 and "so it does as" in same.warnings[0]
+    rivals = [tmp_path / "rgb.onnx", tmp_path / "other.onnx"]
+    with pytest.raises(InputError, match=r"other\.onnx has no dictionary"):
+        p2o_opt.evaluate(rivals, data=line)
+    (worst,) = p2o_opt.evaluate(rivals, data=line, dictionary=tmp_path / "two.txt").models[1].worst
+    assert (worst.answer, worst.expected) == ("", "rgb")

@@ -105,6 +105,7 @@ def test_paddlesegs_masks_are_class_numbers_in_a_palette(read, tmp_path, text, f
         ("a.jpg\té".encode("latin-1"), "text_recognition", "l.txt", "not UTF-8"),
         ('a.jpg\t[{"points": [[0, 0]]}]', "text_recognition", "l.txt", "a detector's labels"),
         ('a.jpg\t[{"points": [[0, 0]]}]', "text_detection", "l.txt", "Line 1 .* length >= 3"),
+        ('a.jpg\t[{"points": [[0, 0], [1, 0], [1, 1]]}]', "ocr", "l.txt", "no transcription"),
         ("a.jpg none.png", "segmentation", "l.txt", "no mask 'none.png'"),
         ('{"images": []}', "detection", "l.json", "missing required field `annotations`"),
         ("[" * 100_000, "detection", "l.json", "neither COCO JSON"),
