@@ -16,6 +16,7 @@ PAGES = [
     "docs/migrating.md",
     "docs/profiles.md",
     "docs/quantization.md",
+    "docs/tasks.md",
     "examples/digits/README.md",
 ]
 

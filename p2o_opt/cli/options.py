@@ -79,6 +79,7 @@ model_options = _all_of(
     click.option("--std", metavar="R,G,B", callback=parsed(_numbers(float)), help="Likewise."),
     click.option("--channels", type=choice("RGB", "BGR"), help="The channel order that the model expects."),
     click.option("--dictionary", metavar="FILE", help="A recognizer's characters, one a line, for the metadata."),
+    click.option("--class-names", metavar="FILE", help="The names of the classes, one a line."),
     click.option("--task", metavar="NAME", help="What the outputs mean.  [default: from the YAML or the graph]"),
 )
 

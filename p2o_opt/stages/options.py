@@ -39,6 +39,7 @@ class ModelOptions:
     preset: StrPath | None = None
     resize: str | Sequence[int] | None = None
     task: str | None = None
+    class_names: StrPath | None = None
 
     def __post_init__(self) -> None:
         if self.opset is not None and not MIN_OPSET <= self.opset <= MAX_OPSET:

@@ -26,7 +26,7 @@ from p2o_opt.stages.baseline import Baseline
 from p2o_opt.stages.batch import follow_freed_sizes
 from p2o_opt.stages.options import ModelOptions
 from p2o_opt.targets.interface import edit_interface
-from p2o_opt.tasks import Task, detect_task
+from p2o_opt.tasks import Task, check_class_names, detect_task
 
 
 def read_baseline(source: str, files: ModelFiles, options: ModelOptions, for_photos: bool = False) -> Baseline:
@@ -88,7 +88,7 @@ def has_photos(*paths: StrPath | None) -> bool:
 
 def _configured(model: ir.Model, config: Config, options: ModelOptions, for_photos: bool) -> tuple[Config, Task]:
     """The configuration and the task that the options make of the model's own. Its ports are edited too."""
-    config = with_options(config, dictionary=options.dictionary)  # first, since it may tell the task
+    config = with_options(config, dictionary=options.dictionary, class_names=options.class_names)  # may tell the task
     config = with_options(
         config,
         preset=options.preset,
@@ -102,6 +102,8 @@ def _configured(model: ir.Model, config: Config, options: ModelOptions, for_phot
     if not options.outputs:
         metadata.check_dictionary(model, config)
     task = detect_task(model, config, options.task)
+    if options.class_names:
+        check_class_names(model, task)
     steps = edit_interface(
         model, config.preprocessing, freeze=options.freeze, rename=options.rename, image_input=options.image_input
     )

@@ -55,6 +55,18 @@ def test_a_picture_to_its_class(tmp_path):
     assert cv2.imread(str(tmp_path / "7.jpg")).shape[0] > 64  # with its caption
 
 
+def test_class_names_reach_the_answer_and_the_export_if_their_number_fits(tmp_path):
+    names = tmp_path / "names.txt"
+    names.write_text("".join(f"{digit} digit {digit}\n" for digit in range(10)))
+    done = CliRunner().invoke(main, ["run", str(DIGITS / "model"), str(SEVEN), "--class-names", str(names)])
+    assert done.stdout.splitlines()[0].endswith("  digit 7")
+    p2o_opt.export(DIGITS / "model", tmp_path / "named.onnx", profile="none", class_names=names)
+    assert p2o_opt.run(tmp_path / "named.onnx", SEVEN).results[0].answer["classes"][0]["label"] == "digit 7"
+    names.write_text("Names\n" + names.read_text())
+    with pytest.raises(InputError, match="11 names, but the model has 10 classes"):
+        p2o_opt.run(DIGITS / "model", SEVEN, class_names=names)
+
+
 def test_the_chain_reads_a_page_and_turns_a_line_over(work, tmp_path):
     pack(work / "ocr", tmp_path / "ocr.tgz")
     ours = json.loads(
