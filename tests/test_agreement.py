@@ -1,5 +1,7 @@
 """The commands are made of the same steps, so they take the same options and agree with each other."""
 
+import json
+import os
 import shutil
 import subprocess
 import sys
@@ -45,6 +47,28 @@ def test_choices_ignore_letter_case(tmp_path):
     flags = ["--profile", "ARM", "--precision", "INT8-Weights", "--channels", "bgr", "--disable", "Fuse_Gemm"]
     assert "profile arm, int8-weights" in cli("export", MODEL, "-o", tmp_path / "out.onnx", *flags).stdout
     assert p2o_opt.verify(MODEL, tmp_path / "out.onnx", reference="Baseline").measure == "rms"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems allow no such name")
+def test_every_command_takes_names_that_are_not_utf8(tmp_path):
+    name = os.fsdecode("模型".encode("gbk") + b"\xff")
+    (folder := tmp_path / name).mkdir()
+    model, photo = folder / f"{name}.onnx", shutil.copy(DIGITS / "seven.png", folder / f"{name}.png")
+    for arguments in [
+        ["export", MODEL, "-o", model, "--profile", "none"],
+        ["inspect", model],
+        ["verify", MODEL, model],
+        ["evaluate", MODEL, model, "--data", photo],
+        ["package", model, "-o", folder / "bundle", "--profile", "none", "--ort", "--no-report"],
+        ["verify", folder / "bundle"],
+        ["bench", model, folder / "bundle/none/model.ort", "--runs", "2", "--save", folder / "times.json"],
+        ["run", folder / "bundle", photo, "--draw", folder],
+    ]:
+        done = cli(*arguments, "--json")
+        assert done.exit_code == 0, done.output
+    (result,) = json.loads(done.stdout)["results"]
+    assert result["answer"]["classes"][0]["label"] == "seven" and result["photo"].endswith("\ufffd.png")
+    assert b"seven" in subprocess.check_output([sys.executable, folder / "bundle/run.py", photo])
 
 
 def test_a_program_is_inspected_without_its_weights(tmp_path):
@@ -109,7 +133,7 @@ def test_each_profile_of_a_bundle_has_its_own_precision(tmp_path):
 
 def test_a_bundle_converts_once(tmp_path, monkeypatch):
     loads, load = [], pipeline.load
-    monkeypatch.setattr(pipeline, "load", lambda *args: loads.append(args) or load(*args))
+    monkeypatch.setattr(pipeline, "load", lambda *args, **options: loads.append(args) or load(*args, **options))
     p2o_opt.package(MODEL, tmp_path / "b", profiles=["cpu", "portable"])
     assert len(loads) == 1
 

@@ -4,10 +4,10 @@ import click
 
 from p2o_opt import __version__
 from p2o_opt.cli import bench, evaluate, export, inspect, listings, package, run, verify
-from p2o_opt.cli.shell import Program
+from p2o_opt.cli.shell import CommandGroup
 
 
-@click.group(cls=Program, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(cls=CommandGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__, "--version", "-v")
 def main() -> None:
     """Take a PaddlePaddle inference model to a small, fast, verified ONNX model."""

@@ -16,7 +16,7 @@ from p2o_opt.errors import Error
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else.")
 
 
-class Program(click.Group):
+class CommandGroup(click.Group):
     """Gives every command `--debug` and `-v`, and takes the command lines of the tools that p2o-opt replaces."""
 
     def add_command(self, cmd: click.Command, name: str | None = None) -> None:
@@ -83,7 +83,16 @@ def warn(lines: Iterable[str]) -> None:
 def print_json(result: Any) -> None:
     import msgspec
 
-    click.echo(msgspec.json.format(msgspec.json.encode(result)))
+    click.echo(msgspec.json.format(msgspec.json.encode(_encodable(msgspec.to_builtins(result)))))
+
+
+def _encodable(value: Any) -> Any:
+    """A file's name may hold bytes that are not UTF-8, which JSON cannot."""
+    if isinstance(value, str):
+        return value.encode(errors="surrogateescape").decode(errors="replace")
+    if isinstance(value, dict):
+        return {_encodable(key): _encodable(each) for key, each in value.items()}
+    return list(map(_encodable, value)) if isinstance(value, list | tuple) else value
 
 
 def print_table(rows: Sequence[Sequence[object]], indent: int = 2) -> None:

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from p2o_opt.errors import InputError
-from p2o_opt.files import StrPath, check_output, os_errors, staged
+from p2o_opt.files import StrPath, as_text, check_output, os_errors, staged
 from p2o_opt.graph.signature import Shapes
 from p2o_opt.inference.providers import ProfiledNode, left_to_others, short_name
 from p2o_opt.runtime.devices import find_device
@@ -87,7 +87,7 @@ def _result(case: Case, outcome: Outcome, times: list[float], reference: list[fl
     p50, p90, p99 = np.percentile(times, [50, 90, 99]).tolist()
     fallback = left_to_others(outcome.nodes, case.provider)
     return Result(
-        model=str(case.workload.path),
+        model=as_text(case.workload.path),
         provider=short_name(case.provider),
         options=dict(case.options),
         threads=case.threads,

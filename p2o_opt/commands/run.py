@@ -19,7 +19,7 @@ from p2o_opt.stages.monitor import Monitor, Progress
 from p2o_opt.stages.options import ModelOptions, takes
 
 
-class Result(msgspec.Struct, frozen=True):
+class PhotoAnswer(msgspec.Struct, frozen=True):
     photo: str
     answer: dict[str, Any]  # docs/tasks.md has each task's form
     drawing: str | None
@@ -29,7 +29,7 @@ class Answers(msgspec.Struct, frozen=True):
     """What `run` tells its caller. The fields are the keys of `--json`."""
 
     task: str  # "ocr" for a chain
-    results: list[Result]
+    results: list[PhotoAnswer]
     warnings: list[str]
     version: int = 1
 
@@ -55,14 +55,14 @@ def run(
             raise InputError(sentence(error)) from error
         loaded = next(load_variants(model, of_model, profile, name, for_photos=True))
         read = loaded.reader()
-        results: list[Result] = []
+        results: list[PhotoAnswer] = []
         for path, drawing in zip(files, drawings, strict=True):
             monitor.progress("Running", len(results), len(files))
             results.append(_result(read, path, drawing))
     return Answers(read.task, results, [warning for each in loaded.by_role.values() for warning in _warnings(each)])
 
 
-def _result(read: Reader, path: Path, drawing: Path | None) -> Result:
+def _result(read: Reader, path: Path, drawing: Path | None) -> PhotoAnswer:
     photo = read_photo(path)
     try:
         with photo_errors(path):
@@ -75,7 +75,7 @@ def _result(read: Reader, path: Path, drawing: Path | None) -> Result:
         drawing.parent.mkdir(parents=True, exist_ok=True)
         with staged(drawing) as draft:
             draft.write_bytes(answers.drawing(read.task, answer, photo, drawing.suffix))
-    return Result(str(path), answer, str(drawing) if drawing else None)
+    return PhotoAnswer(str(path), answer, str(drawing) if drawing else None)
 
 
 def _warnings(baseline: Baseline) -> list[str]:

@@ -33,7 +33,7 @@ from p2o_opt.stages.source import has_photos, read_baseline, with_samples
 _REFERENCES = ("auto", "paddle", "baseline")
 _MOST_SAMPLES = 16
 _BASELINE = "the baseline conversion"
-Answers = list[list[np.ndarray]]  # for each feed, each output
+Runs = list[list[np.ndarray]]  # for each feed, each output
 
 
 class Verdict(Struct, frozen=True):
@@ -138,13 +138,13 @@ def _feeds(first: Baseline, second: Baseline, data: StrPath | None) -> list[Feed
         raise InputError(f"The model takes no made-up input ({error}). Give --data or --input-shape.") from error
 
 
-def _run(session: Session, feeds: Sequence[Feed]) -> Answers:
+def _run(session: Session, feeds: Sequence[Feed]) -> Runs:
     return [list(session.run(feed).values()) for feed in feeds]
 
 
 def _answers(
     loaded: Baseline, feeds: Sequence[Feed], provider: str | None, options: Mapping[str, str]
-) -> tuple[Answers, list[str]]:
+) -> tuple[Runs, list[str]]:
     """An ONNX file is run as it is on disk."""
     if not provider:
         return _run(Session(loaded.files.program if loaded.files.is_onnx else loaded.model), feeds), []
@@ -153,7 +153,7 @@ def _answers(
     return run_on(loaded.files.program, provider, options, feeds)
 
 
-def _reference_answers(loaded: Baseline, feeds: Sequence[Feed], choice: str) -> tuple[str, Answers, list[str]]:
+def _reference_answers(loaded: Baseline, feeds: Sequence[Feed], choice: str) -> tuple[str, Runs, list[str]]:
     """Its name, its answers, and any warning."""
     files, notes = loaded.files, []
     if choice == "paddle" and (files.is_onnx or not has_paddle()):

@@ -25,7 +25,7 @@ _Outlines = list[Annotated[list[Annotated[list[_Coordinate], Meta(min_length=6)]
 
 
 @dataclass(frozen=True)
-class Context:
+class LabelContext:
     sample: Sample
     file: Path  # of labels
     names: Sequence[str]  # of the model's classes
@@ -96,7 +96,7 @@ def coco_objects(text: str, names: Sequence[str], warnings: list[str]) -> Iterat
     return ((image.file_name, objects[image.id]) for image in coco.images)
 
 
-def _class(value: object, context: Context) -> Label:
+def _class(value: object, context: LabelContext) -> Label:
     """A class's number, or its name. Names such as 0, 90, 180 count too, unless one is another class's number."""
     text, names = str(value), context.names
     if text in names and not any(n.isdecimal() and i != int(n) < len(names) for i, n in enumerate(names)):
@@ -110,27 +110,27 @@ def _class(value: object, context: Context) -> Label:
     return {"classes": [named(index, context.names)]}
 
 
-def _text(value: object, context: Context) -> Label:
+def _text(value: object, context: LabelContext) -> Label:
     text = msgspec.convert(value, str)
     if text.startswith("[{") and '"points"' in text:
         raise ValueError("it holds boxes, which are a detector's labels")
     return {"text": text}
 
 
-def _text_boxes(value: object, context: Context) -> Label:
+def _text_boxes(value: object, context: LabelContext) -> Label:
     boxes = msgspec.convert(msgspec.json.decode(value) if isinstance(value, str) else value, list[_TextBox])
     texts = [(box.points, box.transcription or box.text) for box in boxes]
     return {"boxes": [{"points": points, "text": text, "ignored": text in _ILLEGIBLE} for points, text in texts]}
 
 
-def _read_boxes(value: object, context: Context) -> Label:
+def _read_boxes(value: object, context: LabelContext) -> Label:
     label = _text_boxes(value, context)
     if label["boxes"] and not any(box["text"] for box in label["boxes"]):
         raise ValueError("its boxes have no transcription")
     return label
 
 
-def _objects(value: object, context: Context) -> Label:
+def _objects(value: object, context: LabelContext) -> Label:
     """COCO's objects, or outlines of objects of the first class."""
     if isinstance(value, list) and all(isinstance(each, _Object) for each in value):
         objects = value
@@ -140,7 +140,7 @@ def _objects(value: object, context: Context) -> Label:
     return {"objects": [{**named(each.id, context.names), "box": each.box, "crowd": each.crowd} for each in objects]}
 
 
-def _mask(value: object, context: Context) -> Label:
+def _mask(value: object, context: LabelContext) -> Label:
     """An image of class numbers, or outlines of the objects of class 1."""
     if isinstance(value, str | Path):
         mask = _read_mask(Path(str(value).replace("\\", "/")), context)
@@ -158,7 +158,7 @@ def _outlines(value: object) -> list[list[np.ndarray]]:
     return [[np.reshape(polygon, (-1, 2)) for polygon in each] for each in msgspec.convert(value, _Outlines)]
 
 
-def _read_mask(name: Path, context: Context) -> np.ndarray:
+def _read_mask(name: Path, context: LabelContext) -> np.ndarray:
     """PaddleSeg names it from the root of the data set, which holds the list or, further down, the photo."""
     roots = [context.file.parent, *(context.sample.path.absolute().parents if context.sample.path else ())]
     path = next((root / name for root in roots if (root / name).is_file()), None)
@@ -181,7 +181,7 @@ def _read_mask(name: Path, context: Context) -> np.ndarray:
 
 
 # A parser raises ValueError, with the reason.
-PARSERS: dict[str, Callable[[object, Context], Label]] = {
+PARSERS: dict[str, Callable[[object, LabelContext], Label]] = {
     "classification": _class,
     "text_recognition": _text,
     "text_detection": _text_boxes,

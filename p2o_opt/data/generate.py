@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from p2o_opt.data.images import channels_last, geometry, image_port
 from p2o_opt.data.samples import Feed
 from p2o_opt.errors import VerificationError
 from p2o_opt.graph.model import census
 from p2o_opt.graph.signature import Port, port
 from p2o_opt.graph.thresholds import size_thresholds
+from p2o_opt.inference.preprocess import channels_last, image_port, size_inputs
 
 # A model does not say which sizes it can take, so these are tried in turn for its last two dynamic dimensions.
 _IMAGE_SIZES = [(96, 128), (128, 160), (48, 320), (48, 192), (32, 320), (32, 100), (224, 224), (320, 320), (640, 640)]
@@ -43,7 +43,7 @@ def made_up(
         told = None
         if image is not None and shape[-1:] == [2] and all(shapes[image.name]):
             height, width = shapes[image.name][1:3] if channels_last(image) else shapes[image.name][2:]
-            told = geometry(each.name, (height, width), (height, width))
+            told = size_inputs((height, width), (height, width), (1.0, 1.0)).get(each.name)
         if is_lengths(each, ports):
             told = _lengths(each, shape[0])
         if told is not None:
@@ -175,7 +175,7 @@ def _lengths(each: Port, count: int) -> list[float]:
 
 
 def _is_geometry(each: Port) -> bool:
-    return geometry(each.name, (1, 1), (1, 1)) is not None
+    return each.name in size_inputs((1, 1), (1, 1), (1.0, 1.0))
 
 
 def _has_plain(ports: Sequence[Port]) -> bool:

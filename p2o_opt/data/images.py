@@ -14,20 +14,12 @@ from p2o_opt.errors import InputError
 from p2o_opt.graph.signature import Port
 from p2o_opt.inference import preprocess
 from p2o_opt.inference.decoders.geometry import Geometry
-from p2o_opt.inference.preprocess import channels_last as channels_last
-from p2o_opt.inference.preprocess import image_port as image_port
 from p2o_opt.inference.steps import PhotoError
 
 SUFFIXES = preprocess.SUFFIXES
 _FORMATS = ("BMP", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
 
 logging.getLogger("PIL").addHandler(logging.NullHandler())  # or it prints what it finds amiss
-
-
-def geometry(name: str, original: tuple[int, int], resized: tuple[int, int]) -> list[float] | None:
-    """The value of an input that tells a model of the resize, if `name` is one."""
-    scale = resized[0] / original[0], resized[1] / original[1]
-    return preprocess.size_inputs(original, resized, scale).get(name)
 
 
 def read_photo(path: Path) -> np.ndarray:

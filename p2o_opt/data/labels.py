@@ -14,7 +14,7 @@ import msgspec
 import numpy as np
 
 from p2o_opt.data import images
-from p2o_opt.data.annotations import PARSERS, Context, coco_objects
+from p2o_opt.data.annotations import PARSERS, LabelContext, coco_objects
 from p2o_opt.data.samples import Sample, find_samples
 from p2o_opt.errors import InputError
 from p2o_opt.graph.signature import Port
@@ -50,7 +50,7 @@ def read_labels(path: Path, samples: Sequence[Sample], task: str, names: Sequenc
 
     def read(sample: Sample, entry: Entry) -> dict[str, Any]:
         try:
-            return PARSERS[task](entry.value, Context(sample, path, names, classes))
+            return PARSERS[task](entry.value, LabelContext(sample, path, names, classes))
         except (ValueError, RecursionError) as error:
             raise InputError(f"{entry.place} is not a label for {task}: {error}. Correct it, or --task.") from error
 

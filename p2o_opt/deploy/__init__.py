@@ -1,1 +1,1 @@
-"""What travels with a model: its metadata, its bundle and its report."""
+"""Writing and checking bundles, and their HTML report. The code that runs in a bundle is in inference/."""

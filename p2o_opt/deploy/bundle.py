@@ -22,13 +22,13 @@ SUMS, RUNNER = "SHA256SUMS", "run.py"
 _LITTER = {"__pycache__", ".DS_Store", "Thumbs.db"}
 
 
-def describe(path: Path) -> File:
+def file_entry(path: Path) -> File:
     return File(_digest(lambda: path.open("rb")), path.stat().st_size)
 
 
 def seal(folder: Path) -> None:
     """List every file as `sha256sum` does. That covers the manifest, and the files that differ from run to run."""
-    lines = [f"{describe(path).sha256}  {name}\n" for name, path in files_under(folder).items()]
+    lines = [f"{file_entry(path).sha256}  {name}\n" for name, path in files_under(folder).items()]
     (folder / SUMS).write_bytes("".join(lines).encode())
 
 

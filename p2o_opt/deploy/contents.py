@@ -102,7 +102,7 @@ def add_shared_files(folder: Path, models: Sequence[Model], chain: Chain | None)
     (folder / bundle.RUNNER).write_bytes(_RUNNER.encode())
     cpp_example.add_sources(folder)
     warnings = _add_rapidocr_settings(folder, models, chain)
-    steady = {name: bundle.describe(path) for name, path in files_under(folder).items() if path.suffix != ".ort"}
+    steady = {name: bundle.file_entry(path) for name, path in files_under(folder).items() if path.suffix != ".ort"}
     described = Manifest(tools=tool_versions(), models=list(models), chain=chain, files=steady)
     _write_json(folder / manifest.NAME, described)
     return described, warnings

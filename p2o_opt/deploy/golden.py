@@ -35,12 +35,12 @@ class Tolerances:
 
 def write_golden(model: Path, feeds: Iterable[Feed], path: Path, rounded: bool) -> Tolerances:
     """Save the first feed on which the model is stable, or else the best, with its outputs: for Python and for C++."""
-    bench = _Bench(model, rounded)
+    probe = _Probe(model, rounded)
     best: tuple[tuple[bool, float], Feed, Outputs] | None = None
     for feed in feeds:
-        outputs = bench.outputs(feed)
-        others = list(bench.as_elsewhere(feed, _NUDGES_TO_CHOOSE, seed=0))
-        silent, loosest = all(map(_is_silent, outputs)), max(bench.tolerances(outputs, others, relative_error))
+        outputs = probe.outputs(feed)
+        others = list(probe.as_elsewhere(feed, _NUDGES_TO_CHOOSE, seed=0))
+        silent, loosest = all(map(_is_silent, outputs)), max(probe.tolerances(outputs, others, relative_error))
         if best is None or (silent, loosest) < best[0]:
             best = (silent, loosest), feed, outputs
         if not silent and loosest < _STABLE:
@@ -50,20 +50,20 @@ def write_golden(model: Path, feeds: Iterable[Feed], path: Path, rounded: bool) 
     arrays: dict[str, Any] = {f"in:{name}": value for name, value in feed.items()}
     arrays |= {f"out:{index}": value for index, value in enumerate(outputs)}
     np.savez_compressed(path, **arrays)
-    tolerances = _tolerances(bench, feed, outputs)
+    tolerances = _tolerances(probe, feed, outputs)
     with contextlib.suppress(Unsupported):  # the C++ example takes no strings
         cpp_example.add_golden(
-            path.parent, feed, dict(zip(bench.session.names, outputs, strict=True)), tolerances.ordered
+            path.parent, feed, dict(zip(probe.session.names, outputs, strict=True)), tolerances.ordered
         )
     return tolerances
 
 
-def _tolerances(bench: "_Bench", feed: Feed, outputs: Outputs) -> Tolerances:
+def _tolerances(probe: "_Probe", feed: Feed, outputs: Outputs) -> Tolerances:
     """With fresh nudges, since the sample may have been chosen for its luck with the first."""
-    others = list(bench.as_elsewhere(feed, _NUDGES, seed=1))
-    ordered, unordered = (bench.tolerances(outputs, others, error) for error in (relative_error, unordered_error))
+    others = list(probe.as_elsewhere(feed, _NUDGES, seed=1))
+    ordered, unordered = (probe.tolerances(outputs, others, error) for error in (relative_error, unordered_error))
     chosen = Tolerances([], [], [])
-    for name, want, limit, unordered_limit in zip(bench.session.names, outputs, ordered, unordered, strict=True):
+    for name, want, limit, unordered_limit in zip(probe.session.names, outputs, ordered, unordered, strict=True):
         stable = limit < _MEANINGLESS
         chosen.ordered.append(limit if stable else None)
         chosen.unordered.append(None if stable else min(unordered_limit, _LOOSEST))
@@ -81,7 +81,7 @@ def _is_silent(output: np.ndarray) -> bool:
     return output.dtype.kind in "biuf" and bool(np.abs(output.astype(np.float64)).max(initial=0) < FLOOR)
 
 
-class _Bench:
+class _Probe:
     """A model, run as here and as another machine might: with other kernels, and with other rounding."""
 
     def __init__(self, model: Path, rounded: bool) -> None:

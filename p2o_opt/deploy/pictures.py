@@ -28,14 +28,14 @@ class View:
 
 
 @dataclass(frozen=True)
-class WorstSample:
+class Comparison:
     name: str
     points: float
     reference: View
     candidate: View
 
 
-def worst_samples(baseline: Baseline, model: Path) -> list[WorstSample]:
+def worst_samples(baseline: Baseline, model: Path) -> list[Comparison]:
     """Of the baseline's own samples, with both models' answers. There are none if the outputs are no answer."""
     task, samples = baseline.task, spread(baseline.dataset.test, _LOOKED_AT)
     if not samples or task.name == "embedding":
@@ -55,7 +55,7 @@ def worst_samples(baseline: Baseline, model: Path) -> list[WorstSample]:
         sample, points = samples[index], task.pool([losses[index]]).points
         if points >= _LEAST_POINTS:
             views = [_view(task, each, sample) for each in outputs(sample)]
-            worst.append(WorstSample(Path(str(sample)).name, points, *views))
+            worst.append(Comparison(Path(str(sample)).name, points, *views))
     return sorted(worst, key=lambda each: -each.points)
 
 

@@ -40,6 +40,16 @@ class ProviderError(Exception):
     """The provider is missing, does not start, or would leave the whole model to another."""
 
 
+class BytesPath:
+    """For InferenceSession, which takes no name that is not UTF-8, and reads plain bytes as the model itself."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = path
+
+    def __fspath__(self) -> bytes:
+        return os.fsencode(self.path)
+
+
 class ProfiledNode(NamedTuple):
     """A node as onnxruntime ran it, after its own fusions."""
 
@@ -93,7 +103,7 @@ def open_session(
     else:
         chain = None
         _add_plugin(options, provider, settings, threads)
-    session = ort.InferenceSession(str(model), options, providers=chain, enable_fallback=False)
+    session = ort.InferenceSession(BytesPath(model), options, providers=chain, enable_fallback=False)
     session.disable_fallback()
     if provider not in session.get_providers():
         raise ProviderError(

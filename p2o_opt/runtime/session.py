@@ -19,6 +19,7 @@ from p2o_opt.files import unload_mapped
 from p2o_opt.graph.fp16_kernels import FUSED_CONV, simulated
 from p2o_opt.graph.load import load_onnx
 from p2o_opt.graph.model import named_values, save
+from p2o_opt.inference.providers import BytesPath
 
 _LARGE = 200_000_000  # bytes of weights, from which a model is not worth copying in memory
 _COPYING = ("ConvAddFusion", "ConvBNFusion", "ConvMulFusion", "MatMul_BatchNormalization_Fusion", "NchwcTransformer")
@@ -60,7 +61,7 @@ class Session:
             gc.collect()  # graphs have cycles, so discarded ones keep their weights until now
         try:
             self._session = ort.InferenceSession(
-                path, options, providers=["CPUExecutionProvider"], disabled_optimizers=_COPYING if lean else None
+                BytesPath(path), options, ["CPUExecutionProvider"], disabled_optimizers=_COPYING if lean else None
             )
         except Exception as error:  # onnxruntime's errors share no base class
             raise VerificationError(f"onnxruntime cannot load it: {reason(error)}") from error

@@ -7,9 +7,9 @@ from pathlib import Path
 import onnx_ir as ir
 import onnxruntime as ort
 
-from p2o_opt.data.config import Preprocessing
 from p2o_opt.data.generate import made_up, runnable
 from p2o_opt.data.metadata import stored_config
+from p2o_opt.data.preprocessing import Preprocessing
 from p2o_opt.data.samples import Feed, find_samples, spread
 from p2o_opt.errors import InputError, VerificationError, nearest
 from p2o_opt.files import unreadable
@@ -17,6 +17,7 @@ from p2o_opt.graph.fp16_kernels import needs_fp16_cores, simulated
 from p2o_opt.graph.load import LOCATION, load_onnx
 from p2o_opt.graph.model import all_nodes
 from p2o_opt.graph.signature import Port, Shapes, port, set_input_shapes
+from p2o_opt.inference.providers import BytesPath
 from p2o_opt.runtime.jobs import Workload
 from p2o_opt.runtime.session import Session, reason
 
@@ -103,7 +104,7 @@ def _read_ort(path: Path) -> _Model:
     options = ort.SessionOptions()
     options.log_severity_level = 4
     try:
-        session = ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        session = ort.InferenceSession(BytesPath(path), options, providers=["CPUExecutionProvider"])
     except Exception as error:  # onnxruntime's errors share no base class
         raise unreadable(path, ".ort model", reason(error)) from error
     for each in session.get_inputs():

@@ -9,11 +9,11 @@ import numpy as np
 
 from p2o_opt.errors import InputError
 
-Matches = dict[int, dict[str, Any]]  # pycocotools' record of one image, for each class in it
+Records = dict[int, dict[str, Any]]  # pycocotools' record of one image, for each class in it
 _MOST = 100  # detections of a class in an image
 
 
-def match(detections: Sequence[Mapping[str, Any]], labels: Sequence[Mapping[str, Any]]) -> Matches:
+def match(detections: Sequence[Mapping[str, Any]], labels: Sequence[Mapping[str, Any]]) -> Records:
     classes = sorted({entry["id"] for entry in (*detections, *labels)})
     if not classes:
         return {}
@@ -24,7 +24,7 @@ def match(detections: Sequence[Mapping[str, Any]], labels: Sequence[Mapping[str,
     return dict(zip(classes, evaluator.evalImgs, strict=True))
 
 
-def average_precisions(images: Sequence[Matches]) -> np.ndarray:
+def average_precisions(images: Sequence[Records]) -> np.ndarray:
     """For each IoU from 0.5 to 0.95, the mean over the classes that have labels. With no labels nothing is missed."""
     classes = sorted({index for image in images for index, record in image.items() if not record["gtIgnore"].all()})
     if not classes:

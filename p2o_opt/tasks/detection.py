@@ -25,7 +25,7 @@ _RANKED = 20  # objects that `divergence` looks at
 _SIZE_INPUTS = ("scale_factor", "im_shape", "im_size")
 
 
-class Detection(Task[coco.Matches]):
+class Detection(Task[coco.Records]):
     name, metric = "detection", "F-score"
     layout = "rows [object, 6], or boxes [batch, box, 4] and scores [batch, class, box]"
     groups = 20
@@ -60,10 +60,10 @@ class Detection(Task[coco.Matches]):
         counts = Counter(entry["label"] for entry in answer["objects"])
         return ", ".join(f"{count} {label}" for label, count in counts.most_common(4)) or "nothing"
 
-    def tally(self, answer: Answer, truth: Answer) -> coco.Matches:
+    def tally(self, answer: Answer, truth: Answer) -> coco.Records:
         return coco.match(answer["objects"], truth["objects"])
 
-    def scores(self, tallies: Sequence[coco.Matches]) -> dict[str, float]:
+    def scores(self, tallies: Sequence[coco.Records]) -> dict[str, float]:
         precisions = coco.average_precisions(tallies)
         return {"mAP": 100 * float(precisions.mean()), "mAP at IoU 0.5": 100 * float(precisions[0])}
 

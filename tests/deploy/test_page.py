@@ -9,7 +9,7 @@ import p2o_opt
 from p2o_opt import pipeline
 from p2o_opt.deploy.bundle import verify_bundle
 from p2o_opt.deploy.page import Section, render
-from p2o_opt.deploy.pictures import View, WorstSample, worst_samples
+from p2o_opt.deploy.pictures import Comparison, View, worst_samples
 from p2o_opt.graph.signature import Port
 from p2o_opt.report import Layer, Quantization, TaskLoss, Trial, Tuning
 from p2o_opt.stages.options import ModelOptions
@@ -44,7 +44,7 @@ def marked_up(bundle):
     )
     timed = p2o_opt.bench([path / "cpu/model.onnx"] * 2, runs=6, operators=True)
     timed = replace(timed, results=[replace(result, shapes={MARKUP: [1]}) for result in timed.results])
-    return render(MARKUP, [Section(report, timed, {}, [WorstSample(MARKUP, 3, View(MARKUP, ""), View(MARKUP, ""))])])
+    return render(MARKUP, [Section(report, timed, {}, [Comparison(MARKUP, 3, View(MARKUP, ""), View(MARKUP, ""))])])
 
 
 @pytest.fixture

@@ -26,7 +26,7 @@ import p2o_opt
 from p2o_opt.data.config import Preprocessing, read_config
 from p2o_opt.data.samples import find_samples
 from p2o_opt.deploy.archive import pack
-from p2o_opt.deploy.bundle import describe, seal, verify_bundle
+from p2o_opt.deploy.bundle import file_entry, seal, verify_bundle
 from p2o_opt.exporter.framework import ProgramDesc
 from p2o_opt.files import os_errors
 from p2o_opt.graph.model import save
@@ -143,7 +143,7 @@ def archive(folder, chance, seeds):
 
 def bundle(folder, chance, seeds):
     (home := folder / "bundle").mkdir()
-    files = {"run.py": {"sha256": describe(replaced(home / "run.py", b"pass")).sha256, "bytes": 4}}
+    files = {"run.py": {"sha256": file_entry(replaced(home / "run.py", b"pass")).sha256, "bytes": 4}}
     manifest = {"format": "p2o-opt-bundle", "version": 1, "tools": {"onnx": "1"}, "models": [], "files": files}
     replaced(home / "manifest.json", json.dumps(of_tree(manifest, chance)).encode())
     seal(home)
