@@ -75,7 +75,8 @@ def coco_objects(text: str, names: Sequence[str], warnings: list[str]) -> Iterat
     """
     coco = msgspec.json.decode(text, type=_Coco, strict=False)
     numbers = {name.lower(): index for index, name in enumerate(names)}
-    classes = {each.id: numbers[each.name.lower()] for each in coco.categories if each.name.lower() in numbers}
+    given = {each.id: each.name.strip().lower() for each in coco.categories}
+    classes = {category: numbers[name] for category, name in given.items() if name in numbers}
     if unknown := [each.name for each in coco.categories if each.id not in classes]:
         in_order = {each.id: index for index, each in enumerate(coco.categories)}
         if classes.items() <= in_order.items() and len(names) in (0, len(in_order)):
@@ -85,9 +86,8 @@ def coco_objects(text: str, names: Sequence[str], warnings: list[str]) -> Iterat
         else:
             raise ValueError(f"its categories, such as {unknown[0]!r}, are not the model's, such as {names[0]!r}")
     objects: dict[int | str, list[_Object]] = {image.id: [] for image in coco.images}
-    categories = {each.id for each in coco.categories}
     for annotation in coco.annotations:
-        if annotation.image_id not in objects or annotation.category_id not in categories:
+        if annotation.image_id not in objects or annotation.category_id not in given:
             raise ValueError(f"it lists no image {annotation.image_id!r} or no category {annotation.category_id}")
         if annotation.category_id in classes:
             x, y, width, height = annotation.bbox

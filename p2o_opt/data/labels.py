@@ -149,6 +149,8 @@ def _matched(entries: Sequence[Entry], samples: Sequence[Sample], path: Path, wa
     if not owners:
         example = f"It names {entries[0].name!r}" if entries else "A line should be a file's name, a tab and its label"
         raise InputError(f"{path} labels none of the samples, such as {samples[0]}. {example}. Check --data.")
+    if all(entry.value == "" for entry in entries):
+        raise InputError(f"{path} has only names. A line should be a file's name, a tab and its label.")
     if moved:
         warnings.append(f"{len(moved)} labels name another folder and are matched by file name, such as {moved[0]}.")
     if missing := [entry for name, entry in by_name.items() if name not in owners]:

@@ -11,10 +11,10 @@ import numpy as np
 from p2o_opt.data.samples import Feed
 from p2o_opt.deploy import cpp_example
 from p2o_opt.errors import Unsupported
+from p2o_opt.evaluation.tolerance import FLOAT16, FLOAT32
 from p2o_opt.inference.golden import FLOOR, relative_error, unordered_error
 from p2o_opt.runtime.session import Session
 
-_FLOAT_LEAST, _ROUNDED_LEAST = 1e-3, 0.02  # tolerances for float32, and for fp16 or integer arithmetic
 _MARGIN = 3  # over the largest movement seen here
 _STABLE = 0.1  # a sample whose tolerances are all below this ends the search
 _MEANINGLESS = 0.5
@@ -86,7 +86,7 @@ class _Probe:
 
     def __init__(self, model: Path, rounded: bool) -> None:
         self.session, self.literal = Session(model, threads=1), Session(model, literal=True, threads=1)
-        self.least, self.nudge = (_ROUNDED_LEAST, 1e-4) if rounded else (_FLOAT_LEAST, 1e-6)
+        self.least, self.nudge = (FLOAT16.limit, 1e-4) if rounded else (FLOAT32.limit, 1e-6)
 
     def outputs(self, feed: Feed) -> Outputs:
         return [np.asarray(value) for value in self.session.run(feed).values()]

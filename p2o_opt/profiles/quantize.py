@@ -24,7 +24,7 @@ class Quantize(Struct, frozen=True):
     min_product_weights: int = 65536  # of a MatMul or Gemm; below it, converting the input costs what the product saves
     channel_multiple: Annotated[int, Meta(ge=1, le=64)] = 16  # channels are padded to this, which the fast kernels need
     integer_gelu: bool = True  # between convolutions, with a clipped sigmoid for its gate
-    noise_per_time: Annotated[float, Meta(ge=0)] = 6  # percent of the noise, which 1% more time must remove
+    noise_per_time: Annotated[float, Meta(ge=0)] = 6.0  # percent of the noise, which 1% more time must remove
 
     def __post_init__(self) -> None:
         if self.symmetric and self.coverage == "fast":

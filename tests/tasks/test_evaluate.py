@@ -76,7 +76,7 @@ def test_paddleocrs_boxes(read):
 def test_cocos_categories_go_by_name_or_else_by_order(read, classes, index):
     coco = {
         "images": [{"id": 7, "file_name": "a.jpg"}, {"id": 8, "file_name": "b.jpg"}],
-        "categories": [{"id": 3, "name": "cat"}, {"id": 18, "name": "dog"}],
+        "categories": [{"id": 3, "name": "cat"}, {"id": 18, "name": " Dog "}],
         "annotations": [{"image_id": 7, "category_id": 18, "bbox": [1, 2, 3, 4], "iscrowd": 1}],
     }
     labels, _ = read(json.dumps(coco), "detection", ["a.jpg", "b.jpg"], classes, "coco.json")
@@ -101,6 +101,7 @@ def test_paddlesegs_masks_are_class_numbers_in_a_palette(read, tmp_path, text, f
         ("\na.jpg cow", "classification", "l.txt", "Line 2 .* 'cow' is neither"),
         ("a.jpg 0\na.jpg 1", "classification", "l.txt", "second, different label"),
         ("b.jpg 0", "classification", "l.txt", "labels none of the samples"),
+        ("a.jpg\nb.jpg\t\n", "text_recognition", "l.txt", "has only names"),
         ("a.jpg,1,5", "text_recognition", "l.csv", "more than a name and a label"),
         ("a.jpg\té".encode("latin-1"), "text_recognition", "l.txt", "not UTF-8"),
         ('a.jpg\t[{"points": [[0, 0]]}]', "text_recognition", "l.txt", "a detector's labels"),
