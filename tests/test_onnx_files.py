@@ -240,6 +240,14 @@ def test_a_freed_batch_gives_what_its_samples_give(files, body, rank, constants)
     np.testing.assert_allclose(run("out.onnx", x=x), want, atol=1e-4, strict=True)
 
 
+@pytest.mark.parametrize("opset", [7, 9, 10])
+def test_the_batch_of_an_old_file_is_freed(files, opset):
+    files("(float[1,4,6] x) => (float[?,?,?] y) { a = Reshape(x, s) y = Relu(a) }", opset, s=[1, -1, 3])
+    export(input_shapes={"x": (-1, 4, 6)})
+    x = normal(3, 4, 6)
+    np.testing.assert_array_equal(run("out.onnx", x=x), np.maximum(x, 0).reshape(3, 8, 3), strict=True)
+
+
 @pytest.mark.parametrize(
     ("body", "node"),
     [

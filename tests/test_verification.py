@@ -1,3 +1,5 @@
+import contextlib
+
 import numpy as np
 import pytest
 
@@ -27,6 +29,21 @@ def test_the_first_tensor_to_depart_is_named(tmp_path):
         saved(build(lambda g, x, slope=slope: g.conv(g.LeakyRelu(g.conv(x), alpha=slope))), tmp_path / f"{name}.onnx")
     with pytest.raises(VerificationError, match="first tensor to depart is 't1'"):
         p2o_opt.verify(tmp_path / "a.onnx", tmp_path / "b.onnx")
+
+
+@pytest.mark.parametrize(
+    ("gate", "shift", "agrees"), [("Sigmoid", 0.3, True), ("Sigmoid", 4, False), ("Exp", 0.3, False)]
+)
+def test_the_root_of_a_sigmoid_may_differ_by_the_root_of_its_error(tmp_path, gate, shift, agrees):
+    """Near -17, onnxruntime's Sigmoid flickers between 0 and 1e-7, and so the root between 0 and 3e-4."""
+
+    def scores(g, x, shift):
+        faint = g.emit(gate, g.Add(g.Tanh(x), shift - 17.0))
+        return g.Transpose(g.Concat(g.Sqrt(g.Add(g.Mul(faint, g.Sigmoid(x)), 1e-9)), g.Mul(g.Sigmoid(x), 0.01), axis=1))
+
+    models = [saved(build(lambda g, x, s=s: scores(g, x, s), (16, 64)), tmp_path / f"{s}.onnx") for s in (0, shift)]
+    with contextlib.nullcontext() if agrees else pytest.raises(VerificationError, match="differs"):
+        assert not p2o_opt.verify(*models).warnings
 
 
 def test_int8_is_judged_by_its_own_measure(tmp_path):

@@ -16,7 +16,7 @@ from p2o_opt.errors import InputError, VerificationError, chosen
 from p2o_opt.evaluation.departure import first_lasting
 from p2o_opt.evaluation.difference import Difference, difference
 from p2o_opt.evaluation.reference import Reference
-from p2o_opt.evaluation.tolerance import FLOAT16, FLOAT32, Tolerance, tolerance_for
+from p2o_opt.evaluation.tolerance import FLOAT16, FLOAT32, Tolerance, by_tensor, tolerance_for
 from p2o_opt.exporter.locate import locate
 from p2o_opt.files import StrPath, os_errors
 from p2o_opt.graph.load import select_outputs
@@ -84,11 +84,11 @@ def verify(
         allowed = tolerance_for(first.model, second.model)
         allowed = FLOAT16 if provider and allowed == FLOAT32 else allowed
         allowed = replace(allowed, limit=tolerance or allowed.limit)
-        errors = {}
+        errors, tolerances = {}, by_tensor(allowed, first.model)
         for index, output in enumerate(value.name or "" for value in first.model.graph.outputs):
             gap = sum((difference(a[index], b[index]) for a, b in zip(got, wanted, strict=True)), Difference())
-            errors[output] = allowed.error(gap)
-            if not allowed.allows(gap):
+            errors[output] = tolerances[output].error(gap)
+            if not tolerances[output].allows(gap):
                 finding = f"The output {output!r} differs from {name} by {errors[output]:.3g}"
                 notes += _explain(first.model, second.model, feeds, bool(data), output, allowed, finding)
     if not aligned:

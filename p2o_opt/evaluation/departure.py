@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from p2o_opt.data.samples import Feed
 from p2o_opt.evaluation.difference import Difference, difference
-from p2o_opt.evaluation.tolerance import Tolerance
+from p2o_opt.evaluation.tolerance import Tolerance, by_tensor
 from p2o_opt.graph.layers import LAYER_OPS
 from p2o_opt.graph.model import named_values
 from p2o_opt.graph.query import reads
@@ -37,9 +37,10 @@ def first_departure(
 ) -> tuple[str, Difference] | None:
     """The earliest shared tensor on which the models disagree."""
     names = [name for name in shared_names(reference, candidate) if name not in skip]
+    tolerances = by_tensor(tolerance, reference)
     for name, got, want in paired(reference, candidate, feed, names):
         gap = difference(got, want)
-        if not tolerance.allows(gap):
+        if not tolerances[name].allows(gap):
             return name, gap
     return None
 

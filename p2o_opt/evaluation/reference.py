@@ -12,7 +12,7 @@ from p2o_opt.errors import VerificationError
 from p2o_opt.evaluation.decisions import after_chance, after_decisions
 from p2o_opt.evaluation.departure import first_departure
 from p2o_opt.evaluation.difference import difference
-from p2o_opt.evaluation.tolerance import FLOAT32, Tolerance
+from p2o_opt.evaluation.tolerance import FLOAT32, Tolerance, by_tensor
 from p2o_opt.runtime.session import Session
 
 
@@ -46,7 +46,7 @@ class Reference:
     def check(self, candidate: ir.Model, tolerance: Tolerance = FLOAT32) -> Agreement:
         """Raises VerificationError, naming the first tensor that departs, unless the candidate agrees on each feed."""
         session, random = Session(candidate), after_chance(self.model)
-        largest, notes = 0.0, dict[str, str]()
+        largest, notes, tolerances = 0.0, dict[str, str](), by_tensor(tolerance, self.model)
         advice = "" if self.real else " Give real --data."
         for feed, answer in zip(self.feeds, self._answers, strict=True):
             outputs = session.run(feed)
@@ -58,7 +58,7 @@ class Reference:
                 if comparable and name in random:
                     notes[name] = f"The output {name!r} is random, so only the tensors before that were compared."
                     excused.append(name)
-                elif tolerance.allows(gap):
+                elif tolerances[name].allows(gap):
                     largest = max(largest, gap.absolute)
                 elif comparable and self._turns_on_a_tie(name, feed, want, tolerance):
                     notes[name] = (

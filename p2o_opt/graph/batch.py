@@ -59,7 +59,8 @@ def _apply(g: Builder, node: ir.Node, mend: _Mend, size: ir.Value) -> None:
     old = node.inputs[mend.operand]
     assert old is not None and node.graph is not None
     if node.op_type in _SHAPE_OPERAND:
-        new = g.vector(g.Slice(old, [0], [mend.axis]), size, g.Slice(old, [mend.axis + 1], [MAX_RANK]))
+        before, after = (g.Slice(old, starts=[a], ends=[b]) for a, b in ((0, mend.axis), (mend.axis + 1, MAX_RANK)))
+        new = g.vector(before, size, after)
     else:
         repeats = g.Div(size, g.shape(old, mend.axis))
         new = g.Tile(old, g.vector([1] * mend.axis, repeats, [1] * (g.rank(old) - mend.axis - 1)))

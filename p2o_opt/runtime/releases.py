@@ -17,6 +17,7 @@ import onnxruntime as ort
 
 from p2o_opt.errors import InputError, Unsupported
 from p2o_opt.graph.model import all_nodes, opset_of
+from p2o_opt.graph.plugins import is_plugin
 
 _OLDEST, _INSTALLED = 16, int(ort.__version__.split(".")[1])
 INSTALLED = f"1.{_INSTALLED}"
@@ -95,7 +96,8 @@ def _needs(model: ir.Model) -> Iterator[_Need]:
     if drops_axis and any(node.op_type in _MAY_BE_EMPTY for node in nodes):  # 1.16 loads it, and fails as it runs
         yield _Need(17, "a reduction over what may be empty, such as the boxes that NMS keeps")
     for node in nodes:
-        yield from _node_needs(node, opset)
+        if not is_plugin(node):  # which no release has
+            yield from _node_needs(node, opset)
 
 
 def _node_needs(node: ir.Node, opset: int) -> Iterator[_Need]:
