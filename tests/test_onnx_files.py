@@ -109,6 +109,14 @@ def test_the_opset_stays_where_the_converter_goes_wrong(files, opset, body, advi
         export(opset=17)
 
 
+def test_the_newest_opset_of_onnx_is_lowered_to_that_of_onnxruntime(files):
+    newest = onnx.defs.onnx_opset_version()
+    files("(float[2] x) => (float[2] y) { y = Add(x, b) }", newest, b=[1.0, 2])
+    report = export()
+    assert run("out.onnx", x=np.ones(2, "float32")).tolist() == [2, 3]
+    assert (report.opset < newest) == any("lowered" in line for line in report.warnings)
+
+
 def test_a_range_of_vectors_survives_folding(files):
     body = "n = Shape<start=1>(x) r = Range(zero, n, one) f = Cast<to=1>(r) y = Add(x, f)"
     files(f"(float[N,3] x) => (float[N,3] y) {{ {body} }}", zero=0, one=1)
@@ -145,6 +153,15 @@ def test_made_up_values_have_zeros_ones_and_empty_rows(files):
     feeds = made_up_for(files("(float[4,8] x, float[4,8] m) => (float[4,8] y) { y = Mul(x, m) }"))
     assert any((feed["x"] == 1).any() and not feed["x"][0].any() and feed["x"][1:].any() for feed in feeds)
     assert any((feed["m"] == 1).all() for feed in feeds)
+
+
+def test_a_made_up_step_is_never_zero(files):
+    """onnxruntime would divide by it, and take the process down."""
+    path = files(
+        "(float[1,32,1] x, int64 step, int64[1] size) => (float[?,?,?,?] y) { y = STFT(x, step, w) }", w=normal(8)
+    )
+    feeds = verification_feeds(load_onnx(path), lambda feed: None)
+    assert all(feed["step"] > 0 and feed["size"] > 0 for feed in feeds) and any((f["x"] == 0).any() for f in feeds)
 
 
 def test_verification_catches_a_pass_that_drops_a_long_slice(files, monkeypatch):

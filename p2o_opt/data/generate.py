@@ -21,6 +21,7 @@ _MAX_ELEMENTS = 1 << 27
 _PROBE_ELEMENTS = 1 << 21
 _PROBE_TOKENS = 2100  # along any axis of a model with a Softmax, since attention is quadratic
 _PROBES = 6  # of sizes
+_MOST_SETTINGS = 8
 _SEQUENCE_ROWS = 9  # of all the sequences of a packed (LoD) input together
 
 
@@ -140,6 +141,7 @@ def _value_probes(ports: Sequence[Port], like: Feed) -> Iterator[Feed]:
     """
     names = [each.name for each in ports if not (_is_geometry(each) or is_lengths(each, ports))]
     names = [name for name in names if like[name].dtype.kind in "fiub" and like[name].size]
+    names = [name for name in names if not _is_setting(like[name])]
     if len(names) == 1 and like[names[0]].ndim == 4 and 3 in like[names[0]].shape[1::2]:
         return
     random, mixed = np.random.default_rng(0), {}
@@ -153,6 +155,11 @@ def _value_probes(ports: Sequence[Port], like: Feed) -> Iterator[Feed]:
         yield like | mixed
     if masks := [name for name in names[1:] if like[name].dtype.kind in "fb"]:
         yield like | {name: np.ones_like(like[name]) for name in masks}
+
+
+def _is_setting(array: np.ndarray) -> bool:
+    """A few integers are sizes or steps, of which a zero can abort onnxruntime, as in an STFT."""
+    return array.dtype.kind == "i" and array.ndim < 2 and array.size <= _MOST_SETTINGS
 
 
 def is_lengths(each: Port, ports: Sequence[Port]) -> bool:

@@ -193,8 +193,9 @@ class Context(Builder):
             except MemoryError as error:
                 raise OperatorError(op, f"it asks for more memory than there is. {_NEXT_STEP}") from error
             except MALFORMED as error:
-                reason = f"its operands or attributes are not as Paddle defines them ({error!r:.200}). {_NEXT_STEP}"
-                raise OperatorError(op, reason) from error
+                reason = f"its operands or attributes are not as Paddle defines them ({error!r:.200})"
+                bug = "If Paddle runs this model, the fault is ours: run again with --debug, and report it."
+                raise OperatorError(op, f"{reason}. {_NEXT_STEP} {bug}") from error
 
     def apply(self, lowering: Lowering, operands: Sequence[Lowered]) -> Lowered:
         """Call a lowering with as many operands as it takes, and with those of the attributes that it names."""

@@ -42,7 +42,7 @@ class Stage(enum.IntEnum):
     FOLD = 0
     RESHAPE = 1  # splits layers apart, so it waits until all is folded into them
     RUNTIME = 2  # shapes a float32 graph for one runtime; these run last, one by one, and not before quantization
-    TUNE = RUNTIME
+    TUNE = RUNTIME  # its name in 0.1.0
 
 
 @dataclass

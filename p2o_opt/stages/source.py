@@ -24,6 +24,7 @@ from p2o_opt.graph.model import opset_of
 from p2o_opt.profiles.schema import DEFAULT_OPSET
 from p2o_opt.stages.baseline import Baseline
 from p2o_opt.stages.batch import follow_freed_sizes
+from p2o_opt.stages.opset import in_runnable_opset
 from p2o_opt.stages.options import ModelOptions
 from p2o_opt.targets.interface import edit_interface
 from p2o_opt.tasks import Task, check_class_names, detect_task
@@ -37,8 +38,8 @@ def read_baseline(source: str, files: ModelFiles, options: ModelOptions, for_pho
         raise InputError("An ONNX file names its own weights. Leave out --weights.")
     if options.cut_nms:
         raise InputError("--cut-nms needs the Paddle model. Cut an ONNX file with --outputs.")
-    model = load_onnx(files.program, options.input_shapes, options.outputs)
-    warnings = follow_freed_sizes(model, can_run=True)
+    model, warnings = in_runnable_opset(load_onnx(files.program, options.input_shapes, options.outputs))
+    warnings += follow_freed_sizes(model, can_run=True)
     config, task = _configured(model, metadata.onnx_config(model, files.program.parent), options, for_photos)
     return Baseline(source, files, "onnx", model, config, task, notes=warnings)
 
