@@ -11,6 +11,7 @@ import numpy as np
 from p2o_opt.data import images
 from p2o_opt.data.archives import Damaged, opened_zip
 from p2o_opt.data.config import Config
+from p2o_opt.data.options import PRESETS
 from p2o_opt.data.preprocessing import Preprocessing
 from p2o_opt.errors import InputError
 from p2o_opt.graph.signature import Port
@@ -102,7 +103,7 @@ def _photo(path: Path, ports: Sequence[Port], preprocessing: Preprocessing | Non
     if preprocessing is None:
         raise InputError(
             f"{path} is an image, but the model has no inference.yml that says how to prepare one. "
-            "Give --preset; or --mean, --std, --channels and --resize; or .npz samples."
+            f"Give --preset ({', '.join(PRESETS)}); or --mean, --std, --channels and --resize; or .npz samples."
         )
     prepare = functools.partial(images.prepare_photo, path, ports, preprocessing)
     return Sample(path, lambda: prepare()[0], path, prepare)

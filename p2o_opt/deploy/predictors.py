@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from p2o_opt.data.options import PRESETS
 from p2o_opt.errors import InputError
 from p2o_opt.inference.predictor import Predictor
 from p2o_opt.runtime.session import Session
@@ -14,7 +15,7 @@ def predictor(baseline: Baseline, export: Path | None = None) -> Predictor:
     if preprocessing is None:
         raise InputError(
             f"{baseline.source} has no inference.yml that says how to prepare a photo. "
-            "Give --preset; or --mean, --std, --channels and --resize."
+            f"Give --preset ({', '.join(PRESETS)}); or --mean, --std, --channels and --resize."
         )
     session = Session(export or baseline.model)
     return Predictor(
