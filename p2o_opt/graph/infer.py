@@ -82,6 +82,8 @@ def infer(node: ir.Node, opset: int) -> None:
                 doubted = node.op_type == "Slice" and opset < 11  # its inference keeps the symbol of a sliced axis
                 refine(value, [None if doubted and not isinstance(size, int) else size for size in shape])
     refine(node.outputs[0], _from_shape_tensor(node))
+    if node.op_type == "Resize":
+        refine(node.outputs[0], _unscaled(node))
 
 
 def infer_from_siblings(node: ir.Node, opset: int) -> None:
@@ -123,6 +125,15 @@ def _from_shape_tensor(node: ir.Node) -> list[Dim | None] | None:
     if node.op_type == "Resize" and {"axes", "keep_aspect_ratio_policy"} & set(node.attributes):
         return None
     return target or None
+
+
+def _unscaled(resize: ir.Node) -> list[Dim | None] | None:
+    """The sizes that a Resize keeps, such as an open batch, whose symbol ONNX's inference drops."""
+    scales, before = argument(resize, "scales"), dims(resize.inputs[0])
+    is_cropped = argument(resize, "coordinate_transformation_mode") == "tf_crop_and_resize"
+    if not scales or before is None or is_cropped or "axes" in resize.attributes:
+        return None
+    return [size if scale == 1 else None for size, scale in zip(before, scales, strict=True)]
 
 
 def _broadcast(a: Dim | None, b: Dim | None) -> Dim | None:

@@ -51,3 +51,10 @@ def test_attention_keeps_an_open_batch_in_front(tmp_path):
     assert not violations(model, target)
     feed = {"x": np.arange(48, dtype=np.float32).reshape(2, 3, 8)}
     np.testing.assert_array_equal(session(model).run(None, feed)[0], session(path).run(None, feed)[0])
+
+
+@pytest.mark.parametrize(("first", "keeps_batch"), [(1, True), (2, False)])
+def test_an_open_batch_is_followed_through_a_resize(tmp_path, first, keeps_batch):
+    text = '(float[N,2,H,W] x) => (float[?,2,?,?] y) { y = Resize(x, "", scales) }'
+    model = load_onnx(write(tmp_path, text, scales=np.float32([first, 1, 2, 2])))
+    assert (not violations(model, Target(batch_first=True))) == keeps_batch
