@@ -25,6 +25,7 @@ import onnxruntime as ort
 CPU, CUDA, TENSORRT = "CPUExecutionProvider", "CUDAExecutionProvider", "TensorrtExecutionProvider"
 OPENVINO, QNN, XNNPACK = "OpenVINOExecutionProvider", "QNNExecutionProvider", "XnnpackExecutionProvider"
 _BUILT_IN = tuple(ort.get_available_providers())  # later, this list has the registered plugins too
+_OPENVINO_ELSEWHERE = "Its plugin is for Intel's hardware. On another CPU, use the package onnxruntime-openvino."
 # Options of the built-in OpenVINO provider that the plugin passes over, and the properties that replace them.
 _OPENVINO_PROPERTIES = {
     "cache_dir": "CACHE_DIR",
@@ -215,7 +216,8 @@ def _add_plugin(options: ort.SessionOptions, provider: str, settings: dict[str, 
         ort.register_execution_provider_library(provider, plugin.get_library_path())
     devices = [device for device in ort.get_ep_devices() if device.ep_name == provider]
     if not devices:
-        raise ProviderError(f"The provider {short_name(provider)} finds no hardware to run on. Check its driver.")
+        step = _OPENVINO_ELSEWHERE if provider == OPENVINO else "Check its driver."
+        raise ProviderError(f"The provider {short_name(provider)} finds no hardware to run on. {step}")
     if provider == QNN and not {"backend_path", "backend_type"} & set(settings):
         settings["backend_path"] = plugin.get_qnn_htp_path()
     if provider == OPENVINO:

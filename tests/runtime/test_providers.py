@@ -109,8 +109,17 @@ def test_what_the_openvino_plugin_would_ignore_is_refused(settings, message):
         providers._openvino_settings("CPU", settings, threads=1)
 
 
-def test_the_openvino_plugin_runs_on_the_device_asked_for_or_not_at_all(tmp_path):
+@pytest.fixture
+def openvino_plugin(tmp_path):
     pytest.importorskip("onnxruntime_ep_openvino")
+    try:
+        p2o_opt.bench(dense(tmp_path / "probe.onnx"), providers="openvino", runs=1)
+    except p2o_opt.Error as error:
+        assert "finds no hardware" in str(error) and "onnxruntime-openvino" in str(error)
+        pytest.skip("the plugin takes no CPU but Intel's")
+
+
+def test_the_openvino_plugin_runs_on_the_device_asked_for_or_not_at_all(tmp_path, openvino_plugin):
     model = dense(tmp_path / "m.onnx")
     [result] = p2o_opt.bench(model, providers="openvino", runs=2, operators=True).results
     assert [each.op for each in result.operators] == ["(openvino subgraph)"] and not result.fallback
@@ -119,8 +128,7 @@ def test_the_openvino_plugin_runs_on_the_device_asked_for_or_not_at_all(tmp_path
 
 
 @pytest.mark.skipif(sys.platform != "linux" or os.cpu_count() < 2, reason="it reads each thread's time from /proc")
-def test_the_openvino_plugin_works_on_as_many_threads_as_asked(tmp_path):
-    pytest.importorskip("onnxruntime_ep_openvino")
+def test_the_openvino_plugin_works_on_as_many_threads_as_asked(tmp_path, openvino_plugin):
     weight = np.ones((1024, 1024), np.float32)
     model = text_model(tmp_path / "m.onnx", "(float[512,1024] x) => (float[512,1024] y) { y = MatMul(x, w) }", w=weight)
     script = """
