@@ -13,6 +13,7 @@ class Target(Struct, frozen=True):
     quantized: bool = True  # false where the toolchain does better from a float model, with its own quantizer
     batch_first: bool = False  # every tensor starts with a batch of one, which the toolchain drops
     plain_nms: bool = False  # it takes a detector's NMS as a graph without loops
+    plugins: bool = False  # it takes nodes that ONNX does not define, for which the user brings a kernel
     max_opset: int | None = None
     max_rank: Annotated[int, Meta(ge=4)] | None = None
     max_channels: Annotated[int, Meta(gt=0)] | None = None  # of a convolution or a matrix product

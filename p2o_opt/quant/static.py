@@ -109,6 +109,7 @@ class StaticQuantizer:
         model, settings, progress = self._prepared, self.settings, functools.partial(self.progress, "Equalizing")
         if settings.coverage == "fast":
             prepare(model, settings, self.excluded)
+        if settings.coverage != "all":
             smooth_quant(model, settings, samples, self.excluded, progress)
         layers = set(candidates(model.graph, settings, self.excluded, trained=False))
         return equalize(model, settings, layers, samples, progress)

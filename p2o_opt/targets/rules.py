@@ -7,6 +7,7 @@ import onnx
 import onnx_ir as ir
 
 from p2o_opt.graph.infer import schema
+from p2o_opt.graph.plugins import is_plugin
 from p2o_opt.graph.query import attributes, constant, dims, operand, operands, producer, rank
 from p2o_opt.profiles.target import Target
 from p2o_opt.targets.batch import batch_violation
@@ -33,6 +34,8 @@ def node_violations(node: ir.Node, target: Target, opset: int) -> list[str]:
 
 def form_violation(node: ir.Node, target: Target, opset: int) -> str | None:
     """Why the target does not take this operator with these arguments, at any size."""
+    if target.plugins and is_plugin(node):
+        return None
     if target.operators and ".".join(filter(None, (node.domain, node.op_type))) not in target.operators:
         return "is not among the target's operators"
     types, ranks = (table.get(node.op_type, table.get("*")) for table in (target.types, target.ranks))

@@ -92,6 +92,33 @@ def test_each_limit_is_checked(tmp_path, limits, line):
     assert legalized(path, **limits)[1] == [line]
 
 
+def test_only_tensorrt_takes_a_plugin(tmp_path):
+    text = '<ir_version: 8, opset_import: ["": 17, "vendor": 1]> g (float[4] x) => (float[4] y) { y = vendor.Warp(x) }'
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "in.onnx")
+    report = p2o_opt.export(tmp_path / "in.onnx", tmp_path / "out.onnx", profile="tensorrt")
+    assert [node.op_type for node in ir.load(tmp_path / "out.onnx").graph] == ["Warp"]
+    assert any("NOT VERIFIED" in line for line in report.warnings)
+    with pytest.raises(Unsupported, match="Warp"):
+        p2o_opt.export(tmp_path / "in.onnx", tmp_path / "out.onnx", profile="mnn")
+
+
+@pytest.mark.parametrize(("profile", "activations"), [("openvino", "UINT8"), ("tensorrt", "INT8")])
+def test_int8_for_a_compiler_rounds_what_layers_read(tmp_path, profile, activations):
+    """One channel is 100 times as loud as the others, which would leave them about two steps."""
+    random, loudness = np.random.default_rng(0), np.float32([100] + [1] * 63)
+    text = "(float[1,8,64] x) => (float[1,8,32] y) { a = MatMul(x, w) b = Add(a, bias) y = Relu(b) }"
+    path = write(tmp_path, text, w=random.standard_normal((64, 32), "float32") / loudness[:, None], bias=(32,))
+    samples = random.standard_normal((41, 8, 64), "float32") * loudness
+    np.save(tmp_path / "calib.npy", samples[1:])
+    p2o_opt.export(path, tmp_path / "out.onnx", profile=profile, calib=tmp_path / "calib.npy")
+    graph = ir.load(tmp_path / "out.onnx").graph
+    [product] = [node for node in graph if node.op_type == "MatMul"]
+    assert [value.producer().inputs[2].dtype.name for value in product.inputs] == [activations, "INT8"]
+    assert [node.op_type for node in graph].count("QuantizeLinear") == 1
+    got, want = (session(file).run(None, {"x": samples[:1]})[0] for file in (tmp_path / "out.onnx", path))
+    assert np.linalg.norm(got - want) < 0.05 * np.linalg.norm(want)
+
+
 def test_npu_int8_has_16_bit_pairs_around_every_operator(tmp_path):
     text = """(float[1,4,6,6] x) => (float[1,8,16] y) {
         a = Conv(x, w, b) c = HardSwish(a) d = Reshape(c, shape) e = LayerNormalization(d, scale, shift)
