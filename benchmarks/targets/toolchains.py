@@ -12,6 +12,7 @@ import importlib
 import importlib.util
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -141,7 +142,7 @@ def mnn(model, feed, outputs):
 
 
 def ncnn(model, feed, outputs):
-    """Converted by pnnx with float32 weights. An ncnn.Mat has no batch axis."""
+    """Converted by pnnx with float32 weights. It drops the batch axis, if an operator tells it which that is."""
     import ncnn
 
     pnnx = Path(importlib.util.find_spec("pnnx").origin).with_name("pnnx")
@@ -151,9 +152,11 @@ def ncnn(model, feed, outputs):
     net.opt.num_threads, net.opt.use_vulkan_compute, net.opt.use_bf16_storage = 1, False, False
     if net.load_param("model.ncnn.param") or net.load_model("model.ncnn.bin"):
         raise SystemExit("ncnn cannot load what pnnx wrote")
+    usage = Path("model_ncnn.py").read_text()
     with net.create_extractor() as extractor:
         for index, array in enumerate(feed.values()):
-            extractor.input(f"in{index}", ncnn.Mat(np.ascontiguousarray(array[0])).clone())
+            batch_index = int(re.search(rf"in{index}.numpy\(\), batch_index=(\d+)", usage)[1])
+            extractor.input(f"in{index}", ncnn.Mat(array, batch_index=batch_index).clone())
         return [np.array(extractor.extract(f"out{index}")[1]) for index in range(len(outputs))]
 
 

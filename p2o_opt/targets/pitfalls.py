@@ -13,6 +13,7 @@ from p2o_opt.graph.query import argument, constant, dims, operand, operands, ran
 from p2o_opt.targets.batch import REDUCTIONS
 
 _POOLS = ("MaxPool", "AveragePool")
+_READ_EXACTLY = ("Add", "Concat", "Div", "Equal", "Gather", "Identity", "Mod", "Mul", "Sub")  # unlike a Slice's bounds
 _LONG_RANKING = 3840  # TensorRT's limit
 
 
@@ -110,6 +111,11 @@ def _ranks_many(node: Node) -> bool:
     return (scalar(operand(node, 1)) or 0) >= _LONG_RANKING
 
 
+def _has_wide_integer(node: Node) -> bool:
+    arrays = [array for value in operands(node) if (array := constant(value)) is not None and array.dtype == np.int64]
+    return any((array != array.astype(np.int32)).any() for array in arrays)
+
+
 def _may_step_back(node: Node) -> bool:
     steps = argument(node, "steps", [1])
     return steps is None or min(steps, default=1) < 0
@@ -142,6 +148,7 @@ PITFALLS = {
     "shifted_zero_points": Pitfall(
         ("QuantizeLinear", "DequantizeLinear"), _shifts_zero, "has a zero point other than 0"
     ),
+    "wide_integers": Pitfall(_READ_EXACTLY, _has_wide_integer, "reads an integer of more than 32 bits"),
     "long_rankings": Pitfall(("TopK",), _ranks_many, f"keeps {_LONG_RANKING} elements or more"),
     "norm_without_bias": Pitfall(("LayerNormalization",), lambda node: operand(node, 2) is None, "has no bias"),
 }

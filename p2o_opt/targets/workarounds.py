@@ -25,6 +25,7 @@ plain_bool_casts = Pass("plain_bool_casts", "Cast from bool to float alone, and 
 private_gates = Pass("private_gates", "Compute x * Sigmoid(x) without the Sigmoid's result, if others read that too")
 pooled_convs = Pass("pooled_convs", "Keep a convolution of one pixel from becoming a fully connected layer")
 explicit_splits = Pass("explicit_splits", "Write out the sizes of a Split into equal parts")
+private_parts = Pass("private_parts", "Give a Concat its own copy of a model's input, and of a shared constant")
 
 
 @explicit_attributes.on()
@@ -81,7 +82,12 @@ def transposed_input(g: Builder, node: Node) -> Value | None:
     x = operands(node)[0]
     if not x.is_graph_input() or x.dtype != DataType.FLOAT:
         return None
-    return g.Transpose(g.Clip(x, min=-_LARGEST, max=_LARGEST), **attributes(node))
+    return g.Transpose(_copied(g, x), **attributes(node))
+
+
+def _copied(g: Builder, x: Value) -> Value:
+    """By a node that no converter drops."""
+    return g.Clip(x, min=-_LARGEST, max=_LARGEST)
 
 
 @narrow_padding.on("Conv")
@@ -139,7 +145,7 @@ def shared_gate(g: Builder, node: Node) -> Value | None:
 
 @pooled_convs.on("Conv")
 def conv_of_one_pixel(g: Builder, node: Node) -> Value | None:
-    """A stride changes nothing here, and pnnx leaves a strided convolution as it is."""
+    """ncnn rounds an InnerProduct's weights to float16. A stride, idle here, keeps pnnx from writing one."""
     sizes = [(dims(value) or ())[2:] for value in node.inputs[:2]]
     if sizes != [(1, 1), (1, 1)] or any(argument(node, "pads", [])) or argument(node, "strides") == [2, 2]:
         return None
@@ -155,6 +161,18 @@ def equal_parts(g: Builder, node: Node) -> list[Value] | None:
     return g.Split(node.inputs[0], split=sizes, axis=axis, outputs=len(sizes))
 
 
+@private_parts.on("Concat")
+def shared_part(g: Builder, node: Node) -> Value | None:
+    """OpenCV 4.8 has each part's layer write into the result. An input has no layer, and a constant can have one."""
+    parts = operands(node)
+    for index, part in enumerate(parts):
+        if (array := constant(part)) is not None and len(part.uses()) > 1:
+            parts[index] = g.const(array.copy())
+        elif part.is_graph_input() and part.dtype == DataType.FLOAT:
+            parts[index] = _copied(g, part)
+    return None if parts == operands(node) else g.Concat(*parts, **attributes(node))
+
+
 WORKAROUNDS = {
     workaround.name: workaround
     for workaround in (
@@ -168,5 +186,6 @@ WORKAROUNDS = {
         private_gates,
         pooled_convs,
         explicit_splits,
+        private_parts,
     )
 }

@@ -101,6 +101,13 @@ def test_a_pitfall_that_cannot_be_rewritten_is_refused(tmp_path):
     ]
 
 
+@pytest.mark.parametrize(("number", "is_refused"), [(2**31, True), (-(2**31), False)])
+def test_an_integer_past_32_bits_is_refused_unless_it_is_a_bound(tmp_path, number, is_refused):
+    text = "(float[4] x) => (int64[3] y) { a = Slice(x, start, end) b = Cast<to=7>(a) y = Add(b, number) }"
+    path = write(tmp_path, text, start=[1], end=[2**63 - 1], number=[number])
+    assert len(legalized(path, pitfalls=("wide_integers",))[1]) == is_refused
+
+
 def test_a_misspelt_pitfall(tmp_path):
     with pytest.raises(InputError, match="Did you mean 'whole_powers'"):
         legalized(image_model(tmp_path, "Relu(x)"), pitfalls=("hole_powers",))

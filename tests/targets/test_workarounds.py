@@ -44,6 +44,17 @@ def test_a_convolution_of_one_pixel_gets_a_stride(tmp_path):
     assert [attributes(node).get("strides") for node in model.graph] == [None, (2, 2), None]
 
 
+def test_a_concat_shares_no_input_and_no_constant(tmp_path):
+    text = """(float[1,2] x) => (float[1,8] y) {
+        a = Concat<axis=1>(x, both) b = Concat<axis=1>(a, both) y = Concat<axis=1>(b, own) }"""
+    path = write(tmp_path, text, both=(1, 2), own=(1, 2))
+    assert legalized(path, workarounds=("private_parts",)) == ({"Clip": 1, "Concat": 3}, [])
+    model = load_onnx(path)
+    assert rewrite(model, [WORKAROUNDS["private_parts"]]) == {"private_parts": 1}
+    parts = [part for node in model.graph if node.op_type == "Concat" for part in node.inputs]
+    assert len(set(parts)) == 6 and model.graph.inputs[0] not in parts
+
+
 def test_equal_parts_get_their_sizes_once(tmp_path):
     path = image_model(tmp_path, "a, b = Split<axis=2>(x) y = Sub(a, b)")
     legalized(path, workarounds=("explicit_splits",))
