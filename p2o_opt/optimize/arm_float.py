@@ -12,14 +12,17 @@ from onnx_ir import DataType, Node, Value
 from p2o_opt.graph.builder import Builder
 from p2o_opt.graph.layers import Layer, layer
 from p2o_opt.graph.pixels import TO_NCHW, TO_NHWC
-from p2o_opt.graph.query import argument, attributes, dims, operands, private_producer, same_dim, sole_user
-from p2o_opt.optimize.engine import Pass, Stage
+from p2o_opt.graph.query import argument, attributes, constant, dims, operands, private_producer, same_dim, sole_user
+from p2o_opt.optimize.engine import Declined, Pass, Stage
 
 banded_depthwise = Pass(
     "banded_depthwise", "Write a depthwise Conv over a short, fixed height as a banded product", Stage.RUNTIME
 )
 depthwise_by_rows = Pass(
     "depthwise_by_rows", "Compute four rows of a large depthwise Conv from one copy of its input", Stage.RUNTIME
+)
+winograd_by_rows = Pass(
+    "winograd_by_rows", "Compute four rows of a wide Conv with Winograd's fewer multiplications", Stage.RUNTIME
 )
 pixel_conv_as_gemm = Pass("pixel_conv_as_gemm", "Write a Conv of a single pixel as a Gemm", Stage.RUNTIME)
 resize_channels_last = Pass("resize_channels_last", "Run a bilinear Resize with the channels last", Stage.RUNTIME)
@@ -28,18 +31,21 @@ _FUSED = ("Relu", "HardSwish", "Clip", "LeakyRelu", "HardSigmoid", "Sigmoid", "T
 _ROWS = 4  # that ARM's matrix kernel computes at once
 _LONGEST_BAND = 140  # terms in a sum; beyond it the band's zeros cost more than the copies that it saves
 _SMALL_IMAGE = 14  # pixels a side, up to which a band beats the direct 3x3 kernel too
+_POINTS = (0, 1, -1, 0.5, -2, 2, -0.5)  # at which Winograd's polynomials are evaluated; these lose the fewest digits
+_PER_ELEMENT, _PER_CHANNEL, _PER_CALL = 30, 12_000, 500_000  # what Winograd's transforms cost, in multiply-adds
+_TEXT_LINE = Declined("the height is dynamic, and likely under four rows; --input-shape would fix it")
 
 Activate = Callable[[Value], Value]
 
 
-def _depthwise(g: Builder, node: Node) -> tuple[Layer, Activate] | None:
-    """The plain depthwise Conv that ends in this node, and a function that applies its activation."""
+def _plain_conv(g: Builder, node: Node) -> tuple[Layer, Activate] | None:
+    """The plain 2D Conv that ends in this node, and a function that applies its activation."""
     if node.op_type == "Conv":
         user = sole_user(node.outputs[0])
         conv = None if user and user.op_type in _FUSED else layer(node)
     else:
         conv = layer(private_producer(node.inputs[0], "Conv"))
-    if conv is None or conv.ndim != 4 or not conv.is_depthwise or dims(conv.x) is None:
+    if conv is None or conv.ndim != 4 or dims(conv.x) is None:
         return None
     if conv.attributes.get("auto_pad", "NOTSET") != "NOTSET" or set(conv.attributes.get("dilations", [1])) != {1}:
         return None
@@ -48,6 +54,15 @@ def _depthwise(g: Builder, node: Node) -> tuple[Layer, Activate] | None:
         return y if node.op_type == "Conv" else g.emit(node.op_type, y, *node.inputs[1:], **attributes(node))
 
     return conv, activate
+
+
+def _is_text_line(g: Builder, node: Node, x: Value) -> bool:
+    """Whether x has a dynamic height, in a network that shrinks heights faster than widths.
+
+    The strides of four rows and more are those that these passes have written.
+    """
+    strides = (argument(each, "strides", [1]) for each in node.graph or () if each.op_type == "Conv")
+    return not g.size(x, 2) and any(each[-1] < each[0] < _ROWS for each in strides)
 
 
 def _spread(g: Builder, conv: Layer, rows: np.ndarray, columns: np.ndarray) -> tuple[Value, Value | None]:
@@ -67,7 +82,7 @@ def _spread(g: Builder, conv: Layer, rows: np.ndarray, columns: np.ndarray) -> t
 @banded_depthwise.on("Conv", *_FUSED)
 def over_whole_columns(g: Builder, node: Node) -> Value | None:
     """Transposed, a few columns are one run of memory, which a filter as wide as its input reads with no copy."""
-    if (match := _depthwise(g, node)) is None:
+    if (match := _plain_conv(g, node)) is None or not match[0].is_depthwise:
         return None
     conv, activate = match
     (down, across), (top, left, bottom, right) = conv.attributes.get("strides", (1, 1)), _pads(conv)
@@ -88,7 +103,8 @@ def over_whole_columns(g: Builder, node: Node) -> Value | None:
     output, step, place = np.ogrid[:outputs, :steps, : across * height]
     weight, bias = _spread(g, conv, place % height - output * down + top, step * across + place // height)
     y = activate(g.Conv(columns, weight, bias, group=conv.groups, auto_pad="VALID"))  # or the Pad would be fused in
-    return g.Reshape(y, [0, conv.groups, outputs, g.size(y, 2) or -1])
+    batch = 0 if width else g.shape(y, 0)  # onnxruntime writes a lone unknown as -1, which fails on an empty batch
+    return g.Reshape(y, g.vector(batch, conv.groups, outputs, g.shape(y, 2)))
 
 
 def _pads(conv: Layer) -> tuple[int, ...]:
@@ -96,21 +112,76 @@ def _pads(conv: Layer) -> tuple[int, ...]:
 
 
 @depthwise_by_rows.on("Conv", *_FUSED)
-def several_rows_at_once(g: Builder, node: Node) -> Value | None:
+def several_rows_at_once(g: Builder, node: Node) -> Value | Declined | None:
     """Each channel gets four taller filters, for four rows in a row. Their results are then interleaved."""
-    if (match := _depthwise(g, node)) is None or min(match[0].weight.shape[2:]) < 5:
+    if (match := _plain_conv(g, node)) is None or not match[0].is_depthwise or min(match[0].weight.shape[2:]) < 5:
         return None
     conv, activate = match
+    if _is_text_line(g, node, conv.x):
+        return _TEXT_LINE
     (down, across), (top, left, bottom, right) = conv.attributes.get("strides", (1, 1)), _pads(conv)
     (tall, wide), extra = conv.weight.shape[2:], (_ROWS - 1) * down
     output, row, column = np.ogrid[:_ROWS, : tall + extra, :wide]
     weight, bias = _spread(g, conv, row - output * down, column)
     settings = {"group": conv.groups, "strides": [_ROWS * down, across], "pads": [top, left, bottom + extra, right]}
     y = activate(g.Conv(conv.x, weight, bias, **settings))
-    blocks = g.Reshape(y, g.vector(0, conv.groups, _ROWS, g.shape(y, [2, 3])))
-    rows = g.Reshape(g.Transpose(blocks, perm=[0, 1, 3, 2, 4]), g.vector(0, conv.groups, -1, g.shape(y, 3)))
-    height = g.Div(g.Add(g.shape(conv.x, 2), top + bottom - tall + down), down)
-    return g.Slice(rows, [0], height, [2])
+    sizes = g.shape(y, [2, 3])
+    blocks = g.Reshape(y, g.vector(0, conv.groups, _ROWS, sizes))
+    return _as_image(g, g.Transpose(blocks, perm=[0, 1, 3, 2, 4]), sizes, conv)
+
+
+def _as_image(g: Builder, tiles: Value, sizes: Value, conv: Layer) -> Value:
+    """The Conv's result, from tiles of four rows. `sizes` has their count and width. Spare rows are cut off."""
+    rows = g.Reshape(tiles, g.vector(0, conv.outputs, g.Mul(sizes, [_ROWS, 1])))
+    (top, _, bottom, _), down = _pads(conv), conv.attributes.get("strides", (1, 1))[0]
+    height = g.Div(g.Add(g.shape(conv.x, 2), top + bottom - conv.weight.shape[2] + down), down)
+    known = constant(height)
+    return rows if known is not None and known.item() % _ROWS == 0 else g.Slice(rows, [0], height, [2])
+
+
+@winograd_by_rows.on("Conv", *_FUSED)
+def down_the_columns(g: Builder, node: Node) -> Value | Declined | None:
+    """Four rows of a 3x3 Conv take six products by a row of weights, in place of twelve.
+
+    Only the height is transformed, so every step works on whole rows. The runtime transforms the weights as it loads
+    the model, so the file does not grow.
+    """
+    if (match := _plain_conv(g, node)) is None:
+        return None
+    conv, activate = match
+    (outputs, inputs, tall, wide), (top, left, bottom, right) = conv.weight.shape, _pads(conv)
+    points = _ROWS + tall - 1
+    if conv.groups > 1 or set(conv.attributes.get("strides", [1])) != {1} or tall not in (3, 4, 5):
+        return None
+    if _is_text_line(g, node, conv.x):
+        return _TEXT_LINE
+    height, width = (g.size(node.outputs[0], axis) or 64 for axis in (2, 3))
+    saved = inputs * outputs * wide * width * (tall * height - points * -(-height // _ROWS))
+    if saved < _PER_ELEMENT * (inputs + outputs) * height * width + _PER_CHANNEL * inputs + _PER_CALL:
+        return Declined("the transforms would cost what they save")
+
+    to_points = np.tile(np.linalg.inv(_powers(points, points)).T, (inputs, 1))[:, None, :, None]
+    settings = {"group": inputs, "strides": [_ROWS, 1], "pads": [top, 0, bottom + _ROWS - 1, 0]}
+    tiles = g.Conv(conv.x, g.const(to_points, "float32"), **settings)
+    sizes = g.shape(tiles, [2, 3])
+    by_point = g.Transpose(g.Reshape(tiles, g.vector(0, inputs, points, sizes)), perm=[0, 2, 1, 3, 4])
+
+    weight_rows = g.const(conv.weight.transpose(2, 0, 1, 3).reshape(tall, -1))
+    weight = g.Reshape(g.MatMul(g.const(_powers(points, tall), "float32"), weight_rows), [-1, inputs, 1, wide])
+    at_one = np.arange(points) == _POINTS.index(1)  # whose product is added to all four rows
+    bias = None if conv.bias is None else g.const(np.kron(at_one, conv.bias), "float32")
+    grouped = g.Reshape(by_point, g.vector(0, points * inputs, sizes))
+    products = g.Conv(grouped, weight, bias, group=points, pads=[0, left, 0, right])
+
+    to_rows = g.const(_powers(points, _ROWS).T[:, :, None, None], "float32")
+    sizes = g.shape(products, [2, 3])
+    y = activate(g.Conv(g.Reshape(products, g.vector(0, points, g.Mul(sizes, [outputs, 1]))), to_rows))
+    return _as_image(g, g.Transpose(y, perm=[0, 2, 1, 3]), sizes, conv)
+
+
+def _powers(points: int, terms: int) -> np.ndarray:
+    """The matrix that evaluates a polynomial of so many terms at the first points, and at infinity."""
+    return np.vstack([np.vander(_POINTS[: points - 1], terms, increasing=True), np.eye(terms)[-1]])
 
 
 @pixel_conv_as_gemm.on("Conv")
@@ -135,7 +206,8 @@ def bilinear(g: Builder, node: Node) -> Value | None:
     if before[1] != after[1] or not isinstance(before[1], int) or before[1] < 8 or same_dim(before[3], after[3]):
         return None
     # In three dimensions, since onnxruntime would push a plain Transpose through the Resize and cancel it.
-    pixels = g.Reshape(g.Transpose(g.Reshape(x, [0, 0, -1]), perm=[0, 2, 1]), g.shape(x, TO_NHWC))
+    flat = g.Reshape(x, g.Mul(g.ReduceProd(g.shape(x, [2, 3])), [0, 0, 1]))
+    pixels = g.Reshape(g.Transpose(flat, perm=[0, 2, 1]), g.shape(x, TO_NHWC))
     sizes = g.Gather(node.inputs[-1], TO_NHWC, axis=0)
     resized = g.Resize(pixels, *node.inputs[1:-1], sizes, **attributes(node))
     return g.Transpose(resized, perm=TO_NCHW)

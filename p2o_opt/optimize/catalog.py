@@ -53,6 +53,7 @@ _IN_ORDER = (
     kernels.avoid_slow_kernels,
     arm_float.banded_depthwise,
     arm_float.depthwise_by_rows,
+    arm_float.winograd_by_rows,
     arm_float.pixel_conv_as_gemm,
     arm_float.resize_channels_last,
     kernels.fused_hard_swish,

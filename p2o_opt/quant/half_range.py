@@ -32,7 +32,7 @@ def out_of_range(model: ir.Model, peaks: Mapping[str, float]) -> set[ir.Value]:
 def delicate(model: ir.Model) -> set[ir.Value]:
     """The tensors that hold a mask or an epsilon. Samples may have no padding and no silence, so the graph tells."""
     nodes = list(all_nodes(model))
-    return _masked(nodes) | _near_zero(nodes)
+    return _masked(nodes) | _near_zero(nodes) | _reciprocals(nodes)
 
 
 def peak(value: ir.Value, peaks: Mapping[str, float]) -> float:
@@ -86,6 +86,24 @@ def _near_zero(nodes: Sequence[ir.Node]) -> set[ir.Value]:
             sources = node.inputs[:1] if exponent is None or (exponent < 1).any() else ()
         small.update(value for value in sources if value is not None and _keeps_small_values(value))
     return small
+
+
+def _reciprocals(nodes: Sequence[ir.Node]) -> set[ir.Value]:
+    """One over an epsilon is huge. So is what comes of it, until it meets the tensor that it normalizes."""
+    huge: set[ir.Value] = set()
+    for node in nodes:
+        computed = [value for value in operands(node) if value.type == _FLOAT32 and constant(value) is None]
+        follows = computed and huge.issuperset(computed) and node.op_type not in (*_BOUNDED, *_NORMS, *LAYER_OPS)
+        if follows or _inverts(node):
+            huge.update(value for value in node.outputs if value.type == _FLOAT32)
+    return huge
+
+
+def _inverts(node: ir.Node) -> bool:
+    if node.op_type == "Pow":
+        exponent = constant(node.inputs[1])
+        return exponent is not None and bool((exponent < 0).any())
+    return node.op_type == "Reciprocal" or (node.op_type == "Div" and constant(node.inputs[0]) is not None)
 
 
 def _keeps_small_values(value: ir.Value) -> bool:

@@ -13,6 +13,7 @@ from p2o_opt.data.samples import Feed
 from p2o_opt.errors import VerificationError
 from p2o_opt.graph.fp16_kernels import needs_fp16_cores, simulated
 from p2o_opt.graph.model import save
+from p2o_opt.graph.query import reads
 from p2o_opt.runtime.kernel_work import Work, kernel_work
 from p2o_opt.runtime.session import reason
 from p2o_opt.runtime.shapes import observed_shapes
@@ -34,7 +35,17 @@ def kernels(model: ir.Model, feed: Feed) -> list[tuple[str, Work]]:
         with tempfile.TemporaryDirectory(prefix="p2o-opt-", ignore_cleanup_errors=True) as folder:
             model = _fused(model, Path(folder))
     shapes = observed_shapes(simulated(model), feed)
-    return [(re.sub(r"(_token_\d+|_nhwc)+$", "", node.name or ""), kernel_work(node, shapes)) for node in model.graph]
+    return [(re.sub(r"(_token_\d+|_nhwc)+$", "", n.name or ""), kernel_work(n, shapes)) for n in _run_each_time(model)]
+
+
+def _run_each_time(model: ir.Model) -> list[ir.Node]:
+    """The nodes that depend on an input. onnxruntime computes the others as it loads the model."""
+    varying, nodes = set(model.graph.inputs), []
+    for node in model.graph:
+        if varying.intersection(reads(node)):
+            varying.update(node.outputs)
+            nodes.append(node)
+    return nodes
 
 
 def price(work: Work, table: Table) -> float:

@@ -18,6 +18,7 @@ _WEIGHT_AT = {"QLinearConv": 3, "QLinearMatMul": 3, "QGemm": 3}  # the others ha
 _CONVS = ("Conv", "FusedConv", "NhwcFusedConv", "QLinearConv")
 _INTEGER_PRODUCTS = ("QLinearMatMul", "QGemm", "MatMulInteger", "MatMulIntegerToFloat", "DynamicQuantizeMatMul")
 _PRODUCTS = ("MatMul", "FusedMatMul", "Gemm", "FusedGemm", *_INTEGER_PRODUCTS)
+_RECURRENT = ("LSTM", "GRU", "RNN", "DynamicQuantizeLSTM")
 _FREE = (*RESHAPES, "Shape", "Size", "Identity", "If", "Loop")  # subgraphs are the same in every precision
 _COPIES = ("Concat", "QLinearConcat", "Split", "Slice", "Gather", "Pad", "Tile", "Expand")
 _SAME_AS = {
@@ -48,6 +49,8 @@ def kernel_work(node: ir.Node, shapes: Mapping[str, Shape]) -> Work:
         return "fp32 ConvTranspose", (1, multiplied, multiplied / inputs[1][0] * attributes(node).get("group", 1))
     if node.op_type in _PRODUCTS:
         return _product(node, "int8" if node.op_type in _INTEGER_PRODUCTS else kind, inputs, results[0])
+    if node.op_type in _RECURRENT:
+        return _recurrent(node, inputs)
     if node.op_type == "Scan" and kind == "fp16":  # a squeeze-excite's gate
         return _channels_last_conv(node, kind, (results[0][-1], 1, 1, 1), results[0], groups=results[0][-1])
     name, elements, run = _pass_over(node, inputs, results)
@@ -133,6 +136,13 @@ def _product(node: ir.Node, kind: str, inputs: list[Shape], y: Shape) -> Work:
     packed = 0 if weight is not None and weight.const_value is not None else math.prod(b)
     multiplied = rows * depth * _rounded_up(columns, 16 if kind == "fp16" else 8)
     return f"{kind} {'vector' if rows == 1 else 'matrix'} product", (1, packed, rows * depth, multiplied, math.prod(y))
+
+
+def _recurrent(node: ir.Node, inputs: list[Shape]) -> Work:
+    """Each step multiplies by both matrices of weights."""
+    steps, weights = math.prod(inputs[0][:2]), math.prod(inputs[1]) + math.prod(inputs[2])
+    gates = steps * math.prod(inputs[1]) / inputs[0][2]
+    return f"{'int8' if node.domain else 'fp32'} vector product", (1, 0, 0, steps * weights, gates)
 
 
 def _pass_over(node: ir.Node, inputs: list[Shape], results: list[Shape]) -> tuple[str, float, float]:

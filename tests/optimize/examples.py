@@ -417,18 +417,27 @@ def recognizer_head(g, x, miss):
     return g.Softmax(g.linear(g.Transpose(g.Squeeze(x, axes=[2]), perm=[0, 2, 1]), 10 if miss else 1100))
 
 
-@example("banded_depthwise", "Transpose Pad Gather Reshape Conv Relu Reshape", ("N", 64, 6, "W"))
+@example("banded_depthwise", "Transpose Pad Gather Reshape Conv Relu Reshape", ("N", 64, 6, 20))
 def short_depthwise(g, x, miss):
     return g.Relu(g.conv(x, 64, 5, groups=64, dilations=[1 + miss] * 2))
 
 
 @example(
     "depthwise_by_rows",
-    "Gather Reshape Conv Shape Gather Concat Reshape Transpose Shape Gather Concat Reshape Shape Gather Add Div Slice",
+    "Gather Reshape Conv Shape Gather Concat Reshape Transpose Mul Concat Reshape Shape Gather Add Div Slice",
     ("N", 64, "H", "W"),
 )
 def large_depthwise(g, x, miss):
     return g.conv(x, 64, 3 if miss else 5, groups=64)
+
+
+@example(
+    "winograd_by_rows",
+    "Conv Reshape Transpose MatMul Reshape Reshape Conv Reshape Conv Relu Transpose Reshape",
+    ("N", 64, 16, 16),
+)
+def wide_conv(g, x, miss):
+    return g.Relu(g.conv(x, 64, 3, dilations=[1 + miss] * 2))
 
 
 @example("pixel_conv_as_gemm", "GlobalAveragePool Flatten Gemm Unsqueeze", ("N", 64, "H", "W"))
@@ -436,6 +445,8 @@ def squeezed(g, x, miss):
     return g.conv(g.GlobalAveragePool(x), 64, 3 if miss else 1)
 
 
-@example("resize_channels_last", "Reshape Transpose Shape Gather Reshape Resize Transpose")
+@example(
+    "resize_channels_last", "Shape Gather ReduceProd Mul Reshape Transpose Shape Gather Reshape Resize Transpose"
+)
 def bilinear(g, x, miss):
     return g.upsample(x, mode="cubic" if miss else "linear")

@@ -25,6 +25,22 @@ def clipped_length(g, x):
     return g.Div(rows, g.Clip(g.Mul(rows, rows), min=1e-12, max=3e4))
 
 
+def reciprocal(g, x):
+    rows = mix(g, x)
+    return mix(g, g.Mul(rows, g.Reciprocal(g.Add(g.Abs(rows), 1e-10))))
+
+
+def inverse_root(g, x):
+    rows = mix(g, x)
+    factor = g.Pow(g.Add(g.ReduceSum(g.Mul(rows, rows), axes=[1]), 1e-10), -0.5)
+    return mix(g, g.Mul(rows, g.Mul(g.Expand(factor, [4, 8]), g.weight(8))))
+
+
+def one_over(g, x):
+    rows = mix(g, x)
+    return mix(g, g.Mul(g.Div(1, g.Add(g.Abs(rows), 1e-6)), rows))
+
+
 def filter_bank(g, x):
     quiet = g.Mul(*[mix(g, x)] * 2)
     return g.Log(g.Add(g.MatMul(quiet, np.eye(8, dtype="float32") + 1), 1e-10))
@@ -47,7 +63,10 @@ def selected_mask(g, x):
     return mix(g, g.Softmax(g.Add(mix(g, x), g.Where(g.Equal(x, 0), g.const(-1e9), g.const(0.0)))))
 
 
-@pytest.mark.parametrize("net", [entropy, clipped_length, filter_bank, tight_norm, tiny_scale, mask, selected_mask])
+EPSILONS = [entropy, clipped_length, reciprocal, inverse_root, one_over, filter_bank, tight_norm]
+
+
+@pytest.mark.parametrize("net", [*EPSILONS, tiny_scale, mask, selected_mask])
 def test_silence_and_padding_that_the_samples_lack(net):
     model = build(net, (4, 8))
     loud = np.random.default_rng(0).standard_normal((4, 8), "float32")

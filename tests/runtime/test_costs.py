@@ -63,6 +63,21 @@ def test_a_node_pays_for_its_multiply_adds():
     assert estimated_cost(model, FEED, table) == {"t0": 240 * 32 * 64, "y0": 240 * 64 * 16}
 
 
+def test_what_is_computed_on_loading_costs_nothing():
+    def net(g, x):
+        weight = g.literal("Gather", g.weight(64, 32, 1, 1), np.arange(64)[::-1].copy())
+        half = g.cast(g.Transpose(x, perm=[0, 2, 3, 1]), "float16")
+        return g.custom("com.microsoft", "NhwcFusedConv", half, g.cast(weight, "float16"), like=half)
+
+    assert [name for _, (name, _) in kernels(build(net, SHAPE), FEED)][2:] == ["fp16 pointwise"]
+
+
+def test_a_recurrent_layer_pays_for_each_step():
+    model = build(lambda g, x: g.LSTM(x, g.weight(1, 40, 6), g.weight(1, 40, 10), hidden_size=10), (7, 2, 6))
+    costs = estimated_cost(model, {"x": np.zeros((7, 2, 6), "float32")}, {"fp32 vector product": (0, 0, 0, 1, 0)})
+    assert sum(costs.values()) == 7 * 2 * 40 * (6 + 10)
+
+
 @needs_arm
 def test_the_estimate_is_near_the_count(variants, monkeypatch):
     monkeypatch.setattr(sys, "path", [str(ROOT / "benchmarks"), *sys.path])
