@@ -90,6 +90,13 @@ def convolutions(kind, zoom):
     for channels, size, (height, width) in itertools.product((16, 64, 192), (1, 3, 5), ((6, 10), (20, 40))):
         channels //= 8 if kind == "f4" else 1
         yield conv(kind, channels, channels, (size, size), (1, 1), channels, height * zoom, width * zoom)
+    for groups, height, width in ((48, 1, 7), (32, 4, 14), (16, 6, 40)) if kind == "f4" else ():  # as respelt by rows
+        height, width = height * zoom, width * zoom
+        yield conv(kind, groups, groups * 4, (8, 5), (4, 1), groups, height * 4, width)
+        yield conv(kind, groups, groups * 4, (11, 5), (8, 2), groups, height * 8, width * 2)
+        yield conv(kind, groups, groups * 6, (6, 1), (4, 1), groups, height * 4, width)
+        yield conv(kind, groups * 6, groups * 6, (1, 3), (1, 1), 6, height, width)
+        yield conv(kind, 6, 4, (1, 1), (1, 1), 1, height * groups, width)
     for channels, outputs in ((64, 16), (24, 96), (128, 128)) if kind == "f4" else ():
         yield conv(kind, channels, outputs, (1, 1), (1, 1), 1, 1, 1)
         yield probe("ConvTranspose", (kind, 1, channels, 4, 6), np.zeros((channels, 8, 3, 3), kind), strides=[2, 2])

@@ -30,7 +30,6 @@ resize_channels_last = Pass("resize_channels_last", "Run a bilinear Resize with 
 _FUSED = ("Relu", "HardSwish", "Clip", "LeakyRelu", "HardSigmoid", "Sigmoid", "Tanh")  # must stay right after the Conv
 _ROWS = 4  # that ARM's matrix kernel computes at once
 _LONGEST_BAND = 140  # terms in a sum; beyond it the band's zeros cost more than the copies that it saves
-_SMALL_IMAGE = 14  # pixels a side, up to which a band beats the direct 3x3 kernel too
 _POINTS = (0, 1, -1, 0.5, -2, 2, -0.5)  # at which Winograd's polynomials are evaluated; these lose the fewest digits
 _PER_ELEMENT, _PER_CHANNEL, _PER_CALL = 30, 12_000, 500_000  # what Winograd's transforms cost, in multiply-adds
 _TEXT_LINE = Declined("the height is dynamic, and likely under four rows; --input-shape would fix it")
@@ -90,9 +89,7 @@ def over_whole_columns(g: Builder, node: Node) -> Value | None:
     steps = -(-wide // across)  # the filter's length, once `across` columns count as one
     if not height or tall * wide < 9 or steps * across * height > _LONGEST_BAND or (across > 1 and not width):
         return None
-    if (tall, wide, down, across) == (3, 3, 1, 1) and max(height, width or np.inf) > _SMALL_IMAGE:
-        return None
-    if (tall, wide, across) == (3, 3, 1) and down > 1:
+    if (tall, wide, across) == (3, 3, 1):  # as it is, it takes fewer instructions at every size
         return None
     if width:
         right = across * ((width + left + right - wide) // across + steps) - width - left

@@ -74,3 +74,7 @@ def test_a_text_line_of_unknown_height_keeps_its_rows(name, height, strides, fir
 @pytest.mark.parametrize(("channels", "size"), [(8, 160), (64, 4)])
 def test_a_narrow_or_small_convolution_is_not_transformed(channels, size):
     assert not rewrite(build(lambda g, x: g.conv(x, channels, 3), (1, channels, size, size)), [winograd_by_rows])
+
+
+def test_a_3x3_depthwise_convolution_keeps_its_direct_kernel():
+    assert not rewrite(build(lambda g, x: g.conv(x, 64, 3, groups=64), (1, 64, 7, 7)), [banded_depthwise])
