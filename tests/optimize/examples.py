@@ -445,8 +445,6 @@ def squeezed(g, x, miss):
     return g.conv(g.GlobalAveragePool(x), 64, 3 if miss else 1)
 
 
-@example(
-    "resize_channels_last", "Shape Gather ReduceProd Mul Reshape Transpose Shape Gather Reshape Resize Transpose"
-)
+@example("resize_channels_last", "Shape Gather ReduceProd Mul Reshape Transpose Shape Gather Reshape Resize Transpose")
 def bilinear(g, x, miss):
     return g.upsample(x, mode="cubic" if miss else "linear")
