@@ -6,6 +6,7 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -42,7 +43,8 @@ def run_in_paddle(program: Path, weights: Path | None, feeds: Sequence[Feed]) ->
     with tempfile.TemporaryDirectory(prefix="p2o-opt-") as name:
         folder = Path(name)
         for index, feed in enumerate(feeds):
-            np.savez(folder / f"in{index}.npz", allow_pickle=False, **{f"in:{key}": x for key, x in feed.items()})
+            arrays: dict[str, Any] = {f"in:{key}": x for key, x in feed.items()}
+            np.savez(folder / f"in{index}.npz", **arrays)
         command = [sys.executable, "-P", "-c", _SCRIPT, name, str(program), str(weights or folder)]
         done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
         if done.returncode:
