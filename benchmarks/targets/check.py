@@ -9,6 +9,7 @@ in fp16 is allowed twice the error that rounding each tensor to fp16 in onnxrunt
 """
 
 import argparse
+import json
 import sys
 import tempfile
 from collections import Counter
@@ -30,6 +31,11 @@ def recorded(case: Path) -> tuple[dict, list]:
     sample = np.load(case / "sample0.npz")
     feed = {key[3:]: sample[key] for key in sample if key.startswith("in:")}
     return feed, [sample[f"out:{index}"] for index in range(len(sample) - len(feed))]
+
+
+def is_random(case: Path) -> bool:
+    rules = case / "case.json"
+    return rules.exists() and json.loads(rules.read_text()).get("compare") == "shape"
 
 
 def from_baseline(case: Path, folder: Path, options: dict) -> tuple[dict, list]:
@@ -73,6 +79,8 @@ def check(case: Path, profile: str, toolchain: Toolchain, args: argparse.Namespa
         gap = difference(toolchain.run(folder, {port.name: feed[port.name] for port in report.inputs}, sizes), expected)
     except ToolchainError as error:
         return "FAILED", f"the toolchain stops\n{error}" if args.verbose else "the toolchain stops"
+    if is_random(case):
+        return "right" if np.isfinite(gap) else "FAILED", "random, so only the sizes were compared"
     allowed, reason = TOLERANCE, f"largest difference {gap:.1e}"
     if args.target in IN_FP16:
         rounding = difference(in_fp16(case, feed, folder), expected)

@@ -150,3 +150,10 @@ def test_a_second_registration_raises():
         decomposes("Relu")(lambda g, x: x)
     with pytest.raises(ValueError, match="already"):
         alternative("Neg")(decompositions("Neg")[0])
+
+
+def test_an_expanded_constant_is_stored_whole(tmp_path):
+    path = write(
+        tmp_path, "(float[3,4] x) => (float[3,4] y) { a = Expand(row, shape) y = Sub(x, a) }", row=(4,), shape=[3, 4]
+    )
+    assert legalized(path, operators=("Sub", "Mul")) == ({"Sub": 1}, [])

@@ -13,7 +13,7 @@ from p2o_opt.graph.decompose import alternative, decomposes
 from p2o_opt.graph.decompose.fixed import fixed_shape, known, result_shape
 from p2o_opt.graph.infer import refine
 from p2o_opt.graph.nested import loop, parameter
-from p2o_opt.graph.query import dims
+from p2o_opt.graph.query import constant, dims
 
 _MOST_PARTS = 64  # of a Concat that takes the place of another operator
 
@@ -91,6 +91,8 @@ def _ranges(
 @alternative("Expand")
 def expand_by_product(g: Builder, x: Value, shape: Value) -> Value:
     sizes = result_shape(g, "Expand", x, shape)
+    if (array := constant(x)) is not None:  # OpenCV 4.8 cannot broadcast one constant against another
+        return g.const(np.broadcast_to(array, sizes).copy())
     for axis, size in enumerate(reversed(sizes)):
         if axis >= g.rank(x) or g.size(x, -1 - axis) != size:
             x = g.Mul(x, np.ones([size] + [1] * axis))
