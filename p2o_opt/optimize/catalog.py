@@ -3,6 +3,7 @@
 from p2o_opt.optimize import (
     activations,
     arm_float,
+    blocks,
     channels,
     cleanup,
     convolutions,
@@ -13,6 +14,7 @@ from p2o_opt.optimize import (
     sequences,
     sharing,
     upsampling,
+    widths,
 )
 
 _IN_ORDER = (
@@ -47,7 +49,13 @@ _IN_ORDER = (
     sharing.merge_duplicates,
     sharing.prune_control_flow,
     sharing.hoist_invariants,
+    blocks.shuffle_as_gather,
+    blocks.conv_per_part,
+    blocks.gate_in_weights,
     kernels.scale_as_conv,
+    widths.drop_unread_channels,
+    widths.align_depthwise,
+    widths.align_for_avx512,
     kernels.head_as_conv,
     kernels.shuffle_whole_pixels,
     kernels.avoid_slow_kernels,

@@ -8,7 +8,18 @@ from onnx_ir import Node, Value
 from p2o_opt.graph.builder import Builder
 from p2o_opt.graph.layers import Layer, layer
 from p2o_opt.graph.patterns import match
-from p2o_opt.graph.query import UNARY, argument, attributes, dims, operands, private_producer, same_dim, same_shape
+from p2o_opt.graph.query import (
+    UNARY,
+    argument,
+    attributes,
+    constant,
+    dims,
+    operands,
+    private_producer,
+    rank,
+    same_dim,
+    same_shape,
+)
 from p2o_opt.optimize.engine import Pass
 
 fold_channel_shuffle = Pass("fold_channel_shuffle", "Fold a channel shuffle into the convolution before or after it")
@@ -49,6 +60,23 @@ def channel_shuffle(node: Node | None) -> tuple[Value, np.ndarray] | None:
     if not (isinstance(groups, int) and isinstance(size, int) and whole[1] == groups * size):
         return None
     return x, np.arange(groups * size).reshape(groups, size).T.reshape(-1)
+
+
+def picked_channels(node: Node | None) -> np.ndarray | None:
+    """The indices of a Gather of whole feature maps."""
+    if node is None or node.domain or node.op_type != "Gather" or argument(node, "axis") != 1:
+        return None
+    return constant(node.inputs[1]) if (rank(node.inputs[0]), rank(node.inputs[1])) == (4, 1) else None
+
+
+def concat_shares(g: Builder, conv: Layer) -> list[tuple[Value, np.ndarray]]:
+    """The parts that are joined to make the convolution's input, each with its weights."""
+    concat = private_producer(conv.x, "Concat")
+    parts = operands(concat) if concat and argument(concat, "axis") == 1 else []
+    widths = [g.size(part, 1) or 0 for part in parts]
+    if sum(widths) != conv.inputs:
+        return [(conv.x, conv.weight)]
+    return list(zip(parts, np.split(conv.weight, np.cumsum(widths)[:-1], 1), strict=True))
 
 
 @fold_channel_shuffle.on("Reshape")

@@ -15,6 +15,7 @@ from p2o_opt.graph.query import (
     private_producer,
     producer,
     rank,
+    same_dim,
     sole_user,
 )
 from p2o_opt.optimize.affine import AFFINE_OPS, affine, biased_linear, chain
@@ -31,13 +32,14 @@ head_as_conv = Pass(
 shuffle_whole_pixels = Pass("shuffle_whole_pixels", "Write DepthToSpace as copies of whole pixels", Stage.RUNTIME)
 avoid_slow_kernels = Pass(
     "avoid_slow_kernels",
-    "Respell Softmax over channels, MatMul by a vector, Conv to one channel, and the sum before a LayerNormalization",
+    "Respell Softmax over channels, MatMul by a vector, Conv to one channel, and others that onnxruntime runs slowly",
     Stage.RESHAPE,
 )
 fused_hard_swish = Pass("fused_hard_swish", "Use onnxruntime's own FusedConv for a Conv with HardSwish", Stage.RUNTIME)
 
 # On x86, onnxruntime keeps tensors in blocks of channels through these, and converts them back for any other operator.
 _KEEP_BLOCKS = ("Relu", "HardSwish", "HardSigmoid", "Sigmoid", "Tanh", "Clip", "LeakyRelu")
+_MAPPING = "coordinate_transformation_mode"
 _WIDE_HEAD = 1024  # classes
 _FEW_CLASSES = 32
 _READ_BLOCKS = ("Conv", "GlobalAveragePool", "AveragePool", "MaxPool")
@@ -88,8 +90,23 @@ def over_channels(g: Builder, node: Node) -> Value | None:
         return None
     if not isinstance(shape[1], int) or shape[1] > _FEW_CLASSES or 1 in shape[2:]:
         return None
+    if shape[1] == 2 and not node.outputs[0].uses():  # no later Log can miss the digits of a faint probability
+        return g.Sigmoid(g.Sub(x, g.Gather(x, [1, 0], axis=1)))
     powers = g.Exp(g.Sub(x, g.ReduceMax(x, axes=[1])))
     return g.Div(powers, g.ReduceSum(powers, axes=[1]))
+
+
+@avoid_slow_kernels.on("Resize")
+def plain_half_pixel(g: Builder, node: Node) -> Value | None:
+    """PyTorch's mapping differs only for a result of one pixel, but the blocked kernel does not take it."""
+    if argument(node, _MAPPING) != "pytorch_half_pixel" or "axes" in node.attributes or rank(node.outputs[0]) != 4:
+        return None
+    before, after = dims(node.inputs[0]) or (), dims(node.outputs[0]) or ()
+    scales = argument(node, "scales") or [0] * 4
+    for was, now, scale in zip(before, after, scales, strict=False):
+        if not (same_dim(was, now) or scale == 1 or scale >= 2 or (isinstance(now, int) and now > 1)):
+            return None
+    return g.Resize(*node.inputs, **attributes(node) | {_MAPPING: "half_pixel"})
 
 
 @avoid_slow_kernels.on("MatMul")

@@ -10,7 +10,7 @@ from p2o_opt.graph.layers import Layer, layer
 from p2o_opt.graph.pixels import repeats
 from p2o_opt.graph.query import UNARY, argument, attributes, operands, private_producer
 from p2o_opt.optimize.affine import AFFINE_OPS, Affine, affine
-from p2o_opt.optimize.channels import reordered
+from p2o_opt.optimize.channels import concat_shares, reordered
 from p2o_opt.optimize.engine import Pass, Stage
 
 pixel_shuffle = Pass(
@@ -106,7 +106,7 @@ def pointwise_first(g: Builder, node: Node) -> Value | None:
     conv = layer(node)
     if conv is None or not conv.is_pointwise:
         return None
-    shares = [(part, _enlargement(part), weight) for part, weight in _shares(g, conv)]
+    shares = [(part, _enlargement(part), weight) for part, weight in concat_shares(g, conv)]
     enlarged = [weight.shape[1] for _, resize, weight in shares if resize]
     if not enlarged or conv.outputs > 2 * np.mean(enlarged):
         return None
@@ -148,7 +148,7 @@ def over_repeated_pixels(g: Builder, node: Node) -> Value | None:
     if {*argument(node, "strides", [1]), *argument(node, "dilations", [1])} != {1}:
         return None
     coarse, fine = [], []
-    for part, weight in _shares(g, conv):
+    for part, weight in concat_shares(g, conv):
         resize = private_producer(part, "Resize")
         if resize and (factors := repeats(resize)) and not any(factor % 2 for factor in factors):
             coarse.append((resize, [factor / 2 for factor in factors], weight))
@@ -178,13 +178,3 @@ def over_repeated_pixels(g: Builder, node: Node) -> Value | None:
 
 def _joined(g: Builder, parts: list[Value]) -> Value:
     return g.Concat(*parts, axis=1) if len(parts) > 1 else parts[0]
-
-
-def _shares(g: Builder, conv: Layer) -> list[tuple[Value, np.ndarray]]:
-    """The parts that are joined to make the convolution's input, each with its weights."""
-    concat = private_producer(conv.x, "Concat")
-    parts = operands(concat) if concat and argument(concat, "axis") == 1 else []
-    widths = [g.size(part, 1) or 0 for part in parts]
-    if sum(widths) != conv.inputs:
-        return [(conv.x, conv.weight)]
-    return list(zip(parts, np.split(conv.weight, np.cumsum(widths)[:-1], 1), strict=True))

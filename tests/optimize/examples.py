@@ -448,3 +448,62 @@ def squeezed(g, x, miss):
 @example("resize_channels_last", "Shape Gather ReduceProd Mul Reshape Transpose Shape Gather Reshape Resize Transpose")
 def bilinear(g, x, miss):
     return g.upsample(x, mode="cubic" if miss else "linear")
+
+
+@example("avoid_slow_kernels", "Gather Sub Sigmoid", ("N", 2, "H", "W"))
+def softmax_of_two_classes(g, x, miss):
+    return g.Softmax(x, axis=2 if miss else 1)
+
+
+@example("avoid_slow_kernels", "Resize")
+def resize_as_pytorch_writes_it(g, x, miss):
+    scales = g.const([1, 1, 0.25 if miss else 2, 3], "float32")
+    return g.Resize(x, None, scales, mode="linear", coordinate_transformation_mode="pytorch_half_pixel")
+
+
+def shuffled_halves(g, x, perm):
+    return g.Reshape(g.Transpose(g.Reshape(x, [0, 2, 4, 4, 4]), perm=perm), [0, 8, 4, 4])
+
+
+@example("shuffle_as_gather", "Gather Gather", ("N", 8, 4, 4))
+def shuffle_and_split(g, x, miss):
+    return g.Split(shuffled_halves(g, x, [0, 1, 3, 2, 4] if miss else [0, 2, 1, 3, 4]), [3, 5], axis=1, outputs=2)
+
+
+@example("shuffle_as_gather", "Gather")
+def slice_of_a_shuffle(g, x, miss):
+    return g.Slice(g.Gather(x, [0, 4, 1, 5, 2, 6, 3, 7], axis=1), [-5], [2**31], [1], [2 if miss else 1])
+
+
+@example("conv_per_part", "Conv Conv Conv Conv Add")
+def conv_of_concat(g, x, miss):
+    joined = g.Concat(g.conv(x, 24), g.conv(x, 20), axis=1)
+    return g.Conv(joined, g.weight(64 if miss else 8, 44, 3, 3), g.weight(64 if miss else 8), pads=[1] * 4)
+
+
+@example("gate_in_weights", "GlobalAveragePool Conv Sigmoid Squeeze Mul Reshape MatMul Shape Gather Concat Reshape")
+def gate_after_widening(g, x, miss):
+    wide = g.conv(x, 16, kernel=3 if miss else 1)
+    return g.Mul(wide, g.Sigmoid(g.GlobalAveragePool(wide)))
+
+
+@example("drop_unread_channels", "Conv Erf Mul Conv Conv")
+def unread_channels(g, x, miss):
+    wide = g.conv(x, 48)
+    hidden = g.conv(g.Mul(wide, g.Erf(wide)), 48, 3, groups=48)
+    weight = g.random.normal(0, 0.2, (8, 48, 1, 1)) * (np.arange(48) % 3 > 0)[:, None, None]
+    weight[5, 3] = 1e-9 * miss
+    return g.Conv(hidden, g.const(weight, "float32"))
+
+
+@example("align_depthwise", "Gather Conv Add Conv")
+def ragged_depthwise(g, x, miss):
+    picked = g.Gather(x, [7, 6, 5, 4, 3, 2, 1, 0, 1, 2], axis=1)
+    hidden = g.Conv(picked, g.weight(10, 1, 3, 3), g.weight(10), group=10, pads=[1] * 4)
+    return g.conv(g.Add(hidden, g.weight(10, 1, 1) if miss else picked))
+
+
+@example("align_for_avx512", "Conv MaxPool Div Conv")
+def pool_of_a_partial_block(g, x, miss):
+    pooled = g.MaxPool(g.conv(x, 24), kernel_shape=[2, 2])
+    return also(miss, g.conv(g.Div(pooled, pooled)), pooled)

@@ -5,13 +5,15 @@ import pytest
 
 import p2o_opt
 from p2o_opt.errors import VerificationError
+from p2o_opt.evaluation.departure import first_departure
+from p2o_opt.evaluation.tolerance import FLOAT32
 from p2o_opt.graph.model import census, weight_bytes
 from p2o_opt.optimize.catalog import PASSES
 from p2o_opt.optimize.engine import Pass, rewrite
 from p2o_opt.optimize.schedule import optimize, switched
 from p2o_opt.profiles import BUILT_IN, load_profile
 from p2o_opt.targets.legalize import approximate, legalize_exactly
-from tests.graphs import assert_same_results, build, operators, random_graph, saved
+from tests.graphs import assert_same_results, build, feed_for, operators, random_graph, saved
 from tests.support import CASES, DIGITS, assert_matches_paddle, cases, session
 
 
@@ -87,3 +89,15 @@ def test_a_rule_that_matches_its_own_result_comes_to_an_end():
 def test_the_cpu_profile_writes_only_standard_operators(tmp_path):
     p2o_opt.export(DIGITS / "model", tmp_path / "out.onnx")
     assert b"com.microsoft" not in (tmp_path / "out.onnx").read_bytes()
+
+
+def test_a_logarithm_keeps_the_faint_probabilities_of_two_classes():
+    before = build(lambda g, x: g.Log(g.Softmax(g.Mul(x, 5), axis=1)), ("N", 2, "H", "W"))
+    assert_same_results(before, optimize(before, load_profile("cpu"))[0])
+
+
+def test_a_tensor_with_other_channels_is_not_compared_by_its_old_name():
+    before = build(lambda g, x: g.conv(g.Relu(g.conv(g.Relu(g.conv(x, 10)), 10, 3, groups=10))))
+    after, counts = optimize(before, load_profile("cpu"))
+    assert counts["align_depthwise"] == 1
+    assert first_departure(before, after, feed_for(before), FLOAT32) is None
