@@ -31,7 +31,7 @@ lite_reshape2_matmul_fuse_pass | computed_reshape fully_connected |
 lite_matmul_fuse_pass | transposed_product |
 lite_fc_fuse_pass lite_matmul_element_add_fuse_pass __xpu__fc_fuse_pass | fully_connected | Above rank 2, MatMul and Add stay.
 lite_fc_prelu_fuse_pass | uniform_prelu |
-lite_shuffle_channel_fuse_pass | shuffle_then_conv conv_then_shuffle | With no convolution beside it, it stays.
+lite_shuffle_channel_fuse_pass | shuffle_then_conv conv_then_shuffle shuffle_and_split | With no convolution beside it, it becomes a Gather on x86.
 lite_transpose_softmax_transpose_fuse_pass | softmax_between_transposes |
 lite_interpolate_fuse_pass | computed_resize |
 lite_scales_fuse_pass lite_elementwise_scale_fuse_pass | scales_in_a_row |
@@ -41,7 +41,7 @@ lite_instance_norm_activation_fuse_pass | instance_norm_scale | ONNX has no form
 control_flow_op_unused_inputs_and_outputs_eliminate_pass | unread_branch_result unread_loop_value |
 lite_greater_than_cast_fuse_pass | casts_in_a_row | One Cast stays, as Greater gives bool.
 __xpu__graph_dedup_pass | common_subexpression |
-__xpu__multi_encoder_fuse_pass | attention_scale layer_norm gelu | Q, K and V stay three products: see below.
+__xpu__multi_encoder_fuse_pass | attention_scale layer_norm gelu masked_attention | Without `fused_attention`, Q, K and V stay three products: see below.
 __xpu__multi_encoder_slice_link_fuse_pass | first_token |
 __xpu__softmax_topk_fuse_pass | softmax_argmax softmax_topk | For the largest only: further down, probabilities underflow to ties.
 __xpu__generate_sequence_fuse_pass | position_ids |

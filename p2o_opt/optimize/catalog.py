@@ -3,6 +3,7 @@
 from p2o_opt.optimize import (
     activations,
     arm_float,
+    attention,
     blocks,
     channels,
     cleanup,
@@ -49,6 +50,7 @@ _IN_ORDER = (
     sharing.merge_duplicates,
     sharing.prune_control_flow,
     sharing.hoist_invariants,
+    attention.fused_attention,
     blocks.shuffle_as_gather,
     blocks.conv_per_part,
     blocks.gate_in_weights,
