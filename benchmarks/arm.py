@@ -3,7 +3,7 @@
     benchmarks/arm_env.sh DIR
     python benchmarks/arm.py --arm-env DIR --converters ENV/bin/python MODEL=HEIGHTxWIDTH[=CALIB]...
 
-ENV has MNN and pnnx, which convert on this machine. A model takes one image. With CALIB there is an int8 row too.
+ENV has MNN and pnnx, which convert on this machine. A model takes one image. With CALIB there are int8 rows too.
 A dash is a file that the core cannot run. A count is work and not time: it sees no caches.
 """
 
@@ -18,7 +18,8 @@ from racing import header, row
 
 import p2o_opt
 
-CORES = {"cortex-a76": True, "cortex-a72": False}  # and whether each has fp16 arithmetic and dot products
+HAS_FP16 = {"cortex-a53": False, "cortex-a72": False, "cortex-a76": True, "cortex-a710": True}
+UNSIGNED = 'extends = "arm"\n[quantize]\nactivations = "uint8"\n'
 TO_MNN = "import sys, _tools; _tools.mnnconvert(['mnnconvert', '-f', 'ONNX', '--bizCode', 'x', *sys.argv[1:]])"
 PNNX = "import importlib.util, pathlib; print(pathlib.Path(importlib.util.find_spec('pnnx').origin).with_name('pnnx'))"
 
@@ -27,7 +28,7 @@ def files_of(model, shape, calib, python, folder):
     """The input's name, and for each row its file and whether that computes in fp16."""
 
     def export(profile, precision="fp32", **options):
-        path = folder / f"{profile}_{precision}.onnx"
+        path = folder / f"{Path(profile).stem}_{precision}.onnx"
         return path, p2o_opt.export(model, path, profile=profile, precision=precision, **options)
 
     def convert(*command):
@@ -39,6 +40,11 @@ def files_of(model, shape, calib, python, folder):
     files["`arm`, fp16"] = export("arm", "fp16", data=calib)[0], True
     if calib:
         files["`arm`, int8"] = export("arm", "int8", calib=calib)[0], False
+        (folder / "unsigned.toml").write_text(UNSIGNED)
+        files["`arm`, int8 with uint8 activations"] = (
+            export(str(folder / "unsigned.toml"), "int8", calib=calib)[0],
+            False,
+        )
     for_mnn, for_ncnn = (export(profile, input_shapes={name: shape})[0] for profile in ("mnn", "ncnn"))
     convert(python, "-c", TO_MNN, "--modelFile", for_mnn, "--MNNModel", "model.mnn")
     convert(convert(python, "-c", PNNX), for_ncnn.name, f"inputshape=[{','.join(map(str, shape))}]", "fp16=0")
@@ -49,7 +55,7 @@ def files_of(model, shape, calib, python, folder):
 
 def column(env, cpu, files, feed):
     """Millions of instructions. A result far from the baseline's is marked, since its count means little."""
-    runnable = {name: (path, feed, half) for name, (path, half) in files.items() if CORES[cpu] or not half}
+    runnable = {name: (path, feed, half) for name, (path, half) in files.items() if HAS_FP16[cpu] or not half}
     results = counted(env, list(runnable.values()), cpu)
     wanted, cells = results[0][1].ravel(), {}
     for name, (count, result) in zip(runnable, results, strict=True):
@@ -63,6 +69,7 @@ def main():
     parser.add_argument("models", nargs="+")
     parser.add_argument("--arm-env", required=True, help="the folder that arm_env.sh built")
     parser.add_argument("--converters", required=True, help="a Python with MNN and pnnx")
+    parser.add_argument("--cpu", action="append", choices=HAS_FP16, help="by default, the A76 and the A72")
     args = parser.parse_args()
     columns = {}
     for entry in args.models:
@@ -71,7 +78,7 @@ def main():
         with tempfile.TemporaryDirectory() as folder:
             name, files = files_of(model, shape, calib, args.converters, Path(folder))
             feed = {name: np.random.default_rng(0).random(shape, "float32")}
-            for cpu in CORES:
+            for cpu in args.cpu or ("cortex-a76", "cortex-a72"):
                 columns[f"{Path(model).name}, {cpu}"] = column(args.arm_env, cpu, files, feed)
     header("Millions of instructions", *columns)
     for name in dict.fromkeys(name for cells in columns.values() for name in cells):

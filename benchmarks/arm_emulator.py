@@ -1,4 +1,4 @@
-"""Counts the aarch64 instructions of inferences, in the emulated Python that arm_env.sh builds."""
+"""Runs models and counts their aarch64 instructions, in the emulated Python that arm_env.sh builds."""
 
 import json
 import os
@@ -73,6 +73,19 @@ for index, (path, half) in enumerate(json.load(sys.stdin)):
     gc.collect()
 os._exit(0)
 """
+ANSWERING = """
+import sys, numpy as np, onnxruntime as ort
+session = ort.InferenceSession(sys.argv[1])
+for index, sample in enumerate(sys.argv[3:]):
+    np.save(f"{sys.argv[2]}/{index}.npy", session.run(None, dict(np.load(sample)))[0])
+"""
+
+
+def answers(env, model, samples):
+    """The model's first output for each .npz file."""
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run([Path(env) / "bin/arm-python", "-c", ANSWERING, model, folder, *samples], check=True)
+        return [np.load(Path(folder) / f"{index}.npy") for index in range(len(samples))]
 
 
 def counted(env, jobs, cpu="cortex-a76"):

@@ -5,6 +5,7 @@ import functools
 import onnx
 import onnx_ir as ir
 
+from p2o_opt.graph.fp16_kernels import DOMAIN, FUSED_CONV
 from p2o_opt.graph.model import all_nodes, copy_of, tidy
 from p2o_opt.graph.query import operands, reads, subgraphs
 
@@ -18,7 +19,8 @@ def _runtime_operators() -> set[tuple[str, str]]:
     from onnxruntime.capi.onnxruntime_pybind11_state import get_all_opkernel_def
 
     kernels = get_all_opkernel_def()
-    return {(kernel.domain, kernel.op_name) for kernel in kernels if kernel.provider == "CPUExecutionProvider"}
+    here = {(kernel.domain, kernel.op_name) for kernel in kernels if kernel.provider == "CPUExecutionProvider"}
+    return here | {(DOMAIN, FUSED_CONV)}  # which only ARM has, and which is simulated elsewhere
 
 
 def plugins(model: ir.Model) -> list[ir.Node]:

@@ -17,6 +17,7 @@ from p2o_opt.graph.model import opset_of, tidy
 from p2o_opt.graph.query import rank
 from p2o_opt.optimize.catalog import PASSES
 from p2o_opt.optimize.engine import Stage, rewrite
+from p2o_opt.optimize.kernels import fused_hard_swish
 from p2o_opt.optimize.schedule import active, shape_for_runtime
 from p2o_opt.profiles.schema import Profile
 from p2o_opt.quant import half_rules
@@ -49,7 +50,7 @@ def to_arm_half(
     model = _at_kernel_opset(model.clone(), profile)
     shapes = observed_shapes(model, samples[0]()) if samples else {}
     forms = Forms(model, measure_peaks(model, samples, progress), shapes)
-    convolutions = Convolutions(forms)
+    convolutions = Convolutions(forms, fuses_hard_swish=fused_hard_swish.name in active(profile))
     restored: dict[ir.Value, ir.Value] = {}
     for node in list(model.graph):  # each gets a twin beside it, and stays as it is until all are done
         if not node.domain and not excluded(node):

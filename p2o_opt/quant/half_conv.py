@@ -82,6 +82,11 @@ class FusedConv:
         if not last:
             weight = weight.T.reshape(linear.outputs, linear.inputs, *[1] * (g.rank(x) - 2))
         settings = dict(linear.attributes)
+        if linear.groups > 1 and not linear.is_depthwise and bias.any():
+            # onnxruntime 1.20 gives every group the first one's bias, so a depthwise convolution adds it.
+            x, addend = g.custom(DOMAIN, FUSED_CONV, x, g.const(weight), None, *addend, like=x, **settings), []
+            x.shape = ir.Shape([None] * (weight.ndim - 1) + [linear.outputs])
+            weight, settings = np.ones([linear.outputs] + [1] * (weight.ndim - 1), "float16"), {"group": linear.outputs}
         if applied:
             settings["activation"] = applied.name
             if applied.parameters:
@@ -97,8 +102,8 @@ class FusedConv:
 class Convolutions:
     """Starts a fused convolution at each layer, and grows it over the nodes that follow."""
 
-    def __init__(self, forms: Forms) -> None:
-        self.forms = forms
+    def __init__(self, forms: Forms, fuses_hard_swish: bool) -> None:
+        self.forms, self._fuses_hard_swish = forms, fuses_hard_swish
         self.layers: list[str] = []
         self.out_of_range: list[str] = []
         self._making: dict[ir.Value, FusedConv] = {}
@@ -106,7 +111,7 @@ class Convolutions:
     def take(self, node: ir.Node) -> bool:
         if linear := layer(node):
             return self._start(linear, node.outputs[0])
-        if not self.forms.fits(node.outputs[0]):
+        if not self.forms.fits(node.outputs[0]) or (node.op_type == "HardSwish" and not self._fuses_hard_swish):
             return False
         sources = [x for x in operands(node) if x in self._making and sole_user(x) is node]
         starts = [(self._making[x], x) for x in sources]

@@ -7,12 +7,15 @@ import onnx_ir as ir
 import pytest
 from msgspec.structs import replace
 
+import p2o_opt
 from p2o_opt.data.samples import Sample
+from p2o_opt.errors import Unsupported
 from p2o_opt.graph.fp16_kernels import needs_fp16_cores, simulated
 from p2o_opt.graph.load import load_onnx
 from p2o_opt.graph.model import census, opset_of
 from p2o_opt.profiles import load_profile
 from p2o_opt.quant.half_arm import to_arm_half
+from p2o_opt.runtime.releases import oldest_release
 from tests.boards import ARM_PYTHON, needs_arm
 from tests.graphs import IMAGE, build, feed_for, operators, random_graph, saved
 from tests.support import session
@@ -152,6 +155,15 @@ def test_a_broadcast_is_not_taken_for_a_residual():
     assert simulated_error(model, half) < 0.01
 
 
+def test_only_a_depthwise_kernel_gets_a_bias_for_each_group():
+    """onnxruntime 1.20 gives the other groups the bias of the first."""
+    model = build(lambda g, x: g.Relu(g.bias(g.conv(x, 12, 3, groups=4))))
+    half = halved(model).model
+    convs = [node for node in half.graph if node.op_type == "NhwcFusedConv"]
+    assert [(node.attributes.get_int("group"), any(node.inputs[2:])) for node in convs] == [(4, False), (12, True)]
+    assert simulated_error(model, half) < 0.01
+
+
 def test_a_result_with_two_readers_is_computed_once():
     model = build(lambda g, x: (g.Relu(y := g.conv(x)), y))
     assert census(halved(model).model)["NhwcFusedConv"] == 1
@@ -176,6 +188,25 @@ def test_excluded_layers_stay_float32():
 def test_gelu_raises_the_opset_unless_one_is_asked_for(asked, opset):
     half = halved(build(encoder, TOKENS), opset=asked).model
     assert opset_of(half) == opset and ("Gelu" in operators(half)) == (opset == 20)
+
+
+def exported(net, folder, **options):
+    source = saved(build(net, NETS[net]), folder / "float.onnx")
+    return p2o_opt.export(source, folder / "half.onnx", profile="arm", precision="fp16", **options)
+
+
+@pytest.mark.parametrize(("net", "asked", "oldest"), [(block, None, 30), (block, "1.19", 19), (encoder, None, 19)])
+def test_the_release_that_an_export_needs(net, asked, oldest, tmp_path):
+    warnings = " ".join(exported(net, tmp_path, onnxruntime=asked).warnings)
+    half = load_onnx(tmp_path / "half.onnx")
+    assert oldest_release(half)[0] == f"1.{oldest}"
+    assert "fp16 arithmetic" in warnings and (f"onnxruntime 1.{oldest} or newer" in warnings) == (asked is None)
+    assert simulated_error(build(net, NETS[net]), half) < 0.01
+
+
+def test_a_release_that_drops_the_depthwise_bias_is_refused(tmp_path):
+    with pytest.raises(Unsupported, match=r"needs 1\.19"):
+        exported(block, tmp_path, onnxruntime="1.18")
 
 
 GUEST = """
