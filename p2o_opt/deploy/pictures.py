@@ -8,14 +8,14 @@ import cv2
 import numpy as np
 
 from p2o_opt.data.images import read_photo
-from p2o_opt.data.samples import Sample, spread
+from p2o_opt.data.samples import Sample
 from p2o_opt.inference.decoders import draw
 from p2o_opt.runtime.session import Session
 from p2o_opt.stages.baseline import Baseline
 from p2o_opt.tasks import Task
 from p2o_opt.tasks.task import Outputs, array_geometry
 
-_LOOKED_AT, _SHOWN = 48, 4
+_SHOWN = 4
 _LEAST_POINTS = 0.01
 _LONGEST_SIDE = 520  # pixels
 _CAPTIONED = ("classification", "text_recognition")  # the page writes these answers itself, in any script
@@ -36,8 +36,8 @@ class Comparison:
 
 
 def worst_samples(baseline: Baseline, model: Path) -> list[Comparison]:
-    """Of the baseline's own samples, with both models' answers. There are none if the outputs are no answer."""
-    task, samples = baseline.task, spread(baseline.dataset.test, _LOOKED_AT)
+    """Of the held-out samples, with both models' answers. There are none if the outputs are no answer."""
+    task, samples = baseline.task, baseline.dataset.test
     if not samples or task.name == "embedding":
         return []
     sessions = Session(baseline.model), Session(model)
@@ -51,11 +51,12 @@ def worst_samples(baseline: Baseline, model: Path) -> list[Comparison]:
         reference, candidate = outputs(sample)
         losses.append(task.loss(reference, candidate, sample()))
     worst = []
-    for index in np.argsort([-np.sum(loss.lost) for loss in losses], kind="stable")[:_SHOWN]:
+    for index in np.argsort([-np.sum(loss.lost) for loss in losses], kind="stable"):
         sample, points = samples[index], task.pool([losses[index]]).points
-        if points >= _LEAST_POINTS:
-            views = [_view(task, each, sample) for each in outputs(sample)]
-            worst.append(Comparison(Path(str(sample)).name, points, *views))
+        if points >= _LEAST_POINTS and len(worst) < _SHOWN:
+            before, after = (_view(task, each, sample) for each in outputs(sample))
+            if before != after:  # a sample near a tie has an expected loss even where the answer holds
+                worst.append(Comparison(Path(str(sample)).name, points, before, after))
     return sorted(worst, key=lambda each: -each.points)
 
 

@@ -108,6 +108,17 @@ def test_a_browser_shows_the_photo_on_which_the_answer_changes(bundle, page, tmp
     assert page.evaluate("[...document.images].map(image => image.naturalWidth)") == [520, 520]
 
 
+def test_a_sample_whose_answer_holds_is_not_shown_however_near_a_tie(tmp_path):
+    for name, gains in {"a": [9, 9, 9], "b": [12, 9, 9]}.items():
+        w = np.diag(gains).astype(np.float32)
+        model = build(lambda g, x, w=w: g.Softmax(g.MatMul(g.Flatten(g.GlobalAveragePool(x)), w)), ("N", 3, "H", "W"))
+        saved(model, tmp_path / f"{name}.onnx")
+    Image.new("RGB", (8, 8), (130, 120, 0)).save(tmp_path / "holds.png")
+    Image.new("RGB", (8, 8), (120, 130, 0)).save(tmp_path / "turns.png")
+    baseline = pipeline.load(tmp_path / "a.onnx", ModelOptions(channels="RGB"), data=tmp_path)
+    assert [each.name for each in worst_samples(baseline, tmp_path / "b.onnx")] == ["turns.png"]
+
+
 def test_the_report_shows_the_tasks_score_beside_the_baselines(tmp_path, page):
     test = np.load(DIGITS / "test.npz")
     paddles = 100 * np.mean(test["paddle_output"].argmax(axis=1) == test["label"])
