@@ -25,9 +25,7 @@ def rendered(word: str, random: np.random.Generator) -> Image.Image:
     ground, ink = (tuple(random.integers(low, low + 100, 3).tolist()) for low in random.permutation([0, 155]))
     image = Image.new("RGB", (round(font.getlength(word)) + 24, 56), ground)
     ImageDraw.Draw(image).text((12, 2), word, ink, font)
-    image = image.rotate(random.normal(0, 2), fillcolor=ground).filter(
-        ImageFilter.GaussianBlur(random.uniform(0.5, 3))
-    )
+    image = image.rotate(random.normal(0, 2), fillcolor=ground).filter(ImageFilter.GaussianBlur(random.uniform(0.5, 3)))
     small = np.asarray(ImageOps.scale(image, random.uniform(0.3, 0.65)))
     noisy = Image.fromarray((small + random.normal(0, 6, small.shape)).clip(0, 255).astype(np.uint8))
     return noisy.resize(image.size, Image.Resampling.BICUBIC)

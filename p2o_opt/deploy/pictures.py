@@ -50,7 +50,7 @@ def worst_samples(baseline: Baseline, model: Path) -> list[Comparison]:
     for sample in samples:
         reference, candidate = outputs(sample)
         losses.append(task.loss(reference, candidate, sample()))
-    worst = []
+    worst: list[Comparison] = []
     for index in np.argsort([-np.sum(loss.lost) for loss in losses], kind="stable"):
         sample, points = samples[index], task.pool([losses[index]]).points
         if points >= _LEAST_POINTS and len(worst) < _SHOWN:
