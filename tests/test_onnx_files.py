@@ -302,6 +302,7 @@ def test_a_freed_size_that_stays_fixed_inside_is_a_warning(files):
 def random_steps(random, opset):
     """Nodes from `v0` to `v6`, each [N, ?]. The sizes in them are beyond those of the ordinary made-up inputs."""
     constants = {"axis": [1], "one": 1.0, "far": 1e4, "tiny": 1e-7, "flat": [0, -1], "zero": 0.0}
+    lines = []
 
     def node(op_type, x, since, **arguments):
         """The arguments are attributes before the opset `since`, and then inputs."""
@@ -310,6 +311,12 @@ def random_steps(random, opset):
         names = [f"c{len(constants) + index}" for index in range(len(arguments))]
         constants.update(zip(names, arguments.values(), strict=True))
         return f"{op_type}({x}, {', '.join(names)})"
+
+    def by_width(x):
+        constants[f"{x}_limit"] = float(random.integers(20, 300))
+        then, otherwise = (f"() => (float[?,?] {x}_{n}) {{ {x}_{n} = {steps[random.integers(8)](x)} }}" for n in "ab")
+        lines.append(f"{x}_n = Gather({x}_shape, axis) {x}_f = Cast<to=1>({x}_n) {x}_wide = Greater({x}_f, {x}_limit)")
+        return f"If<then_branch = a {then}, else_branch = b {otherwise}>({x}_wide)"
 
     steps = [
         lambda x: node("Slice", x, 10, starts=[0], ends=[int(random.integers(20, 300))], axes=[1]),
@@ -325,8 +332,12 @@ def random_steps(random, opset):
         lambda x: f"Mul({x}, one)",
         lambda x: f"Softmax<axis=1>({x})",
         lambda x: f"Relu({x})",
+        by_width,
+        by_width,
     ]
-    lines = [f"v{n}_shape = Shape(v{n}) v{n + 1} = {steps[random.integers(len(steps))](f'v{n}')}" for n in range(6)]
+    for n in range(6):
+        lines.append(f"v{n}_shape = Shape(v{n})")
+        lines.append(f"v{n + 1} = {steps[random.integers(len(steps))](f'v{n}')}")
     return " ".join(lines), constants
 
 

@@ -79,6 +79,13 @@ def test_other_tools_command_lines(flags, run):
     assert onnx.load("o.onnx").opset_import[0].version == 11
 
 
+@pytest.mark.parametrize(("word", "halved"), [("1", True), ("True", True), ("0", False)])
+def test_paddle2onnx_creates_the_folder_and_reads_its_booleans(run, word, halved):
+    assert run("-m", MODEL, "-s", "new/folder/o.onnx", "-d", "onnxruntime", "--export_fp16_model", word).exit_code == 0
+    types = {tensor.data_type for tensor in onnx.load("new/folder/o.onnx").graph.initializer}
+    assert (onnx.TensorProto.FLOAT16 in types) == halved
+
+
 def test_paddle2onnx_shapes_and_names(run):
     flags = ["--input_shape_dict", "{'image': [2, 1, 8, 8]}", "--output_names", "{'fetch_name_0': 'digits'}", "--json"]
     assert json.loads(run("-m", MODEL, *flags).stdout)["outputs"] == [

@@ -106,6 +106,18 @@ def test_dropout_between_recurrent_layers_is_reported(layers, is_test, warned):
     assert bool(convert(Program("pir", block, ["y"], []))[1].inexact) == warned
 
 
+def test_matrix_nms_holds_only_the_boxes_that_pass():
+    """A matrix of all these boxes would take 360 GB. They come in pairs, which overlap by a third."""
+    count = 300_000
+    left = (np.arange(count) // 2 * 4 + np.arange(count) % 2).astype("float32")
+    boxes = np.stack([left, 0 * left, left + 2, 0 * left + 1], 1)[None]
+    scores = np.zeros((1, 1, count), "float32")
+    scores[..., :400] = np.tile([0.9, 0.6], 200)
+    settings = {"score_threshold": 0.1, "nms_top_k": -1, "keep_top_k": -1, "background_label": -1}
+    (table,) = run("matrix_nms", [boxes, scores], **settings)
+    np.testing.assert_allclose(table[:, 1], [0.9] * 200 + [0.6 * (1 - 1 / 3)] * 200, rtol=1e-5)
+
+
 def test_matrix_nms_refuses_polygons():
     with pytest.raises(Unsupported, match="polygons"):
         lowered("matrix_nms", [normal(1, 5, 8), normal(1, 2, 5)], score_threshold=0, nms_top_k=5, keep_top_k=5)
