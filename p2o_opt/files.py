@@ -120,6 +120,8 @@ def unreadable(path: Path, expected: str, detail: str) -> InputError:
         return InputError(f"{path} is a Git LFS pointer, not the file itself. Run `git lfs pull`.")
     if head.startswith((b"<!doctype html", b"<html", b"<?xml")):
         return InputError(f"{path} is a web page, not the {expected} itself. Download the raw file again.")
+    if head.startswith((b"7z\xbc\xaf", b"rar!", b"\x28\xb5\x2f\xfd")):
+        return InputError(f"{path} is a 7z, RAR or Zstandard file. Unpack it, and give what it holds.")
     if head[0] == 0x80:  # the start of a pickle
         return checkpoint(path)
     return InputError(f"{path} is not a readable {expected}: {detail}. Download or export it again.")

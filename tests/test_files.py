@@ -75,3 +75,18 @@ def test_paddle2onnx_habits(tmp_path):
     args = translated(["-m", str(tmp_path), "-s", output, "-d", "rknn", "--export_fp16_model", "1"])
     assert args == ["export", str(tmp_path), "--output", output, "--precision", "fp16"]
     assert (tmp_path / "new/deep").is_dir()
+
+
+@pytest.mark.parametrize(
+    ("name", "head", "advice"),
+    [
+        ("model.onnx.gz", b"\x1f\x8b\x08", "Decompress it"),
+        ("model.7z", b"7z\xbc\xaf\x27\x1c", "Unpack it"),
+        ("model.zip", b"Rar!\x1a\x07", "Unpack it"),
+        ("model.tar.zst", b"\x28\xb5\x2f\xfd", "Unpack it"),
+    ],
+)
+def test_another_kind_of_archive_is_not_called_corrupt(tmp_path, name, head, advice):
+    (tmp_path / name).write_bytes(head + bytes(64))
+    with pytest.raises(p2o_opt.Error, match=advice):
+        p2o_opt.export(tmp_path / name, tmp_path / "out.onnx")

@@ -17,6 +17,7 @@ from p2o_opt.limits import MAX_FOLDER_DEPTH
 
 # An archive's suffixes, with what a download may add to them: "a.tar (1).gz", "a.zip.1"
 _ARCHIVE_SUFFIX = re.compile(r"(\.(tar|zip|tgz|txz|tbz2?|gz|xz|bz2)(\.\d+| ?\(\d+\))?)+$", re.IGNORECASE)
+_COMPRESSED_MODEL = re.compile(r"\.(onnx|json|pdmodel)\.(gz|xz|bz2)$", re.IGNORECASE)
 _CHECKPOINTS = (".pdparams", ".pdopt", ".pdema")
 _FLUID_WEIGHTS = ("__params__", "params")
 
@@ -114,6 +115,8 @@ def _unpack(archive: Path, folder: Path) -> None:
     except (FileExistsError, IsADirectoryError, NotADirectoryError) as error:
         raise InputError(f"{archive} is refused: {error}. If you trust it, unpack it and give the folder.") from error
     except Damaged as error:
+        if _COMPRESSED_MODEL.search(archive.name):
+            raise InputError(f"{archive} is one compressed file. Decompress it, and give the result.") from error
         raise unreadable(archive, "archive", f"it is cut short or corrupt ({error})") from error
 
 
