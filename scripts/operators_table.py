@@ -59,6 +59,12 @@ A Fourier transform of fixed length becomes matrix products, at any opset. A len
 that has a prime factor above 2,048, needs ONNX's DFT, which is slower, needs opset 17, and which few runtimes have.
 `--input-shape` fixes a length.
 
+## Non-maximum suppression
+
+`multiclass_nms3` takes upright boxes, and polygons such as PP-YOLOE-R's rotated boxes. Polygons are compared in a Loop,
+which is slower than ONNX's own operator. `matrix_nms` ranks only the boxes that pass its thresholds, and holds the
+overlaps of 128 of them at a time, so its memory grows in line with their number.
+
 ## Programs that Paddle Inference has optimized
 
 What `enable_save_optim_model` writes on a CPU converts, with or without oneDNN: an activation, a residual, a scale or a

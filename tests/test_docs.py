@@ -14,6 +14,7 @@ from tests.support import ROOT
 PAGES = [
     "docs/commands.md",
     "docs/migrating.md",
+    "docs/onnx-files.md",
     "docs/profiles.md",
     "docs/quantization.md",
     "docs/tasks.md",
