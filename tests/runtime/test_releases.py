@@ -41,7 +41,8 @@ def one_node(path, kind, node, opset=17):
         *CASES,
         ("float", "ReduceSum<keepdims=0>(x)", 17, "1.16"),
         ("float", "ReduceSum<keepdims=0>(x) places = NonZero(x)", 17, "1.17"),
-        ("float", "com.microsoft.Unheard(x)", 17, INSTALLED),
+        ("float", "com.microsoft.nchwc.GlobalMaxPool(x)", 17, INSTALLED),
+        ("float", "com.microsoft.Unheard(x)", 17, "1.16"),  # a plugin's, which the user brings
     ],
 )
 def test_the_oldest_release(tmp_path, kind, node, opset, release):
