@@ -46,7 +46,7 @@ def build(baseline: Baseline, profile: Profile, monitor: Monitor | None = None) 
         candidate = tuned(baseline, profile, monitor)
     else:
         candidate = quantized(optimized(baseline, settled(profile, baseline), monitor), monitor)
-    require_legal(candidate.model, profile)
+    require_legal(candidate.model, profile, baseline.image_size)
     if profile.onnxruntime:
         require_release(candidate.model, profile.onnxruntime)
     return candidate

@@ -48,12 +48,16 @@ def require_shapes(model: ir.Model, profile: Profile, size: tuple[int, int] | No
     """Called on the baseline, before any work. `size` is the height and width that the model's config resizes to."""
     dynamic = [port(value) for value in model.graph.inputs if not is_static(value)]
     if profile.target.static_shapes and dynamic:
-        shapes = _example_shapes(model, size)
-        flags = (f"--input-shape {shlex.quote(f'{p.name}=' + ','.join(map(str, shapes[p.name])))}" for p in dynamic)
         raise InputError(
             f"The profile {profile.name} needs static shapes, but the model takes {', '.join(map(str, dynamic))}. "
-            f"Fix them, for example with {' '.join(flags)}"
+            f"Fix them, for example with {_example_flags(model, size)}"
         )
+
+
+def _example_flags(model: ir.Model, size: tuple[int, int] | None) -> str:
+    shapes = _example_shapes(model, size)
+    dynamic = [value.name or "" for value in model.graph.inputs if not is_static(value)]
+    return " ".join(f"--input-shape {shlex.quote(f'{name}=' + ','.join(map(str, shapes[name])))}" for name in dynamic)
 
 
 def _example_shapes(model: ir.Model, size: tuple[int, int] | None) -> dict[str, tuple[int, ...]]:
@@ -117,7 +121,7 @@ def target_warnings(model: ir.Model, target: Target) -> list[str]:
     return [warning for condition, warning in target.warnings.items() if has[condition]]
 
 
-def next_step(model: ir.Model, target: Target) -> str:
+def next_step(model: ir.Model, target: Target, size: tuple[int, int] | None = None) -> str:
     """What to try for a model that has violations."""
     operators = census(model)
     lacked = {name for name in operators if target.operators and name not in target.operators}
@@ -130,17 +134,19 @@ def next_step(model: ir.Model, target: Target) -> str:
     if not target.idle_inputs and not all(value.uses() for value in model.graph.inputs):
         return "Remove an unused input with --freeze."
     if not all(map(is_static, model.graph.inputs)):
-        return "Fix the inputs' sizes with --input-shape, which allows more rewrites. Or cut the model with --outputs."
+        return (
+            f"Cut the model with --outputs, or fix its sizes for more rewrites, as with {_example_flags(model, size)}"
+        )
     if target.batch_first and any((dims(value) or [1])[0] != 1 for value in model.graph.inputs):
         return "This toolchain takes one image at a time: give every input a batch of 1 with --input-shape."
     return "Cut the model before these nodes with --outputs (`p2o-opt inspect --tensors` lists the names)."
 
 
-def require_legal(model: ir.Model, profile: Profile) -> None:
+def require_legal(model: ir.Model, profile: Profile, size: tuple[int, int] | None = None) -> None:
     """Called on the final model, after any quantization. Raises TargetRefusal."""
     if profile.target == Target():
         return
     infer_graph(model.graph, opset_of(model))
     tidy(model)
     if problems := violations(model, profile.target):
-        raise TargetRefusal(profile.name, problems, next_step(model, profile.target))
+        raise TargetRefusal(profile.name, problems, next_step(model, profile.target, size))

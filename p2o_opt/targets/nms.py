@@ -70,7 +70,7 @@ def _obstacle(g: Builder, boxes: ir.Value, scores: ir.Value, site: NmsSite) -> s
     if scores.dtype != ir.DataType.FLOAT or 0 in (site.nms_top_k, site.keep_top_k):
         return "its scores are not float32, or it keeps nothing"
     if g.size(scores, 0) != 1 or None in (g.size(scores, 1), g.size(scores, 2)):
-        return "it needs a batch of 1 and a fixed number of boxes, which --input-shape can give"
+        return "its batch is not 1, or its number of boxes is open, which --input-shape can change"
     return None
 
 

@@ -48,9 +48,12 @@ def lower_ranks(target: Target) -> Pass:
     def one_reshape(g: Builder, node: Node) -> Value | None:
         x, result = operands(node)[0], node.outputs[0]
         is_illegal = highest_rank(node) > limit_for(node) or form_violation(node, target, g.opset)
-        if is_illegal and producer(x, *RESHAPES) and _is_fixed(result):
+        if not is_illegal or not producer(x, *RESHAPES):
+            return None
+        if _is_fixed(result):
             return reshaped(g, x, _shape(result))
-        return None
+        shape = argument(node, "shape")
+        return reshaped(g, x, shape) if shape and 0 not in shape else None  # a 0 copies a size of `x` itself
 
     return lowering
 

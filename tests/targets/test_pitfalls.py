@@ -6,6 +6,10 @@ import numpy as np
 import pytest
 
 from p2o_opt.errors import InputError
+from p2o_opt.graph.load import load_onnx
+from p2o_opt.profiles.target import Target
+from p2o_opt.targets.legalize import legalize_exactly, violations
+from tests.support import session
 from tests.targets.models import legalized, write
 
 WEIGHTS = {"up": (3, 2, 3, 3), "row": (5,), "each": (3, 1, 1), "matrix": (5, 2), "cube": np.float32(3)}
@@ -63,6 +67,17 @@ def test_a_vector_that_is_only_reshaped_is_never_made(tmp_path):
     text = "(float[4,5] x) => (float[2,2] y) { a = MatMul(x, row) y = Reshape(a, square) }"
     path = write(tmp_path, text, square=[2, 2], **WEIGHTS)
     assert legalized(path, ranks={"*": (2,)}) == ({"MatMul": 1, "Reshape": 1}, [])
+
+
+@pytest.mark.parametrize(("shape", "is_merged"), [([-1, 2], True), ([0, -1], False)])
+def test_a_vector_of_open_length_is_not_made_unless_its_length_is_copied(tmp_path, shape, is_merged):
+    text = "(float[N,5] x) => (float[?,?] y) { a = MatMul(x, row) y = Reshape(a, shape) }"
+    path = write(tmp_path, text, shape=shape, **WEIGHTS)
+    model, target = load_onnx(path), Target(ranks={"*": (2,)})
+    legalize_exactly(model, target)
+    assert (not violations(model, target)) == is_merged
+    feed = {"x": np.arange(30, dtype=np.float32).reshape(6, 5)}
+    np.testing.assert_allclose(session(model).run(None, feed)[0], session(path).run(None, feed)[0], rtol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -69,6 +69,14 @@ def test_the_example_shape_works(tmp_path):
     assert CliRunner().invoke(main, command + example).exit_code == 0
 
 
+def test_a_refusal_of_open_sizes_gives_some_that_work(tmp_path):
+    text = "(float[N,8,4] x) => (float[?,8,4] y) { a = Reshape(x, rows) b = Softmax(a) y = Reshape(b, back) }"
+    path = write(tmp_path, text, rows=[-1, 2], back=[-1, 8, 4])
+    command = ["export", str(path), "-o", str(tmp_path / "out.onnx"), "--profile", "ncnn"]
+    example = shlex.split(re.search(r"--input-shape .*", CliRunner().invoke(main, command).stderr)[0])
+    assert example == ["--input-shape", "x=1,8,4"] and CliRunner().invoke(main, command + example).exit_code == 0
+
+
 def test_a_refusal_lists_each_node_and_writes_nothing(tmp_path):
     path = write(tmp_path, "(float[4] x) => (int64[1,?] y, float[4] z) { y = NonZero(x) z = Acosh(x) }")
     with pytest.raises(Unsupported, match=r"NonZero -> 'y' .*\n  Acosh -> 'z' .*\n.*--outputs"):
