@@ -1,138 +1,203 @@
-"""Race int8 exports against onnxruntime's quantizer and OpenVINO with NNCF, all calibrated on the same samples.
+"""Race p2o-opt against OpenVINO with NNCF and onnxruntime's quantizer, on speed and on each model's own task.
 
-    python benchmarks/int8.py --ocr DIR --classifier MODEL
+    python benchmarks/int8.py FOLDER [--work DIR] [--exported DIR] [--only NAME]...
 
-DIR holds the models `det` and `rec`, and images under `pages` and `lines`, each split into `calib` and `test`. MODEL
-tells upright lines from turned ones. The text model comes from huggingface.co.
-Needs `pip install openvino nncf huggingface_hub "tokenizers<1"`.
+FOLDER holds the Paddle models at the paths in suite.toml, and JPEG files under photos/KIND/calib and photos/KIND/test,
+for the kinds `words`, `scenes` and `people`. photos/words/SPLIT.tsv gives each crop's file name and text. The other
+models come from PyPI and huggingface.co. Every quantizer sees the same calibration samples, without labels.
+
+Needs `pip install openvino nncf huggingface_hub`; then uninstall openvino-telemetry, or it reports your use.
+With the `openvino` extra, our `openvino` profile runs too, in onnxruntime's OpenVINO plugin.
 """
 
 import argparse
 import contextlib
-import functools
-import io
-import itertools
+import importlib.util
 import logging
+import os
+import statistics
+import sys
 import tempfile
+from collections import defaultdict
 from pathlib import Path
-from pydoc_data.topics import topics
 
-import nncf
+os.environ["NNCF_CI"] = "1"  # no telemetry
+
 import numpy as np
-import openvino
-from huggingface_hub import hf_hub_download
-from onnxruntime import quantization
+import onnx
+import suite
 from racing import header, in_onnxruntime, in_openvino, race, row
-from tokenizers import Tokenizer
 
 import p2o_opt
-from p2o_opt.data.config import Preprocessing, read_config
-from p2o_opt.data.images import image_feed
-from p2o_opt.graph.signature import Port
 
-TEXT_MODEL = "Xenova/all-MiniLM-L6-v2"
-PAGE = Preprocessing("BGR", mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
-LINE = Preprocessing("BGR", mean=(0.5,), std=(0.5,), resize="line", size=(48, 320), pad=True)
+FLOAT, OURS, OURS_IN_OPENVINO = "float", "p2o-opt", "p2o-opt, `openvino` profile"
 
 
-def pictures(folder, steps, size, turn=False):
-    ports = [Port("x", "float32", [1, 3, *size])]
-    splits = [
-        [image_feed(p, ports, steps) for p in sorted((folder / s).glob("*.jpg"))[:200]] for s in ("calib", "test")
-    ]
-    for feed in itertools.chain(*(split[::3] for split in splits)) if turn else ():
-        feed["x"] = feed["x"][..., ::-1, ::-1].copy()
-    return splits
+def by_p2o_opt(entry, calib, path, **options):
+    with tempfile.TemporaryDirectory() as folder:
+        for index, feed in enumerate(calib):
+            np.savez(f"{folder}/{index:03}.npz", **feed)
+        if entry.dictionary:
+            options["dictionary"] = entry.folder / entry.dictionary
+        p2o_opt.export(entry.locate(), path, calib=folder, **options)
 
 
-def passages():
-    """128 tokens each, from Python's own manual."""
-    tokenizer = Tokenizer.from_file(hf_hub_download(TEXT_MODEL, "tokenizer.json"))
-    texts = [" ".join(text.split()) for _, text in sorted(topics.items()) if len(text) > 1500]
-    ids = [np.array([tokenizer.encode(text).ids[:128]]) for text in texts]
-    feeds = [{"input_ids": i, "attention_mask": np.ones_like(i), "token_type_ids": np.zeros_like(i)} for i in ids]
-    return feeds[::2], feeds[1::2]
+def by_onnxruntime(baseline, calib, path, tuned):
+    """Tuned is what its manual advises for x86: unsigned activations, and 7-bit weights scaled for each channel."""
+    from onnxruntime import quantization
+
+    class Reader(quantization.CalibrationDataReader):
+        feeds = iter(calib)
+
+        def get_next(self):
+            return next(self.feeds, None)
+
+    options = {"per_channel": True, "reduce_range": True, "activation_type": quantization.QuantType.QUInt8}
+    with tempfile.TemporaryDirectory() as folder:
+        model = onnx.load(baseline)
+        if all(each.version < 13 for each in model.opset_import if not each.domain):  # no scales for each channel
+            model = onnx.version_converter.convert_version(model, 13)
+        onnx.save(model, f"{folder}/plain.onnx")
+        quantization.quant_pre_process(f"{folder}/plain.onnx", f"{folder}/prepared.onnx", skip_symbolic_shape=True)
+        quantization.quantize_static(f"{folder}/prepared.onnx", path, Reader(), **(options if tuned else {}))
 
 
-def mask_iou(got, want):
-    return f"mask IoU {np.sum((got > 0.3) & (want > 0.3)) / np.sum((got > 0.3) | (want > 0.3)):.3f}"
+def by_nncf(entry, baseline, calib, path):
+    """It gets the baseline as it is, since onnxruntime's preparation halves the speed of its result."""
+    import nncf
+    import openvino
 
+    def quantize(**options):
+        kind = nncf.ModelType.TRANSFORMER if entry.task == "sentences" else None
+        model, samples = openvino.Core().read_model(baseline), nncf.Dataset(calib)
+        return nncf.quantize(model, samples, preset=nncf.QuantizationPreset.MIXED, model_type=kind, **options)
 
-def same_text(got, want):
-    a, b = (
-        [[k for k, _ in itertools.groupby(line) if 0 < k < want.shape[-1] - 1] for line in x.argmax(-1)]
-        for x in (got, want)
-    )
-    return f"{np.mean([p == q for p, q in zip(a, b, strict=True)]):.1%} of lines"
-
-
-def same_class(got, want):
-    return f"{np.mean(got.argmax(-1) == want.argmax(-1)):.1%} of classes"
-
-
-def same_embedding(got, want):
-    a, b = (x.mean(1) / np.linalg.norm(x.mean(1), axis=1, keepdims=True) for x in (got, want))
-    return f"cosine {np.mean((a * b).sum(1)):.3f}"
-
-
-class Reader(quantization.CalibrationDataReader):
-    def __init__(self, feeds):
-        self.feeds = iter(feeds)
-
-    def get_next(self):
-        return next(self.feeds, None)
-
-
-def contenders(model, calib, folder):
-    """Each one's runner and file."""
-    baseline, files = folder / "baseline.onnx", {}
-    p2o_opt.export(model, baseline, profile="none", opset=17)
-    (folder / "calib").mkdir()
-    for index, feed in enumerate(calib):
-        np.savez(folder / f"calib/{index:04}.npz", **feed)
-    p2o_opt.export(model, files.setdefault("p2o-opt", folder / "ours.onnx"), calib=folder / "calib")
-    quantization.quant_pre_process(baseline, folder / "prepared.onnx", skip_symbolic_shape=True)
-    tuned = {"per_channel": True, "reduce_range": True, "activation_type": quantization.QuantType.QUInt8}
-    for name, options in (("onnxruntime, defaults", {}), ("onnxruntime, tuned", tuned)):
-        files[name] = folder / f"{len(files)}.onnx"
-        quantization.quantize_static(folder / "prepared.onnx", files[name], Reader(calib), **options)
-    found = {name: (in_onnxruntime(path), path) for name, path in ({"float": baseline} | files).items()}
-    kind = nncf.ModelType.TRANSFORMER if "input_ids" in calib[0] else None
-    unprepared = openvino.Core().read_model(baseline)  # onnxruntime's preparation halves NNCF's speed
-    quantize = functools.partial(nncf.quantize, unprepared, nncf.Dataset(calib), model_type=kind)
     try:
-        theirs = quantize()
+        model = quantize()
     except ValueError:  # its bias correction fails on some of Paddle's graphs
-        theirs = quantize(advanced_parameters=nncf.AdvancedQuantizationParameters(disable_bias_correction=True))
-    openvino.save_model(theirs, folder / "nncf.xml")
-    return found | {"OpenVINO with NNCF": (in_openvino(theirs, calib[0]), folder / "nncf.bin")}
+        model = quantize(advanced_parameters=nncf.AdvancedQuantizationParameters(disable_bias_correction=True))
+    openvino.save_model(model, path, compress_to_fp16=False)
+
+
+def contenders(entry, baseline, calib, args):
+    """Each one's file, how to make that file, and how to run it."""
+    ours = (args.exported or args.work) / f"{entry.name}.onnx"
+
+    def file(kind):
+        return args.work / f"{entry.name}.{kind}"
+
+    def in_plugin(path):
+        return in_onnxruntime(path, "openvino")
+
+    def in_openvino_itself(path):
+        return in_openvino(path, calib[0])
+
+    table = {
+        OURS: (ours, lambda path: by_p2o_opt(entry, calib, path, precision=args.precision), in_onnxruntime),
+        OURS_IN_OPENVINO: (
+            file("openvino.onnx"),
+            lambda path: by_p2o_opt(entry, calib, path, profile="openvino"),
+            in_plugin,
+        ),
+        "onnxruntime, defaults": (
+            file("ort.onnx"),
+            lambda path: by_onnxruntime(baseline, calib, path, False),
+            in_onnxruntime,
+        ),
+        "onnxruntime, tuned": (
+            file("ort-tuned.onnx"),
+            lambda path: by_onnxruntime(baseline, calib, path, True),
+            in_onnxruntime,
+        ),
+        "OpenVINO, float": (baseline, entry.write_baseline, in_openvino_itself),
+        "OpenVINO with NNCF": (
+            file("nncf.xml"),
+            lambda path: by_nncf(entry, baseline, calib, path),
+            in_openvino_itself,
+        ),
+    }
+    if args.no_plugin or not importlib.util.find_spec("onnxruntime_ep_openvino"):
+        del table[OURS_IN_OPENVINO]
+    if args.prepare:
+        return {name: each for name, each in table.items() if name not in (OURS, OURS_IN_OPENVINO)}
+    return table
+
+
+def measure(entry, args):
+    """Prints the model's rows, and returns each contender's speed-up and whether it kept the task."""
+    baseline = (args.exported or args.work) / f"{entry.name}.baseline.onnx"
+    if not baseline.exists():
+        entry.write_baseline(baseline)
+    model = onnx.load(baseline)
+    weights = {tensor.name for tensor in model.graph.initializer}
+    input_names = [value.name for value in model.graph.input if value.name not in weights]
+    calib, _ = entry.samples("calib", input_names)
+    runners = {FLOAT: in_onnxruntime(baseline)}
+    for name, (path, make, load) in contenders(entry, baseline, calib, args).items():
+        try:
+            if not path.exists():
+                with contextlib.redirect_stdout(sys.stderr):
+                    make(path)
+            runner = load(path)
+            runner(calib[0])
+            runners[name] = runner
+        except Exception as error:  # a result like any other
+            row(entry.name, name, "", "", f"fails: {' '.join(str(error).split())[-120:]}")
+    if args.prepare:
+        return {}
+
+    tests, labels = entry.samples("test", input_names)
+    float_ms, speedups = race(runners, tests[0], args.seconds)
+    answers = {name: [entry.answer(runner(feed), feed) for feed in tests] for name, runner in runners.items()}
+    metadata = {each.key: each.value for each in model.metadata_props}
+    scores = {name: entry.score(answers[name], answers[FLOAT], labels, metadata) for name in runners}
+    results = {name: (speedups[name], scores[FLOAT] - scores[name] <= entry.may_lose) for name in runners}
+    del results[FLOAT]
+    row(entry.name, FLOAT, f"{float_ms:.3g} ms", f"{scores[FLOAT]:.1f}", f"may lose {entry.may_lose}")
+    for name, (speedup, kept) in results.items():
+        row(entry.name, name, f"{speedup:.2f}", f"{scores[name]:.1f}", verdict(name, speedup, kept, results))
+    return results
+
+
+def verdict(name, speedup, kept, results):
+    if not kept:
+        return "loses too much"
+    if name in (OURS, OURS_IN_OPENVINO):
+        return ""
+    ahead = [
+        ours for ours in (OURS, OURS_IN_OPENVINO) if ours in results and results[ours][1] and results[ours][0] > speedup
+    ]
+    return f"slower than {ahead[0]}" if ahead else "**faster than ours**"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--ocr", type=Path, required=True)
-    parser.add_argument("--classifier", type=Path, required=True)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--work", type=Path, help="keep every model here, and reuse those that are here already")
+    parser.add_argument("--exported", type=Path, help="a folder with our NAME.onnx and NAME.baseline.onnx")
+    parser.add_argument("--only", action="append", metavar="NAME")
+    parser.add_argument("--precision", default="auto", help="of our export")
+    parser.add_argument("--seconds", type=float, default=10, help="to time each model's contenders")
+    parser.add_argument("--no-plugin", action="store_true", help="leave out our `openvino` profile")
+    parser.add_argument("--prepare", action="store_true", help="only make the peers' models, in --work")
     args = parser.parse_args()
     logging.disable()
-    orientation = read_config(args.classifier).preprocessing
-    tasks = {
-        "detector": (args.ocr / "det", pictures(args.ocr / "pages", PAGE, (640, 640)), mask_iou),
-        "recognizer": (args.ocr / "rec", pictures(args.ocr / "lines", LINE, (48, 320)), same_text),
-        "classifier": (args.classifier, pictures(args.ocr / "lines", orientation, orientation.size, True), same_class),
-        "text encoder": (Path(hf_hub_download(TEXT_MODEL, "onnx/model.onnx")), passages(), same_embedding),
-    }
-    header("Model", "Quantizer", "Speed-up", "Size", "Agreement with float")
-    for task, (model, (calib, test), agreement) in tasks.items():
-        with tempfile.TemporaryDirectory() as folder:
-            with contextlib.redirect_stdout(io.StringIO()):
-                found = contenders(model, calib, Path(folder))
-            _, ratios = race({name: runner for name, (runner, _) in found.items()}, test[0], seconds=10)
-            reference, float_file = found.pop("float")
-            want = np.concatenate([reference(feed)[0] for feed in test])
-            for name, (runner, path) in found.items():
-                got = np.concatenate([runner(feed)[0].copy() for feed in test])
-                size = path.stat().st_size / float_file.stat().st_size
-                row(task, name, f"{ratios[name]:.2f}", f"{size:.2f}", agreement(got, want))
+    by_contender = defaultdict(list)
+    with tempfile.TemporaryDirectory() as scratch:
+        args.work = args.work or Path(scratch)
+        args.work.mkdir(parents=True, exist_ok=True)
+        entries = suite.entries(args.folder, args.work / "downloads")
+        if unknown := set(args.only or ()) - entries.keys():
+            parser.error(f"there is no model {min(unknown)}; choose from {', '.join(entries)}")
+        header("Model", "Contender", "Speed-up", "Score", "")
+        for name in args.only or entries:
+            for contender, result in measure(entries[name], args).items():
+                by_contender[contender].append(result)
+    print()
+    header("Contender", "Models run", "Geometric mean of the speed-ups", "Models within their allowed loss")
+    for contender, results in by_contender.items():
+        speedups, kept = zip(*results, strict=True)
+        row(contender, len(results), f"{statistics.geometric_mean(speedups):.2f}", sum(kept))
 
 
 if __name__ == "__main__":

@@ -5,16 +5,11 @@ import statistics
 import subprocess
 import time
 
-import onnxruntime as ort
-
-import p2o_opt  # noqa: F401 (turns onnxruntime's telemetry off)
+from p2o_opt.inference.providers import open_session
 
 
-def in_onnxruntime(path):
-    options = ort.SessionOptions()
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 4
-    session = ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+def in_onnxruntime(path, provider="cpu"):
+    session = open_session(path, provider, threads=1)
     return lambda feed: session.run(None, feed)
 
 
