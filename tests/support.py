@@ -18,13 +18,14 @@ def cases(*folders):
     return sorted(path.parent for folder in folders or ["*"] for path in CASES.glob(f"{folder}/*/sample0.npz"))
 
 
-def session(model, literal=False, as_run=None):
+def session(model, literal=False, as_run=None, signed=False):
     """`literal` keeps onnxruntime from fusing quantized operators; `as_run` saves the graph that it runs."""
     options = ort.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 3
     if literal:
         options.add_session_config_entry("session.disable_quant_qdq", "1")
+    options.add_session_config_entry("session.qdqisint8allowed", str(int(signed)))  # as on ARM
     if as_run:
         options.optimized_model_filepath = str(as_run)
     source = ir.to_proto(model).SerializeToString() if isinstance(model, ir.Model) else str(model)
@@ -32,9 +33,9 @@ def session(model, literal=False, as_run=None):
     return ort.InferenceSession(source, options, providers=["CPUExecutionProvider"])
 
 
-def as_run(path):
+def as_run(path, signed=False):
     """The operators that onnxruntime runs for this file, after its own rewrites."""
-    session(path, as_run=path.with_name("as_run.onnx"))
+    session(path, as_run=path.with_name("as_run.onnx"), signed=signed)
     return [node.op_type for node in onnx.load(path.with_name("as_run.onnx")).graph.node]
 
 

@@ -101,7 +101,7 @@ export_options = _all_of(
     _list_option("--exclude", "Keep layers in float, by name, glob or operator."),
     click.option("--error-budget", type=click.FloatRange(0, min_open=True), help="Judge by relative error instead."),
     click.option(
-        "--tune-seconds", type=click.FloatRange(0, min_open=True), help="Bounds --precision auto.  [default: 180]"
+        "--tune-seconds", type=click.FloatRange(0, min_open=True), help="Bounds --precision auto.  [default: 300]"
     ),
     click.option("--onnxruntime", metavar="VERSION", help="The oldest release that must load the model, such as 1.18."),
     _list_option("--enable", "Turn passes on; `p2o-opt passes` lists them."),

@@ -1,7 +1,7 @@
 """Whole models: making them well formed after an edit, and saving them."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import onnx
@@ -12,6 +12,7 @@ from p2o_opt.graph.infer import TEMPORARY
 from p2o_opt.graph.query import is_read, operands, subgraphs
 
 EXTERNAL_ABOVE = 1_900_000_000  # bytes of weights; one protobuf file holds at most 2 GiB
+RESERVED = "reserved names"  # in a graph's meta: those that `tidy` gives to no new value
 _WEIGHT_ABOVE = 1024  # elements
 
 
@@ -94,7 +95,7 @@ def tidy(model: ir.Model) -> None:
     inner = [value for graph in graphs(model.graph) for value in graph.inputs]
     values = dict.fromkeys([*model.graph.inputs, *model.graph.outputs, *inner, *constants])
     values.update(dict.fromkeys(value for node in nodes for value in node.outputs))
-    _name(list(values), {*model.graph.inputs, *model.graph.outputs})
+    _name(list(values), {*model.graph.inputs, *model.graph.outputs}, model.graph.meta.get(RESERVED, ()))
     for value in constants:
         model.graph.initializers.add(value)
     for node in nodes:
@@ -144,9 +145,9 @@ def copy_of(value: ir.Value, graph: ir.Graph, name: str | None = None) -> ir.Val
     return copy
 
 
-def _name(values: list[ir.Value], ports: set[ir.Value]) -> None:
+def _name(values: list[ir.Value], ports: set[ir.Value], reserved: Iterable[str]) -> None:
     """Earlier values keep their names. Numbering follows the order of the graph, so it is the same on every run."""
-    wanted, taken, counts = {value.name for value in values}, set(), Counter[str]()
+    wanted, taken, counts = {*reserved, *(value.name for value in values)}, set(), Counter[str]()
     for value in values:
         if value.name == "" and not value.uses():
             continue  # an optional output that is left out

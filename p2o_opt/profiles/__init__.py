@@ -61,6 +61,8 @@ def _table(path: Path, children: list[Path]) -> dict[str, Any]:
     quantize = table.get("quantize")
     if isinstance(quantize, dict) and quantize.keys() & {"error_budget", "max_loss"}:  # the one that is set judges
         quantize.setdefault("judge", "task" if "max_loss" in quantize else "error")
+    if isinstance(quantize, dict) and quantize.keys() & {"activations", "weight_bits"}:
+        quantize.setdefault("trained_for_any_cpu", False)
     if "extends" in table:
         parent = _table(_find(str(table.pop("extends")), path.parent), [*children, path])
         parent.pop("name", None)

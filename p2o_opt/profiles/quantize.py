@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 class Quantize(Struct, frozen=True):
     activations: Literal["uint8", "int8", "uint16"] = "uint8"
     weight_bits: Literal[7, 8] = 8  # 7 keeps x86 without VNNI from saturating
+    trained_for_any_cpu: bool = False  # a model that Paddle has quantized gets uint8 and 7, whatever those two say
     per_channel: bool = True
     # What onnxruntime's CPU kernels speed up; every operator; or only the inputs of layers, as TensorRT wants.
     coverage: Literal["fast", "all", "layers"] = "fast"
@@ -24,6 +25,10 @@ class Quantize(Struct, frozen=True):
     min_product_weights: int = 65536  # of a MatMul or Gemm; below it, converting the input costs what the product saves
     channel_multiple: Annotated[int, Meta(ge=1, le=64)] = 16  # channels are padded to this, which the fast kernels need
     integer_gelu: bool = True  # between convolutions, with a clipped sigmoid for its gate
+    integer_attention: bool = False  # the product of queries and keys
+    # Time for the search, in what integers save on one multiply-add of a dense layer:
+    depthwise_saving: Annotated[float, Meta(ge=0)] = 0.2  # on one multiply-add of a depthwise convolution
+    conversion_cost: Annotated[float, Meta(ge=0)] = 50.0  # of an element, where float meets integers
     noise_per_time: Annotated[float, Meta(ge=0)] = 6.0  # percent of the noise, which 1% more time must remove
 
     def __post_init__(self) -> None:

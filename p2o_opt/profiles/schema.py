@@ -29,7 +29,7 @@ class Profile(Struct, frozen=True):
     description: str = ""
     opset: Annotated[int, Meta(ge=MIN_OPSET, le=MAX_OPSET)] | None = None
     precision: Precision | None = None  # by default the model's own, or int8 with samples to calibrate on
-    tune_seconds: Annotated[float, Meta(gt=0)] = 180.0
+    tune_seconds: Annotated[float, Meta(gt=0)] = 300.0
     onnxruntime: str | None = None  # the oldest release that must load the model
     provider: str = "cpu"  # the execution provider on which candidates are timed
     passes: dict[str, bool] = {}

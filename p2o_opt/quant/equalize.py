@@ -24,6 +24,7 @@ from p2o_opt.quant.qparams import EVERYTHING
 from p2o_opt.quant.regions import Region, channels, is_conv, regions
 from p2o_opt.quant.sensitivity import sensitivities
 
+_FILLING = 1.5  # times the root mean square of all parts: a channel with this part in the results fills the range
 _LEAST_FILL = 1 / 8  # of the tensor's range, for a channel that hardly matters
 _QUIETEST = 1 / 32  # of the median channel: one that the samples hardly wake may be louder on other inputs
 _PRODUCTS_PER_ELEMENT = 100  # multiply-adds that take as long as one elementwise integer kernel takes for one element
@@ -150,7 +151,7 @@ def _gains(region: Region, maps: Mapping[ir.Value, _Map]) -> np.ndarray:
         return np.ones(region.size)
     peaks = np.maximum(peaks, _QUIETEST * np.median(peaks[peaks > 0]))
     parts = peaks * np.sqrt(sensitivity)
-    gains = np.sqrt(parts / (1.5 * np.sqrt(np.mean(np.square(parts))))).clip(_LEAST_FILL, 1) / peaks
+    gains = np.sqrt(parts / (_FILLING * np.sqrt(np.mean(np.square(parts))))).clip(_LEAST_FILL, 1) / peaks
     return (gains / np.median(gains)).astype(np.float32).astype(np.float64)
 
 

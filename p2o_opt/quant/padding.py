@@ -39,9 +39,9 @@ def pad_channels(model: ir.Model, settings: Quantize, excluded: Callable[[ir.Nod
     tidy(model)
 
 
-def pad_results(model: ir.Model, settings: Quantize, excluded: Callable[[ir.Node], bool]) -> None:
-    """Where the count cannot change, a convolution makes more channels than are needed, and a Slice drops the rest."""
-    rules, multiple = Pass("pad_results", ""), settings.channel_multiple
+def pad_single_layers(model: ir.Model, settings: Quantize, excluded: Callable[[ir.Node], bool]) -> None:
+    """Where a tensor's count cannot change, a Slice after the convolution or a Pad before it makes up for that."""
+    rules, multiple = Pass("pad_single_layers", ""), settings.channel_multiple
 
     @rules.on("Conv")
     def wider(g: Builder, node: ir.Node) -> ir.Value | None:
@@ -54,6 +54,17 @@ def pad_results(model: ir.Model, settings: Quantize, excluded: Callable[[ir.Node
         padded = with_outputs(conv, np.arange(count) % conv.outputs).emit(g)
         padded.name = f"{node.outputs[0].name}.padded"
         return g.Slice(padded, starts=[0], ends=[conv.outputs], axes=[1])
+
+    @rules.on("Conv")
+    def deeper(g: Builder, node: ir.Node) -> ir.Value | None:
+        """An image's three channels, where the first layer is to be in integers."""
+        conv, fewest = layer(node), multiple // 4
+        if not conv or conv.groups > 1 or conv.ndim != 4 or conv.inputs >= fewest:
+            return None
+        if gains_nothing(conv, settings) or is_narrow(conv, settings) or excluded(node):
+            return None
+        x = g.Pad(conv.x, pads=[0, 0, 0, 0, 0, fewest - conv.inputs, 0, 0])
+        return replace(with_inputs(conv, np.arange(fewest) % conv.inputs), x=x).emit(g)
 
     rewrite(model, [rules])
 

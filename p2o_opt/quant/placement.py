@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from p2o_opt.graph.layers import Layer, layer
-from p2o_opt.graph.query import RESHAPES, argument, constant, dims, operands, producer, rank
+from p2o_opt.graph.query import RESHAPES, argument, constant, dims, operands, producer, rank, sole_user
 from p2o_opt.optimize.affine import Affine, affine
 from p2o_opt.profiles.quantize import Quantize
 from p2o_opt.quant.gated import gated
@@ -18,6 +18,7 @@ from p2o_opt.quant.qparams import EVERYTHING, Range
 class Role(enum.Enum):
     CONV = "an integer convolution"
     PRODUCT = "a MatMul or Gemm of integers, with a float result"
+    SCORES = "attention's product of queries and keys, with a float result"
     COMPUTES = "has an integer kernel, and a scale of its own"
     MOVES = "moves integers about, and keeps their scale"
     CLAMPS = "bounds the integers, which their type often does already"
@@ -27,8 +28,10 @@ class Role(enum.Enum):
 
 
 PINNED = "pinned scale"  # in the meta of an Identity's result
+SCORES = "attention scores"  # in the meta of a MatMul's result
 _COMPUTE = ("Add", "Mul", "Concat", "GlobalAveragePool", "AveragePool", "Sigmoid", "LeakyRelu")
 _MOVE = (*RESHAPES, "Transpose", "MaxPool", "Slice", "Split", "DepthToSpace")
+_FOR_SPEED = (Role.CONV, Role.PRODUCT, Role.SCORES)  # the others are in integers only to stay in them
 _ROUNDING = (Role.CONV, Role.COMPUTES, Role.SCALES)  # these round their results, to a scale of their own
 
 
@@ -43,11 +46,15 @@ def role(node: ir.Node) -> Role | None:
         return Role.PINNED
     if source := layer(node):
         return {"Conv": Role.CONV, "MatMul": Role.PRODUCT, "Gemm": Role.PRODUCT}.get(source.op_type)
+    if SCORES in node.outputs[0].meta:
+        return Role.SCORES
     if node.op_type in ("Relu", "Clip"):
         return Role.CLAMPS if None not in clamp(node) else None
     if line := affine(node):
         return _affine_role(line, node.outputs[0])
-    if node.op_type in _MOVE or (node.op_type == "Resize" and argument(node, "mode", "nearest") == "nearest"):
+    if node.op_type in _MOVE or (
+        node.op_type == "Resize" and argument(node, "mode", "nearest") in ("nearest", "linear")
+    ):
         return Role.MOVES
     if node.op_type not in _COMPUTE:
         return None
@@ -67,7 +74,7 @@ def data_inputs(node: ir.Node, kind: Role) -> list[ir.Value]:
     """The inputs that an integer node reads as integers."""
     if kind in (Role.RELABELS, Role.SCALES):
         return [value for value in operands(node) if constant(value) is None]
-    return operands(node) if kind is Role.COMPUTES else operands(node)[:1]
+    return operands(node) if kind in (Role.COMPUTES, Role.SCORES) else operands(node)[:1]
 
 
 def clamp(node: ir.Node) -> Range:
@@ -104,6 +111,17 @@ def candidates(
         return layers
     gaining = {name: source for name, source in layers.items() if not gains_nothing(source, settings)}
     return {name: source for name, source in gaining.items() if not is_narrow(source, settings)} or gaining
+
+
+def mark_attention_scores(graph: ir.Graph) -> None:
+    """The weights that Softmax makes of them stay float, since over many tokens most are under one 8-bit step."""
+    for node in graph:
+        if node.op_type == "MatMul" and all(constant(value) is None for value in node.inputs):
+            user = sole_user(node.outputs[0])
+            while user and user.op_type in ("Mul", "Div", "Add", "Sum"):  # a scale and a mask
+                user = sole_user(user.outputs[0])
+            if user and user.op_type == "Softmax":
+                node.outputs[0].meta[SCORES] = True
 
 
 def _reads_rounded(x: ir.Value) -> bool:
@@ -144,12 +162,12 @@ def assign_roles(
         fed = [is_integer(value, roles) or (pools and _enters(value, roles)) for value in inputs]
         ranged = all(ready or has_range(value) for ready, value in zip(fed, inputs, strict=True))
         ranged &= kind not in _ROUNDING or has_range(node.outputs[0])
-        if kind is Role.PINNED or (ranged and (kind in (Role.CONV, Role.PRODUCT) or _mostly(node, kind, fed))):
+        if kind is Role.PINNED or (ranged and (kind in _FOR_SPEED or _mostly(node, kind, fed))):
             roles[node] = kind
     useful: set[ir.Node] = set()
     for node, kind in reversed(roles.items()):
         readers = {user for value in node.outputs for user in value.consumers()}
-        if kind in (Role.CONV, Role.PRODUCT, Role.PINNED) or readers & useful:
+        if kind in (*_FOR_SPEED, Role.PINNED) or readers & useful:
             useful.add(node)
     kept: dict[ir.Node, Role] = {}
     for node, kind in roles.items():  # these lose no precision, or spare converting a large tensor for a small result
@@ -181,7 +199,7 @@ def rounded_tensors(roles: dict[ir.Node, Role]) -> list[ir.Value]:
 
 def is_integer(value: ir.Value, roles: dict[ir.Node, Role]) -> bool:
     maker = value.producer()
-    return maker in roles and roles[maker] is not Role.PRODUCT
+    return maker in roles and roles[maker] not in (Role.PRODUCT, Role.SCORES)
 
 
 def _enters(value: ir.Value, roles: dict[ir.Node, Role]) -> bool:

@@ -14,7 +14,7 @@ from p2o_opt.optimize.affine import affine
 from p2o_opt.optimize.engine import Pass, rewrite
 from p2o_opt.profiles.quantize import Quantize
 from p2o_opt.quant.gated import fuse_gated
-from p2o_opt.quant.padding import pad_channels, pad_results
+from p2o_opt.quant.padding import pad_channels, pad_single_layers
 from p2o_opt.quant.placement import gains_nothing
 from p2o_opt.quant.shuffles import undo_shuffles
 
@@ -83,4 +83,4 @@ def prepare(model: ir.Model, settings: Quantize, excluded: Callable[[ir.Node], b
     rewrite(model, [rules, fuse_gated(settings.integer_gelu)])
     undo_shuffles(model, settings.channel_multiple)
     pad_channels(model, settings, excluded)
-    pad_results(model, settings, excluded)
+    pad_single_layers(model, settings, excluded)

@@ -58,6 +58,11 @@ class QuantizedLayer:
             scales = (scales * np.float32(self.input_scale)).astype(np.float32)
             self._fill(2, const(np.rint(bias / scales).clip(-(2**30), 2**30), "int32"), const(scales))
 
+    def restore_floats(self) -> None:
+        bias = np.zeros(self.source.outputs) if self.source.bias is None else self.source.bias
+        for index, array in zip(range(1, len(self.node.inputs)), (self.source.weight, bias), strict=False):
+            self.node.replace_input_with(index, const(array, "float32"))
+
     def _fill(self, index: int, *constants: ir.Value) -> None:
         dequantize = self.node.inputs[index].producer()  # type: ignore[union-attr]
         assert dequantize is not None

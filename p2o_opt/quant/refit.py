@@ -25,7 +25,7 @@ _RIDGE = 0.01  # how firmly weights are held to their trained values, relative t
 _BLOCK = 64  # inputs whose errors are passed on together
 
 
-class Target:
+class FloatResults:
     """Observes what a float layer gives at a seeded choice of positions, in the first few samples.
 
     Of a layer that widens much, such as a recognizer's head, it keeps what the layer reads, which is smaller.
@@ -65,7 +65,7 @@ class Target:
         return array[None][np.unravel_index(chosen, extent)].reshape(len(chosen), math.prod(array.shape[axes:]))
 
 
-def targets_for(layers: Mapping[str, Layer], samples: int) -> dict[str, Target]:
+def targets_for(layers: Mapping[str, Layer], samples: int) -> dict[str, FloatResults]:
     """For those of the layers that can be refitted."""
     wanted = {}
     for name, source in layers.items():
@@ -76,7 +76,7 @@ def targets_for(layers: Mapping[str, Layer], samples: int) -> dict[str, Target]:
     held = sum(count * min(layers[name].outputs, _patch_size(layers[name])) for name, count in wanted.items())
     share = min(_MOST_HELD / max(held, 1), 1)
     return {
-        name: Target(name, layers[name], max(int(count * share), _FEWEST_POSITIONS), samples)
+        name: FloatResults(name, layers[name], max(int(count * share), _FEWEST_POSITIONS), samples)
         for name, count in wanted.items()
     }
 
@@ -85,7 +85,7 @@ def targets_for(layers: Mapping[str, Layer], samples: int) -> dict[str, Target]:
 def refit(
     stepper: Stepper,
     layers: Mapping[str, QuantizedLayer],
-    targets: Mapping[str, Target],
+    targets: Mapping[str, FloatResults],
     progress: Callable[[int, int], None],
 ) -> None:
     """`stepper` runs the quantized model, on the samples that the targets saw."""

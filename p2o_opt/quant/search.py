@@ -13,18 +13,12 @@ import numpy as np
 import onnx_ir as ir
 
 from p2o_opt.evaluation.judge import Judge
-from p2o_opt.graph.layers import layer
-from p2o_opt.graph.model import named_values
 from p2o_opt.quant.static import StaticQuantizer
 from p2o_opt.tasks import Loss
 
 _FIRST_RUNS, _MOST_SPLITS = 8, 5  # each split costs two more trials
 _MOST_BUILDS = 4  # after the first
 _AIM = 0.85  # of the limit, since a prediction that falls short costs another build
-# Time, in what integers save on one multiply-add of a dense layer.
-_DEPTHWISE = 2  # saved on a multiply-add of a depthwise convolution: more on ARM, and less on x86
-_ELEMENT = 20  # saved on an element of a layer's result, which is a quarter as large and has its activation fused
-_CONVERSION = 100  # spent on an element where float meets integers: rounding, and two changes of layout
 
 log = logging.getLogger(__name__)
 
@@ -94,22 +88,21 @@ def _measured_runs(
     quantizer: StaticQuantizer, layers: Sequence[str], distance: Callable[[ir.Model], float]
 ) -> list[_Run]:
     """The layers in even runs, of which the most sensitive is then halved a few times."""
-    values, total = named_values(quantizer.reference), _FIRST_RUNS + 2 * _MOST_SPLITS
-    savings, conversions, trials = dict[str, float](), dict[str, float](), iter(range(total))
-    for name in layers:
-        source = layer(values[name].producer())
-        multiply_adds = quantizer.layers[name]
-        positions = multiply_adds / source.weight.size if source else 0
-        savings[name] = multiply_adds * (_DEPTHWISE if source and source.is_depthwise else 1)
-        savings[name] += _ELEMENT * positions * (source.outputs if source else 0)
-        conversions[name] = _CONVERSION * positions * (source.inputs if source and source.is_conv else 0)
+    total, settings = _FIRST_RUNS + 2 * _MOST_SPLITS, quantizer.settings
+    trials = iter(range(total))
+    sizes = quantizer.layers
+    savings = {
+        name: each.multiply_adds * (settings.depthwise_saving if each.is_depthwise else 1)
+        for name, each in sizes.items()
+    }
 
     def measured(names: Sequence[str], parts: int) -> Iterator[_Run]:
         for part in (each.tolist() for each in np.array_split(names, min(parts, len(names)))):
             quantizer.progress("Finding sensitive layers", next(trials), total)
-            sensitivity = min(distance(quantizer.trial(part).model), 1e30)
+            sensitivity = min(distance(quantizer.trial(part)), 1e30)
             log.info("%d layers from %r have the sensitivity %.3g", len(part), part[0], sensitivity)
-            yield _Run(part, sensitivity, sum(savings[name] for name in part), conversions[part[0]])
+            conversion = settings.conversion_cost * sizes[part[0]].pixels * sizes[part[0]].channels
+            yield _Run(part, sensitivity, sum(savings[name] for name in part), conversion)
 
     runs = list(measured(layers, _FIRST_RUNS))
     for _ in range(_MOST_SPLITS):

@@ -9,20 +9,20 @@ import onnx_ir as ir
 
 from p2o_opt.data.samples import Sample, spread
 from p2o_opt.graph.builder import Builder
-from p2o_opt.graph.layers import layer
-from p2o_opt.graph.model import named_values, opset_of, tidy
+from p2o_opt.graph.layers import Layer, layer
+from p2o_opt.graph.model import RESERVED, all_nodes, named_values, opset_of, tidy
 from p2o_opt.graph.query import operands, producer, sole_user
 from p2o_opt.profiles.quantize import Quantize
 from p2o_opt.quant.calibrate import HistogramObserver, Observer, observe
 from p2o_opt.quant.equalize import equalize
 from p2o_opt.quant.gated import gated, spell_out
-from p2o_opt.quant.placement import assign_roles, candidates, data_inputs
+from p2o_opt.quant.placement import assign_roles, candidates, data_inputs, mark_attention_scores
 from p2o_opt.quant.plan import Plan
 from p2o_opt.quant.prepare import prepare
 from p2o_opt.quant.qat import pin_qparams, rounds_activations
 from p2o_opt.quant.qdq import Editor, fenced
 from p2o_opt.quant.ranges import Ranges
-from p2o_opt.quant.refit import Target, refit, targets_for
+from p2o_opt.quant.refit import FloatResults, refit, targets_for
 from p2o_opt.quant.smoothquant import smooth_quant
 from p2o_opt.quant.stepper import Stepper
 from p2o_opt.quant.weight_only import pack_weights
@@ -43,16 +43,24 @@ _COVERAGES = {
 
 
 @dataclass(frozen=True)
-class Quantized:
+class IntegerModel:
     model: ir.Model
     layers: list[str]  # those in integers
+
+
+@dataclass(frozen=True)
+class LayerSize:
+    multiply_adds: int
+    channels: int  # of its input
+    pixels: int  # of its input, if that is a feature map, and otherwise 0
+    is_depthwise: bool
 
 
 class StaticQuantizer:
     """`model` is optimized, with float weights, and is not changed. It may hold QAT's QDQ pairs on its activations.
 
     `reference` is that model as prepared for integer kernels: float, with the same outputs, and with the tensor names
-    of the quantized models. `layers` has the multiply-adds of each layer that may be quantized, in the graph's order.
+    of the quantized models. `layers` has the size of each layer that may be quantized, in the graph's order.
     """
 
     def __init__(
@@ -63,14 +71,16 @@ class StaticQuantizer:
         thresholds: Mapping[str, float],
         excluded: Callable[[ir.Node], bool],
         progress: Callable[[str, int, int], None],
+        shape_floats: Callable[[ir.Model], object] = lambda model: None,
     ) -> None:
-        self.settings, self.excluded, self.progress = settings, excluded, progress
+        self.settings, self.excluded, self.progress, self.shape_floats = settings, excluded, progress, shape_floats
         self.trained = rounds_activations(model)
         self._refit_samples: list[Sample] = []
-        self._targets: dict[str, Target] = {}
+        self._targets: dict[str, FloatResults] = {}
         self._prepared = model.clone()
         sensitivity = {} if self.trained else self._prepare(spread(samples[::2], _EQUALIZED_ON))
         self.reference = spell_out(self._prepared.clone())
+        self._prepared.graph.meta[RESERVED] = set(named_values(self.reference))  # tensors are compared by name
         self._candidates = candidates(self._prepared.graph, settings, excluded, self.trained)
         seen = self._calibrate(samples, sensitivity) if samples else {}
         pin_qparams(self._prepared, settings.activations)
@@ -78,31 +88,47 @@ class StaticQuantizer:
         qparams_of, self._write = _COVERAGES[settings.coverage]
         floats = (value for value in named_values(self._prepared).values() if value.dtype == ir.DataType.FLOAT)
         self._qparams = {value.name: qparams for value in floats if (qparams := qparams_of(ranges, value))}
-        self.layers: dict[str, int] = {}
-        for name, source in self._candidates.items():
-            positions = seen[name].elements // source.outputs if name in seen else 1
-            self.layers[name] = source.weight.size * max(positions, 1)
+        self.layers = {
+            name: _size(source, seen.get(source.x.name or ""), seen.get(name))
+            for name, source in self._candidates.items()
+        }
 
     def plan(self, layers: Collection[str]) -> Plan:
         return Plan(self.settings, frozenset(layers), self._qparams, self.trained)
 
-    def trial(self, layers: Collection[str]) -> Quantized:
-        """With these layers in integers and their weights rounded to the nearest: quick, for comparing choices."""
-        model, editor = self._written(layers)
-        return Quantized(model, list(editor.layers))
+    def draft(self, layers: Collection[str]) -> IntegerModel:
+        """With these layers in integers and their weights rounded to the nearest: quick, and good for timing."""
+        return self._finished(*self._written(layers))
 
-    def build(self, layers: Collection[str]) -> Quantized:
+    def trial(self, layers: Collection[str]) -> ir.Model:
+        """With the activations of these layers rounded, and not their weights, whose errors refitting would remove."""
+        model, editor = self._written(layers)
+        for made in editor.layers.values():
+            made.restore_floats()
+        _shield_float_layers(model)
+        tidy(model)
+        return model
+
+    def build(self, layers: Collection[str]) -> IntegerModel:
         """With these layers in integers, refitted. The result depends on nothing that was built before."""
         model, editor = self._written(layers)
         if self._refit_samples:
             feeds = [sample() for sample in self._refit_samples]
             stepper = Stepper(model, feeds, literal=self.settings.coverage != "fast")  # this CPU's kernels may saturate
             refit(stepper, editor.layers, self._targets, functools.partial(self.progress, "Refitting layers"))
+        return self._finished(model, editor)
+
+    def _finished(self, model: ir.Model, editor: Editor) -> IntegerModel:
+        """The layers that stay in float are shaped for the runtime, and those that nothing refits are made small."""
         if self.settings.coverage == "fast":
             sensitive = () if self.trained else self._candidates
-            pack_weights(model, lambda n: not self.excluded(n) and n.outputs[0].name not in sensitive, self.trained)
+            kept = {node.outputs[0].name for node in all_nodes(model) if self.excluded(node)}.union(sensitive)
+            harmless = {(node.op_type, name) for node in all_nodes(model) if (name := node.outputs[0].name) not in kept}
+            self.shape_floats(model)
+            _shield_float_layers(model)
+            pack_weights(model, lambda node: (node.op_type, node.outputs[0].name) in harmless, self.trained)
         tidy(model)
-        return Quantized(model, list(editor.layers))
+        return IntegerModel(model, list(editor.layers))
 
     def _prepare(self, samples: Sequence[Sample]) -> dict[str, np.ndarray]:
         """Returns the sensitivity of each feature map's channels."""
@@ -111,6 +137,8 @@ class StaticQuantizer:
             prepare(model, settings, self.excluded)
         if settings.coverage != "all":
             smooth_quant(model, settings, samples, self.excluded, progress)
+        if settings.integer_attention:
+            mark_attention_scores(model.graph)
         layers = set(candidates(model.graph, settings, self.excluded, trained=False))
         return equalize(model, settings, layers, samples, progress)
 
@@ -146,6 +174,12 @@ class StaticQuantizer:
         _shield_float_layers(spell_out(model))
         tidy(model)
         return model, editor
+
+
+def _size(source: Layer, reads: HistogramObserver | None, makes: HistogramObserver | None) -> LayerSize:
+    positions = max(makes.elements // source.outputs if makes else 0, 1)
+    pixels = reads.elements // source.inputs if reads and source.is_conv else 0
+    return LayerSize(source.weight.size * positions, source.inputs, pixels, source.is_depthwise)
 
 
 def _histogram(value: ir.Value, counted: int, sensitivity: np.ndarray | None) -> HistogramObserver:

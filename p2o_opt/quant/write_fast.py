@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from p2o_opt.graph.layers import Layer, layer
 from p2o_opt.graph.pixels import TO_NCHW, TO_NHWC, repeated, repeats, shuffled, wide_shuffle
-from p2o_opt.graph.query import attributes, dims, operands, producer, rank, scalar, sole_user
+from p2o_opt.graph.query import argument, attributes, dims, operands, producer, rank, scalar, sole_user
 from p2o_opt.optimize.affine import affine
 from p2o_opt.quant.gated import GELU_STEPS, Gated, gated
 from p2o_opt.quant.placement import PINNED, Role, assign_roles, clamp, data_inputs, role
@@ -48,6 +48,8 @@ class _Writer:
         editor, result = self.editor, node.outputs[0]
         if kind is Role.PINNED:
             return [self.pinned(operands(node)[0], result.meta[PINNED])]
+        if kind is Role.SCORES:
+            return [self.g.MatMul(*(editor.real(editor.as_integers(x, editor.quantize)) for x in operands(node)))]
         inputs = [editor.as_integers(value, self.entering) for value in data_inputs(node, kind)]
         x = inputs[0]
         if source := layer(node):
@@ -167,7 +169,7 @@ class _Writer:
             return [QuantizedTensor(repeated(g, x.value, factors), x.qparams)]
         if wide := wide_shuffle(node):
             return [QuantizedTensor(shuffled(g, x.value, *wide), x.qparams)]
-        if node.op_type in ("Slice", "Split"):
+        if node.op_type in ("Slice", "Split") or (node.op_type == "Resize" and argument(node, "mode") == "linear"):
             parts = g.emit(node.op_type, x.value, *node.inputs[1:], outputs=len(node.outputs), **attributes(node))
             return [QuantizedTensor(part, x.qparams) for part in parts]
         moved = g.emit(node.op_type, editor.real(x), *node.inputs[1:], outputs=len(node.outputs), **attributes(node))

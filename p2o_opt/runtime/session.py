@@ -49,6 +49,7 @@ class Session:
         options.enable_cpu_mem_arena = options.enable_mem_pattern = timed
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.add_session_config_entry("session.disable_quant_qdq", str(int(exact)))
+        options.add_session_config_entry("session.x64quantprecision", str(int(not timed)))  # AVX2 would saturate
         if literal:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         self._folder = tempfile.TemporaryDirectory(prefix="p2o-opt-", ignore_cleanup_errors=True)

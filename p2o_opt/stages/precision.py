@@ -39,6 +39,8 @@ def settled(profile: Profile, baseline: Baseline) -> Profile:
         )
     if own != "fp32" and precision.startswith("int8"):
         profile = switched(profile, disable=_MIX_WEIGHTS)
+    if own == "int8" and profile.quantize.trained_for_any_cpu:
+        profile = replace(profile, quantize=replace(profile.quantize, activations="uint8", weight_bits=7))
     return replace(profile, precision=precision)
 
 

@@ -11,6 +11,7 @@ import onnx_ir as ir
 from p2o_opt.data.samples import Sample, spread
 from p2o_opt.errors import Unsupported, nearest
 from p2o_opt.graph.model import all_nodes, opset_of
+from p2o_opt.optimize.schedule import shape_float_islands
 from p2o_opt.profiles.schema import NEWEST_QDQ_OPSET, Profile
 from p2o_opt.quant.half import to_half
 from p2o_opt.quant.half_arm import to_arm_half
@@ -55,7 +56,10 @@ def _matching(names: Sequence[str], pattern: str) -> list[str]:
 def quantizer_for(candidate: Candidate, samples: Sequence[Sample], monitor: Monitor) -> StaticQuantizer:
     profile, thresholds = candidate.profile, candidate.baseline.thresholds
     excluded = functools.partial(is_excluded, profile)
-    return StaticQuantizer(candidate.model, profile.quantize, samples, thresholds, excluded, monitor.progress)
+    shape_floats = functools.partial(shape_float_islands, profile=profile)
+    return StaticQuantizer(
+        candidate.model, profile.quantize, samples, thresholds, excluded, monitor.progress, shape_floats
+    )
 
 
 def allowed_layers(quantizer: StaticQuantizer, profile: Profile) -> list[str]:
@@ -77,7 +81,8 @@ def _static(candidate: Candidate, monitor: Monitor) -> Candidate:
     profile, criterion = candidate.profile, Criterion(candidate.baseline, candidate.profile)
     quantizer = quantizer_for(candidate, candidate.baseline.dataset.calibration, monitor)
     reference, layers = quantizer.reference, allowed_layers(quantizer, profile)
-    method, work = "trained" if quantizer.trained else "static", sum(quantizer.layers.values())
+    method = "trained" if quantizer.trained else "static"
+    work = sum(size.multiply_adds for size in quantizer.layers.values())
     samples = search_samples(candidate, work)
     if not samples:
         built = quantizer.build(layers)

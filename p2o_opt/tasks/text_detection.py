@@ -13,6 +13,8 @@ from p2o_opt.tasks.endings import ends_in, is_float, shape
 from p2o_opt.tasks.statistics import SampleLoss
 from p2o_opt.tasks.task import Answer, Outputs, Task
 
+_SURE = 0.01  # smaller probabilities are alike, or a page's empty background would outweigh its text
+
 
 class Matches(NamedTuple):
     matched: int
@@ -70,7 +72,8 @@ class TextDetection(Task[Matches]):
         return SampleLoss(float(np.sum(regrets + 0.5) / 2), float(old.sum() + new.sum()))
 
     def _divergence(self, reference: Outputs, candidate: Outputs, feed: Feed) -> float:
-        want, got = (np.arcsin(np.sqrt(each[0].astype(np.float32).clip(0, 1))) for each in (reference, candidate))
+        maps = (each[0].astype(np.float32).clip(_SURE, 1 - _SURE) for each in (reference, candidate))
+        want, got = (np.arcsin(np.sqrt(each)) for each in maps)
         return float(np.square(want - got).mean())
 
 

@@ -12,8 +12,10 @@ import msgspec
 from p2o_opt.data.samples import spread
 from p2o_opt.errors import InputError, Unsupported
 from p2o_opt.graph.model import census
+from p2o_opt.profiles.quantize import Quantize
 from p2o_opt.profiles.schema import Profile
 from p2o_opt.profiles.target import Target
+from p2o_opt.quant.static import StaticQuantizer
 from p2o_opt.report import Trial, Tuning
 from p2o_opt.runtime.releases import INSTALLED, require_release
 from p2o_opt.stages.baseline import Baseline
@@ -25,9 +27,9 @@ from p2o_opt.stages.optimization import optimized
 from p2o_opt.stages.precision import own_precision, settled
 from p2o_opt.stages.quantization import allowed_layers, quantized, quantizer_for, search_samples
 from p2o_opt.tasks import Loss
-from p2o_opt.tune.settings import Change, fastest, float_changes, int8_changes
+from p2o_opt.tune.settings import Change, fastest, fastest_or_latest, float_changes, float_stems, int8_changes
 
-_FOR_SETTINGS = 0.15  # of the time, for those of each precision; the rest is for quantizing
+_FOR_SETTINGS = 0.1  # of the time, for those of each precision; the rest is for quantizing
 _WORTH_A_LOSS = 0.97  # of float's time
 _NEAR = 1.25  # times the best time; a float model that is slower is not worth tuning
 
@@ -123,9 +125,11 @@ class _Tuner:
     def _int8(self, in_float: Candidate) -> Iterator[_Entry]:
         """Each model that the search built, if int8 is faster than float at all."""
         start = self._optimized(self.profile, "int8")
-        draft = functools.partial(_int8_draft, start)
-        changes = self._in_time(int8_changes(start.profile))
-        quickest = fastest(draft(start.profile), draft, changes, self.clock, self.feed)
+        self.monitor.progress("Timing settings")
+        drafts = _Drafts(start)
+        stems = float_stems(start.profile, drafts.quantizer(start.profile).layers)
+        quickest = fastest_or_latest([drafts.of(each) for each in (start.profile, *stems)], self.clock, self.feed)
+        quickest = fastest(quickest, drafts.of, self._in_time(int8_changes(start.profile)), self.clock, self.feed)
         before, after = self.clock.times([in_float.model, quickest.model], self.feed)
         if after >= _WORTH_A_LOSS * before:
             self.remarks.append(f"int8 does not pay: {after:.3g} {self.clock.unit} against {before:.3g} in float.")
@@ -168,11 +172,22 @@ class _Tuner:
         return Monitor(progress)
 
 
-def _int8_draft(start: Candidate, profile: Profile) -> Candidate:
-    """Calibrated on one sample and not refitted: its values are rough, but its kernels are the finished model's."""
-    candidate = replace(start, profile=profile)
-    quantizer = quantizer_for(candidate, spread(start.baseline.dataset.calibration, 1), Monitor())
-    return replace(candidate, model=quantizer.trial(allowed_layers(quantizer, profile)).model)
+class _Drafts:
+    """Calibrated on one sample and not refitted: their values are rough, but their kernels are the finished model's."""
+
+    def __init__(self, start: Candidate) -> None:
+        self.start, self.samples = start, spread(start.baseline.dataset.calibration, 1)
+        self._latest: tuple[Quantize, StaticQuantizer] | None = None
+
+    def of(self, profile: Profile) -> Candidate:
+        quantizer = self.quantizer(profile)
+        return replace(self.start, profile=profile, model=quantizer.draft(allowed_layers(quantizer, profile)).model)
+
+    def quantizer(self, profile: Profile) -> StaticQuantizer:
+        settings = msgspec.structs.replace(profile.quantize, layers={})
+        if self._latest is None or self._latest[0] != settings:
+            self._latest = settings, quantizer_for(replace(self.start, profile=profile), self.samples, Monitor())
+        return self._latest[1]
 
 
 def _pinned(candidate: Candidate) -> Profile:

@@ -6,11 +6,13 @@ import pytest
 
 import p2o_opt
 from p2o_opt.data.samples import Sample
+from p2o_opt.graph.model import named_values
 from p2o_opt.profiles.quantize import Quantize
 from p2o_opt.quant.calibrate import HistogramObserver
 from p2o_opt.quant.qparams import qparams_over
 from p2o_opt.quant.smoothquant import smooth_quant
 from tests.graphs import build, feed_for, random_graph, saved
+from tests.quant.support import quantizer_for
 from tests.support import DIGITS, as_run, integer_kernels, session
 
 
@@ -38,7 +40,7 @@ def mobile_block(g, x):
 @pytest.mark.parametrize("profile", ["cpu", "arm"])
 def test_it_stays_in_integers_from_one_convolution_to_the_next(profile, tmp_path):
     _, error = quantized(mobile_block, tmp_path, profile=profile, error_budget=1)
-    kinds = as_run(tmp_path / "out.onnx")
+    kinds = as_run(tmp_path / "out.onnx", signed=profile == "arm")
     assert error < 0.08
     assert kinds.count("Conv") + kinds.count("FusedConv") == 2  # those of the gate
     assert kinds.count("QuantizeLinear") == kinds.count("DequantizeLinear") == 2  # the ends, and around the gate
@@ -55,6 +57,58 @@ def test_no_two_products_can_overflow_16_bits(tmp_path):
     rows = [np.sort(w.reshape(len(w), -1).astype(int)) for w in weights if w.dtype == np.int8 and w.ndim == 4]
     assert len(rows) == 2
     assert all(r.max() > 64 and 255 * max(r[:, -2:].sum(1).max(), -r[:, :2].sum(1).min()) < 2**15 for r in rows)
+
+
+def test_arm_gets_signed_activations_and_full_weights_from_the_first_layer_on(tmp_path):
+    report, _ = quantized(
+        lambda g, x: g.conv(g.Relu(g.conv(x, 32, 3)), 64, 3), tmp_path, ("N", 3, "H", "W"), profile="arm"
+    )
+    arrays = [onnx.numpy_helper.to_array(each) for each in onnx.load(tmp_path / "out.onnx").graph.initializer]
+    rows = [np.sort(w.reshape(len(w), -1).astype(int)) for w in arrays if w.dtype == np.int8 and w.ndim == 4]
+    assert len(rows) == 2 and all(r[:, -2:].sum(1).max() > 200 for r in rows)
+    assert not any(each.dtype == np.uint8 for each in arrays) and report.quantization.error < 0.03
+
+
+def test_a_bilinear_resize_stays_in_integers(tmp_path):
+    def graph(g, x):
+        return g.conv(g.Resize(g.conv(x, 32, 3), scales=[1.0, 1.0, 2.0, 2.0], mode="linear"), 16, 3)
+
+    _, error = quantized(graph, tmp_path)
+    assert error < 0.04 and as_run(tmp_path / "out.onnx").count("QuantizeLinear") == 1
+
+
+@pytest.mark.parametrize(("ending", "products"), [("Softmax", 1), ("Tanh", 0)])
+def test_attention_multiplies_queries_by_keys_in_integers(ending, products, tmp_path):
+    def graph(g, x):
+        scores = g.MatMul(g.linear(x, 256), g.Transpose(g.linear(x, 256), perm=[0, 2, 1]))
+        return g.MatMul(getattr(g, ending)(g.Mul(scores, 1 / 16)), x)
+
+    (tmp_path / "own.toml").write_text('extends = "cpu"\n[quantize]\ninteger_attention = true')
+    _, error = quantized(graph, tmp_path, ("N", "T", 256), profile=tmp_path / "own.toml")
+    assert error < 0.08 and as_run(tmp_path / "out.onnx").count("MatMulIntegerToFloat") == products
+
+
+def test_a_float_island_is_shaped_for_the_runtime(tmp_path):
+    def graph(g, x):
+        x = g.Add(g.HardSwish(g.conv(x, 32)), 0.2)
+        return g.conv(g.Relu(g.conv(g.conv(x, 32, 3, groups=32), 32)), 32, 3)
+
+    report, _ = quantized(graph, tmp_path)
+    first = [row.name for row in report.quantization.layers if row.name != report.outputs[0].name]
+    _, error = quantized(graph, tmp_path, exclude=first)
+    assert error < 0.03 and integer_kernels(tmp_path / "out.onnx") == 1
+    assert "Add" not in as_run(tmp_path / "out.onnx")  # the shift is a convolution now
+
+
+def test_no_new_tensor_takes_the_name_of_one_that_is_gone():
+    def graph(g, x):
+        y = g.conv(x, 32, 3)
+        y.name = "QuantizeLinear.1"  # a Relu follows, so it leaves no tensor in the quantized model
+        return g.conv(g.Relu(y), 16, 3)
+
+    _, quantizer = quantizer_for(graph)
+    assert "QuantizeLinear.1" in named_values(quantizer.reference)
+    assert "QuantizeLinear.1" not in named_values(quantizer.draft(quantizer.layers).model)
 
 
 def fragile(g, x):

@@ -2,12 +2,14 @@
 
 import json
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 
 import p2o_opt
 from p2o_opt.cli import main
 from p2o_opt.graph.model import census
+from p2o_opt.graph.query import producer
 from p2o_opt.stages.clock import Clock
 from tests.graphs import build, saved
 from tests.support import DIGITS
@@ -53,6 +55,26 @@ def test_a_pass_is_left_out_where_it_is_slower(price, kept, prices, tmp_path):
     model = build(lambda g, x: g.conv(g.Add(g.HardSwish(g.conv(x, 32)), 0.2), 32, 3, groups=32))
     report = p2o_opt.export(saved(model, tmp_path / "in.onnx"), tmp_path / "out.onnx", precision="auto")
     assert ("scale_as_conv" in report.passes) == kept
+
+
+@pytest.mark.parametrize(("large", "in_float"), [(50, 2), (-50, 0)])
+def test_the_first_layers_stay_float_where_integers_are_slower_on_large_maps(large, in_float, monkeypatch, tmp_path):
+    def price(node):
+        is_integer = node.op_type == "Conv" and producer(node.inputs[1], "DequantizeLinear")
+        return 0 if not is_integer else large if node.inputs[0].shape[2] == 16 else -200
+
+    def graph(g, x):
+        x = g.Relu(g.conv(g.Relu(g.conv(x, 16, 3)), 16, 3))
+        x = g.MaxPool(x, kernel_shape=[2, 2], strides=[2, 2])
+        return g.conv(g.Relu(g.conv(x, 32, 3)), 32, 3)
+
+    monkeypatch.setattr(Clock, "times", lambda _, models, feed: [1000 + sum(map(price, m.graph)) for m in models])
+    source, calib = saved(build(graph, (1, 8, 16, 16)), tmp_path / "in.onnx"), tmp_path / "calib.npy"
+    np.save(calib, np.random.default_rng(0).normal(size=(16, 8, 16, 16)).astype("float32"))
+    report = p2o_opt.export(source, tmp_path / "out.onnx", precision="auto", calib=calib)
+    assert sum(row.precision == "fp32" for row in report.quantization.layers) == in_float
+    p2o_opt.export(source, tmp_path / "again.onnx", profile=report.tuning.profile, calib=calib)
+    assert (tmp_path / "out.onnx").read_bytes() == (tmp_path / "again.onnx").read_bytes()
 
 
 def test_tuning_ends_when_its_time_is_up(prices, tmp_path):
