@@ -26,6 +26,7 @@ gate_in_weights = Pass(
     "gate_in_weights", "Put a squeeze-excite's gate on the weights of the widening 1x1 Conv before it", Stage.RUNTIME
 )
 
+_BLOCK = 16
 _SUM_COST = 3  # of adding one more share to a result, in copies of it
 
 
@@ -58,7 +59,10 @@ def without_concat(g: Builder, node: Node) -> Value | Declined | None:
     conv = layer(node)
     if conv is None or conv.groups != 1 or conv.ndim != 4 or len(shares := concat_shares(g, conv)) == 1:
         return None
-    if any(weight.shape[1] < 16 or weight.shape[1] % 4 for _, weight in shares):
+    widths = [weight.shape[1] for _, weight in shares]
+    if not any(width % _BLOCK for width in widths):
+        return Declined("its parts are whole blocks, which a Concat keeps in their layout")
+    if any(width < _BLOCK or width % 4 for width in widths):
         return Declined("a part has too few channels for the blocked layout")
     if _SUM_COST * conv.outputs * (len(shares) - 1) > conv.inputs * math.prod(argument(node, "strides", [1])):
         return Declined("the sums would cost more than the Concat")

@@ -500,6 +500,11 @@ def conv_of_concat(g, x, miss):
     return g.Conv(joined, g.weight(64 if miss else 8, 44, 3, 3), g.weight(64 if miss else 8), pads=[1] * 4)
 
 
+@example("conv_per_part", "Conv Conv Conv Conv Add")
+def conv_of_partial_blocks(g, x, miss):
+    return g.conv(g.Concat(g.conv(x, 16), g.conv(x, 32 if miss else 24), axis=1))
+
+
 @example("gate_in_weights", "GlobalAveragePool Conv Sigmoid Squeeze Mul Reshape MatMul Shape Gather Concat Reshape")
 def gate_after_widening(g, x, miss):
     wide = g.conv(x, 16, kernel=3 if miss else 1)
