@@ -12,6 +12,7 @@ from p2o_opt.exporter.locate import locate
 from p2o_opt.exporter.read import read_program
 from p2o_opt.exporter.weights import _tensor
 from p2o_opt.graph import model as graph_model
+from p2o_opt.runtime.releases import late_passes
 from tests.graphs import build, saved
 from tests.support import CASES, DIGITS, assert_matches_paddle, session
 
@@ -168,6 +169,7 @@ def test_a_model_for_arms_fp16_kernels_is_verified_and_judged_on_any_cpu(tmp_pat
     assert p2o_opt.verify(DIGITS / "model", tmp_path / "out.onnx", data=DIGITS / "test.npz").tolerance == 0.02
 
 
+@pytest.mark.skipif(bool(late_passes(None)), reason="the installed onnxruntime is itself an old one")
 def test_an_old_onnxruntime_bounds_the_operators_and_the_opset(tmp_path):
     source = saved(build(lambda g, x: g.HardSwish(g.conv(x)), opset=21), tmp_path / "in.onnx")
     newest = p2o_opt.export(source, tmp_path / "out.onnx", profile="arm")

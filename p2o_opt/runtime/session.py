@@ -80,7 +80,9 @@ class Session:
         try:
             if timer:
                 timer.start()
-            return dict(zip(self.names, self._session.run(None, feed, options), strict=True))
+            outputs = zip(self.names, self._session.run(None, feed, options), strict=True)
+            # For an output that is an input, onnxruntime 1.23 returns a view that does not keep the feed alive.
+            return {name: feed.get(name, output) for name, output in outputs}
         except Exception as error:
             raise VerificationError(f"onnxruntime cannot run it: {reason(error)}") from error
         finally:
