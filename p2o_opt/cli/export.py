@@ -82,11 +82,9 @@ def print_quantization(result: "Quantization", report: "Report") -> None:
         times = f"{speed.quantized:.3g} {speed.unit} against {speed.float32:.3g} in float"
         rows.append(("latency", f"{times}, {speed.float32 / speed.quantized:.2f}x, {speed.where}"))
     if result.sent_back:
-        cost = (
-            f", which adds {speed.quantized / speed.all_quantized - 1:.0%} to the time"
-            if speed and speed.all_quantized
-            else ""
-        )
+        cost = ""
+        if speed and speed.all_quantized:
+            cost = f", which adds {max(speed.quantized / speed.all_quantized - 1, 0):.0%} to the time"
         without = f"in integers the {'loss' if loss else 'error'} was {result.loss_without:.2g}"
         rows.append(("sent back", f"{len(result.sent_back)} layers to float{cost}; {without}"))
     rows += [

@@ -49,7 +49,8 @@ def add_model_files(
     beside = file.rpartition("/")[0]
     tolerances = write_golden(path, _candidates(baseline), path.with_name("golden.npz"), report.precision != "fp32")
     warnings = [warning for warning in preprocessing_warnings(config) if warning not in report.warnings]  # the runner's
-    warnings += tolerances.warnings
+    advice = "" if baseline.dataset.has_samples else " Give --data with clear, real samples."
+    warnings += [warning + advice for warning in tolerances.warnings]
     model = ir.load(path)
     oldest, cause = releases.oldest_release(model)
     if cause and not any(f"onnxruntime {oldest}" in warning for warning in report.warnings):

@@ -70,10 +70,10 @@ def _tolerances(probe: "_Probe", feed: Feed, outputs: Outputs) -> Tolerances:
         if not stable:
             chosen.warnings.append(
                 f"The output {name!r} moves with the least noise on the golden sample, so the runner compares its "
-                "values in sorted order. Give --data with clear, real samples."
+                "values in sorted order."
             )
         elif want.dtype.kind == "f" and _is_silent(want):
-            chosen.warnings.append(f"The golden output {name!r} is near zero, so it proves little. Give --data.")
+            chosen.warnings.append(f"The golden output {name!r} is near zero, so it proves little.")
     return chosen
 
 

@@ -117,6 +117,9 @@ def test_an_unstable_output_is_compared_in_sorted_order(tmp_path):
     golden = made.manifest.models[0].golden
     assert golden.tolerances == [0.001, None] and golden.unordered_tolerances[1] < 0.2
     assert "sorted order" in made.warnings[-1] and "'z', sorted, has error" in run(tmp_path / "b").stdout
+    np.save(tmp_path / "x.npy", np.arange(9999, dtype="float32"))
+    given = p2o_opt.package(tmp_path / "m.onnx", tmp_path / "b", report=False, data=tmp_path / "x.npy")
+    assert "Give --data" in made.warnings[-1] and given.warnings[-1].endswith("sorted order.")
 
 
 def test_the_golden_sample_is_one_that_is_stable_and_says_something(tmp_path):
