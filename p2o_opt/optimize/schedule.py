@@ -80,7 +80,7 @@ def shape_for_runtime(model: ir.Model, profile: Profile) -> Counter[str]:
 def shape_float_islands(model: ir.Model, profile: Profile) -> None:
     """The same for what a quantized model computes in float. Other folds would undo its careful spellings."""
     rewrite(model, [PASSES[name] for name in active(profile) if name in ("fold_after_layer", "fold_before_layer")])
-    shape_for_runtime(model, profile)
+    shape_for_runtime(model, switched(profile, disable=["fused_hard_swish"]))  # too little for a newer onnxruntime
 
 
 def _size(model: ir.Model) -> int:

@@ -17,7 +17,7 @@ from p2o_opt.optimize.channels import picked_channels
 from p2o_opt.optimize.engine import Pass, Stage
 
 drop_unread_channels = Pass(
-    "drop_unread_channels", "Drop channels for which every convolution has weights of zero", Stage.RUNTIME
+    "drop_unread_channels", "Drop channels for which every convolution has weights of zero", Stage.RESHAPE
 )
 align_depthwise = Pass(
     "align_depthwise", "Pad channels to a multiple of 4, through depthwise convolutions and pools", Stage.RUNTIME

@@ -24,12 +24,12 @@ class Quantize(Struct, frozen=True):
     min_input_channels: int = 4  # in each group, depthwise layers aside; 1 takes in an image's first layer
     min_product_weights: int = 65536  # of a MatMul or Gemm; below it, converting the input costs what the product saves
     channel_multiple: Annotated[int, Meta(ge=1, le=64)] = 16  # channels are padded to this, which the fast kernels need
-    integer_gelu: bool = True  # between convolutions, with a clipped sigmoid for its gate
+    integer_gelu: bool = True  # between convolutions, with a clipped sigmoid for its gate; elsewhere with tanh
     integer_attention: bool = False  # the product of queries and keys
     # Time for the search, in what integers save on one multiply-add of a dense layer:
     depthwise_saving: Annotated[float, Meta(ge=0)] = 0.2  # on one multiply-add of a depthwise convolution
     conversion_cost: Annotated[float, Meta(ge=0)] = 50.0  # of an element, where float meets integers
-    noise_per_time: Annotated[float, Meta(ge=0)] = 6.0  # percent of the noise, which 1% more time must remove
+    noise_per_time: Annotated[float, Meta(ge=0)] = 8.0  # percent of the noise, which 1% more time must remove
 
     def __post_init__(self) -> None:
         if self.symmetric and self.coverage == "fast":

@@ -57,9 +57,9 @@ def pad_single_layers(model: ir.Model, settings: Quantize, excluded: Callable[[i
 
     @rules.on("Conv")
     def deeper(g: Builder, node: ir.Node) -> ir.Value | None:
-        """An image's three channels, where the first layer is to be in integers."""
+        """An image's three channels, where the first layer is to be in integers. ARM's signed kernels take three."""
         conv, fewest = layer(node), multiple // 4
-        if not conv or conv.groups > 1 or conv.ndim != 4 or conv.inputs >= fewest:
+        if not conv or conv.groups > 1 or conv.ndim != 4 or conv.inputs >= fewest or settings.activations == "int8":
             return None
         if gains_nothing(conv, settings) or is_narrow(conv, settings) or excluded(node):
             return None

@@ -12,10 +12,11 @@ from p2o_opt.graph.builder import Builder
 from p2o_opt.graph.layers import Layer, layer
 from p2o_opt.graph.model import RESERVED, all_nodes, named_values, opset_of, tidy
 from p2o_opt.graph.query import operands, producer, sole_user
+from p2o_opt.optimize.engine import rewrite
 from p2o_opt.profiles.quantize import Quantize
 from p2o_opt.quant.calibrate import HistogramObserver, Observer, observe
 from p2o_opt.quant.equalize import equalize
-from p2o_opt.quant.gated import gated, spell_out
+from p2o_opt.quant.gated import gated, spell_out, tanh_gelu
 from p2o_opt.quant.placement import assign_roles, candidates, data_inputs, mark_attention_scores
 from p2o_opt.quant.plan import Plan
 from p2o_opt.quant.prepare import prepare
@@ -124,6 +125,8 @@ class StaticQuantizer:
             sensitive = () if self.trained else self._candidates
             kept = {node.outputs[0].name for node in all_nodes(model) if self.excluded(node)}.union(sensitive)
             harmless = {(node.op_type, name) for node in all_nodes(model) if (name := node.outputs[0].name) not in kept}
+            if self.settings.integer_gelu and not self.trained:
+                rewrite(model, [tanh_gelu()])
             self.shape_floats(model)
             _shield_float_layers(model)
             pack_weights(model, lambda node: (node.op_type, node.outputs[0].name) in harmless, self.trained)

@@ -88,6 +88,17 @@ def test_attention_multiplies_queries_by_keys_in_integers(ending, products, tmp_
     assert error < 0.08 and as_run(tmp_path / "out.onnx").count("MatMulIntegerToFloat") == products
 
 
+@pytest.mark.parametrize("approximate", [True, False])
+def test_a_gelu_that_stays_float_takes_the_quick_form(approximate, tmp_path):
+    (tmp_path / "own.toml").write_text(f'extends = "cpu"\n[quantize]\ninteger_gelu = {str(approximate).lower()}')
+
+    def graph(g, x):
+        return g.linear(g.Gelu(g.linear(x, 256)), 256)
+
+    _, error = quantized(graph, tmp_path, ("N", "T", 256), profile=tmp_path / "own.toml")
+    assert error < 0.04 and ("FastGelu" if approximate else "Gelu") in as_run(tmp_path / "out.onnx")
+
+
 def test_a_float_island_is_shaped_for_the_runtime(tmp_path):
     def graph(g, x):
         x = g.Add(g.HardSwish(g.conv(x, 32)), 0.2)

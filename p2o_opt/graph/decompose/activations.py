@@ -18,9 +18,8 @@ def gelu(g: Builder, x: Value, *, approximate: str = "none") -> Value:
     """Spelt as onnxruntime and the vendors' compilers recognize it."""
     if approximate == "tanh":
         gate = g.Tanh(g.Mul(g.Add(x, g.Mul(g.Pow(x, g.const(3, x)), 0.044715)), math.sqrt(2 / math.pi)))
-    else:
-        gate = g.Erf(g.Div(x, math.sqrt(2)))
-    return g.Mul(g.Mul(x, g.Add(gate, 1)), 0.5)
+        return g.Mul(g.Mul(x, 0.5), g.Add(gate, 1))
+    return g.Mul(g.Mul(x, g.Add(g.Erf(g.Div(x, math.sqrt(2))), 1)), 0.5)
 
 
 @decomposes("Mish")
