@@ -33,7 +33,7 @@ from p2o_opt.quant.write_layers import write_layers
 
 _EQUALIZED_ON = 32  # samples
 _REFIT_SAMPLES = 48
-_REFIT_INPUTS = 14_000_000  # numbers, in all the samples that refitting runs
+_REFIT_INPUTS = 30_000_000  # numbers, in all the samples that refitting runs
 _COUNTED = 600_000  # values of each tensor, over all samples
 _LEAST_WEIGHT = 0.02  # of a channel in the choice of its tensor's range, relative to the mean
 _COVERAGES = {
