@@ -36,10 +36,8 @@ A Fluid LoD tensor holds sequences of different lengths, with their rows one aft
 a LoD input gets a second input for the lengths, if the program needs them. A note names it.
 
 ```python
-session.run(None, {{
-    "words": np.int64([[4], [9], [2], [7], [7]]),  # two sentences
-    "words_lengths": np.int64([3, 2]),
-}})
+words = np.int64([[4], [9], [2], [7], [7]])  # two sentences
+session.run(None, {{"words": words, "words_lengths": np.int64([3, 2])}})
 ```
 
 A second level is `words_outer_lengths`, which counts sentences in each paragraph. The outputs are Paddle's rows. For

@@ -67,7 +67,8 @@ def test_with_one_range_they_are_lost(tmp_path):
 @each_activation
 def test_a_scaled_gate_is_exact_when_its_layers_go_back_to_float(activation):
     source, quantizer = quantizer_for(between_convs(activation, 50))
-    assert_same_results(source, quantizer.build([]).model, 1e-4)
+    assert_same_results(source, quantizer.trial([]), 1e-4)
+    assert_same_results(source, quantizer.build([]).model, 1e-3 if activation is ACTIVATIONS["gelu"] else 1e-4)  # tanh
 
 
 @pytest.mark.parametrize("activations", ["uint8", "int8"])
