@@ -17,6 +17,7 @@ from p2o_opt.tasks import Loss
 
 DEFAULT_MAX_LOSS = 1.0  # points
 _FLATTERED_BY = 16  # samples: a model that is fitted to this many loses about twice as much on others as on them
+_BENEFIT_OF_DOUBT = 0.1  # of the default limit, at most: no speed is given up for an excess that may be chance
 _SILENCE = 1.0  # the least energy that an output counts as having on made-up inputs, in which a detector finds nothing
 
 
@@ -55,7 +56,8 @@ class Criterion:
             return loss.points / self.limit
         fitted_to = len(self.baseline.dataset.calibration)
         flattery = 1 + _FLATTERED_BY / fitted_to if fitted_to else 1
-        room = min(loss.margin / 2, loss.points) if self.is_binding else 0
+        doubt = min(loss.margin / 2, loss.points)  # one standard error
+        room = doubt if self.is_binding else -min(doubt, _BENEFIT_OF_DOUBT * self.limit)
         return (loss.points * flattery + room) / max(self.limit, 1e-12)
 
     def judge(self, reference: ir.Model, samples: Sequence[Sample]) -> Judge:

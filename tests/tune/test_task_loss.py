@@ -1,5 +1,7 @@
 """Quantization steered by the task."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from click.testing import CliRunner
@@ -9,7 +11,10 @@ from p2o_opt.cli import main
 from p2o_opt.data.dataset import Dataset
 from p2o_opt.data.samples import find_samples
 from p2o_opt.graph.signature import Port
+from p2o_opt.profiles.quantize import Quantize
 from p2o_opt.quant.search import _cheapest_choices, _Run
+from p2o_opt.stages.judging import Criterion
+from p2o_opt.tasks import Loss
 from tests.graphs import build, saved
 from tests.support import DIGITS, session
 
@@ -126,3 +131,27 @@ def test_samples_in_which_nothing_is_found_do_not_pass_for_no_loss(tmp_path):
     assert report.quantization.loss is None and any("finds nothing" in line for line in report.warnings)
     with pytest.raises(p2o_opt.Error, match="finds something"):
         p2o_opt.export(source, tmp_path / "out.onnx", max_loss=1, **options)
+
+
+@pytest.mark.parametrize(
+    ("max_loss", "points", "margin", "within"),
+    [
+        (None, 0.52, 0.2, True),
+        (None, 0.52, 0.02, False),
+        (None, 0.6, 9, False),
+        (1, 0.48, 0.2, False),
+        (1, 0.4, 0.2, True),
+    ],
+)
+def test_doubt_counts_a_little_for_a_model_by_default_and_against_it_under_a_given_loss(
+    max_loss, points, margin, within
+):
+    """A loss on 16 samples is taken to double on others."""
+    baseline = SimpleNamespace(
+        metric=None,
+        task=SimpleNamespace(known=True),
+        task_is_measurable=True,
+        dataset=SimpleNamespace(calibration=[0] * 16),
+    )
+    criterion = Criterion(baseline, SimpleNamespace(quantize=Quantize(max_loss=max_loss)))
+    assert (criterion.excess(Loss(points, margin)) <= 1) == within
