@@ -17,7 +17,7 @@ import onnxslim
 from racing import header, in_onnxruntime, in_openvino, race, row
 
 import p2o_opt
-from p2o_opt.data.generate import made_up
+from p2o_opt.data.synthetic import synthetic_feed
 from p2o_opt.exporter.locate import locate
 
 COLUMNS = ("p2o-opt", "paddle2onnx + onnxslim", "OpenVINO")
@@ -39,7 +39,7 @@ def by_paddle2onnx(commands, model, feed, folder):
 def measure(model, size, commands, folder):
     report = p2o_opt.export(model, folder / "baseline.onnx", profile="none")
     p2o_opt.export(model, folder / "ours.onnx", profile="cpu")
-    feed = made_up(report.inputs, 1, size)
+    feed = synthetic_feed(report.inputs, 1, size)
     runners = {"baseline": in_onnxruntime(folder / "baseline.onnx"), COLUMNS[0]: in_onnxruntime(folder / "ours.onnx")}
     peers = (lambda: by_paddle2onnx(commands, model, feed, folder), lambda: in_openvino(folder / "baseline.onnx", feed))
     for name, load in zip(COLUMNS[1:], peers, strict=True):

@@ -51,8 +51,7 @@ def staged(output: Path) -> Iterator[Path]:
     target = None if _is_device(output) else _link_target(output)
     with tempfile.TemporaryDirectory(prefix=".p2o-opt-", dir=target.parent if target else None) as folder:
         draft = Path(folder) / as_text(output.name)
-        with utf8_path(draft) as alias:
-            yield alias
+        yield draft
         companions = [path for path in Path(folder).iterdir() if path != draft]
         if target is None:
             if companions:
@@ -82,18 +81,7 @@ def _move(source: Path, target: Path) -> None:
 
 def as_text(path: StrPath) -> str:
     """A path for JSON or a page, where bytes that are not UTF-8 cannot stand."""
-    return os.fsencode(path).decode(errors="replace")
-
-
-@contextlib.contextmanager
-def utf8_path(path: Path) -> Iterator[Path]:
-    """The file by a path that onnx and onnxruntime can take: through a link, if its folder's name is not UTF-8."""
-    if as_text(path.parent) == str(path.parent):
-        yield path
-        return
-    with tempfile.TemporaryDirectory(prefix="p2o-opt-") as folder:
-        (link := Path(folder) / "link").symlink_to(path.parent.absolute())
-        yield link / path.name
+    return os.fspath(path).encode(errors="surrogateescape").decode(errors="replace")
 
 
 def mapped(path: Path) -> mmap.mmap:

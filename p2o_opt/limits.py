@@ -38,6 +38,5 @@ MAX_PREPROCESSING_STEPS = 1000
 MAX_NPZ_BYTES = 1 << 30  # unpacked
 MAX_SAMPLES_IN_FILE = 1_000_000
 MAX_LABEL_BYTES = 500_000_000  # of a label file; COCO's largest has 470 MB
-MAX_IMAGE_PIXELS = 178_956_970  # as stored; Pillow's own limit
 MAX_RESIZED_SIDE = 16_384
 MAX_BATCH_PIXELS = 1 << 26  # after the resize

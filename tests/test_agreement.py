@@ -13,8 +13,8 @@ from click.testing import CliRunner
 from PIL import Image
 
 import p2o_opt
-from p2o_opt import pipeline
 from p2o_opt.cli import main
+from p2o_opt.commands import package
 from p2o_opt.errors import VerificationError
 from p2o_opt.optimize.catalog import PASSES
 from p2o_opt.optimize.engine import Declined, Pass
@@ -99,7 +99,7 @@ def test_an_approximated_erf_hides_no_other_fault(tmp_path, monkeypatch):
     assert "Erf" in report.warnings[0] and 0 < report.verification.max_difference < 5e-5
     faulty = Pass("merge_casts", "")
     faulty.on("Relu")(lambda g, node: g.LeakyRelu(node.inputs[0], alpha=0.01))
-    monkeypatch.setitem(PASSES, "merge_casts", faulty)
+    monkeypatch.setattr(PASSES["merge_casts"], "rules", faulty.rules)
     with pytest.raises(VerificationError, match="--disable merge_casts"):
         p2o_opt.export(source, tmp_path / "out.onnx", profile="npu")
 
@@ -126,21 +126,30 @@ def test_verify_prepares_images_as_the_export_recorded(tmp_path):
 
 
 def test_each_profile_of_a_bundle_has_its_own_precision(tmp_path):
-    flags = ["--profile", "cpu", "--profile", "rknn", "--profile", "cpu:int8-weights", "--input-shape", "image=1,1,8,8"]
+    flags = [
+        "--profile",
+        "cpu:int8",
+        "--profile",
+        "rknn",
+        "--profile",
+        "cpu:int8-weights",
+        "--input-shape",
+        "image=1,1,8,8",
+    ]
     result = cli("package", MODEL, "-o", tmp_path / "b", "--calib", CALIB, "--no-report", *flags)
     assert all(word in result.stdout for word in ("int8,", "fp32,", "int8-weights,", "error", "latency"))
 
 
 def test_a_bundle_converts_once(tmp_path, monkeypatch):
-    loads, load = [], pipeline.load
-    monkeypatch.setattr(pipeline, "load", lambda *args, **options: loads.append(args) or load(*args, **options))
+    loads, load = [], package.load
+    monkeypatch.setattr(package, "load", lambda *args, **options: loads.append(args) or load(*args, **options))
     p2o_opt.package(MODEL, tmp_path / "b", profiles=["cpu", "portable"])
     assert len(loads) == 1
 
 
 def test_a_metric_of_nan_passes_no_budget(tmp_path):
     with pytest.raises(p2o_opt.Error, match="metric returns NaN"):
-        p2o_opt.export(MODEL, tmp_path / "out.onnx", calib=CALIB, metric=lambda *_: float("nan"))
+        p2o_opt.export(MODEL, tmp_path / "out.onnx", calib=CALIB, precision="int8", metric=lambda *_: float("nan"))
 
 
 def test_real_data_is_not_asked_for_once_it_is_given(tmp_path):
@@ -154,7 +163,7 @@ def test_real_data_is_not_asked_for_once_it_is_given(tmp_path):
 def test_verbose_says_what_each_pass_did_and_why_not(tmp_path, monkeypatch):
     shy = Pass("merge_casts", "")
     shy.on("Softmax")(lambda g, node: Declined("it is shy"))
-    monkeypatch.setitem(PASSES, "merge_casts", shy)
+    monkeypatch.setattr(PASSES["merge_casts"], "rules", shy.rules)
     said = cli("export", MODEL, "-o", tmp_path / "out.onnx", "-v").stderr
     assert "fold_after_layer rewrote" in said and "alone: it is shy" in said
     assert "shy" not in cli("export", MODEL, "-o", tmp_path / "out.onnx").stderr
@@ -197,3 +206,10 @@ def test_the_first_departure_is_found_without_holding_every_tensor():
     """The two models' tensors come to 122 MB."""
     name, kilobytes = subprocess.check_output([sys.executable, "-c", DEEP], cwd=ROOT, text=True).split()
     assert name == "t60" and int(kilobytes) < 15_000
+
+
+@pytest.mark.parametrize("command", ["export", "inspect", "verify", "package"])
+def test_a_misspelt_keyword_is_an_error(command, tmp_path):
+    output = [] if command == "inspect" else [tmp_path / "out"]
+    with pytest.raises(TypeError, match="input_shape"):
+        getattr(p2o_opt, command)(MODEL, *output, input_shape={})

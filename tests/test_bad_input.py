@@ -5,7 +5,6 @@ import shutil
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -71,15 +70,11 @@ def test_the_input_is_never_overwritten(tmp_path):
 
 
 def test_a_full_disk(refused, monkeypatch):
-    write = Path.write_bytes
-
-    def half(path, data):
-        if "out" not in path.parts:
-            return write(path, data)
-        write(path, data[: len(data) // 2])
+    def half(source, target):
+        target.write_bytes(source.read_bytes()[:100])
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(Path, "write_bytes", half)
+    monkeypatch.setattr("shutil.copyfile", half)
     refused(DIGITS / "model", "No space left")
 
 
@@ -87,9 +82,9 @@ def test_a_full_disk(refused, monkeypatch):
 def test_dying_at_the_last_moment_harms_nothing(name, tmp_path):
     (tmp_path / "out.onnx").write_bytes(b"earlier")
     script = (
-        "import signal, p2o_opt.pipeline as v, p2o_opt.cli as c\n"
+        "import signal, p2o_opt.files as v, p2o_opt.cli as c\n"
         "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
-        f"v.check_file = lambda *_: signal.raise_signal({getattr(signal, name).value})\n"
+        f"v._move = lambda *_: signal.raise_signal({getattr(signal, name).value})\n"
         "c.main()"
     )
     command = [sys.executable, "-c", script, "export", DIGITS / "model", "--profile", "none", "-o", "out.onnx"]

@@ -39,8 +39,19 @@ def test_a_page_runs(page, tmp_path, monkeypatch):
             assert result.exit_code == 0, result.output
 
 
+def may_import():
+    """The table of docs/architecture.md. Its last column lists folders, or says "all above" and perhaps "but" some."""
+    table = {}
+    text = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
+    for folder, cell in re.findall(r"(?m)^\| `(\w+)/` \|[^|]*\|(.*)\|$", text):
+        named = set(re.findall(r"\w+", cell))
+        table[folder] = set(table) - named if "all above" in cell else named
+        assert table[folder] <= set(table) - {folder}
+    return table
+
+
 def test_imports_point_one_way():
-    order = re.findall(r"(?m)^\| `(\w+)(?:/|\.py)` \|", (ROOT / "docs/architecture.md").read_text(encoding="utf-8"))
+    table, common = may_import(), {"errors", "files", "limits", "__version__"}
     for path in (ROOT / "p2o_opt").rglob("*.py"):
         own = path.relative_to(ROOT / "p2o_opt").with_suffix("").parts[0]
         if own in ("__init__", "__main__"):
@@ -50,4 +61,4 @@ def test_imports_point_one_way():
             if isinstance(node, ast.Import | ast.ImportFrom):
                 names += [".".join(filter(None, [getattr(node, "module", None), each.name])) for each in node.names]
         used = {name.split(".")[1] for name in names if name.startswith("p2o_opt.")}
-        assert used <= {*order[: order.index(own) + 1], "__version__"}, path
+        assert used <= {own, *(() if own in common else table[own]), *(() if own == "inference" else common)}, path

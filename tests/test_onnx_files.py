@@ -1,11 +1,11 @@
-"""ONNX files from other tools: old opsets, plugins, a fixed batch, and inputs unlike the made-up ones."""
+"""ONNX files from other tools: old opsets, plugins, a fixed batch, and inputs unlike the synthetic ones."""
 
 import numpy as np
 import onnx
 import pytest
 
 import p2o_opt
-from p2o_opt.data.generate import verification_feeds
+from p2o_opt.data.synthetic import verification_feeds
 from p2o_opt.graph.load import load_onnx
 from p2o_opt.optimize.catalog import PASSES
 from tests.support import session
@@ -130,7 +130,7 @@ def test_bfloat16_constants_print_nothing(files, capfd):
     assert capfd.readouterr() == ("", "")
 
 
-# Made-up inputs
+# Synthetic inputs
 
 
 def made_up_for(path):
@@ -300,7 +300,7 @@ def test_a_freed_size_that_stays_fixed_inside_is_a_warning(files):
 
 
 def random_steps(random, opset):
-    """Nodes from `v0` to `v6`, each [N, ?]. The sizes in them are beyond those of the ordinary made-up inputs."""
+    """Nodes from `v0` to `v6`, each [N, ?]. The sizes in them are beyond those of the ordinary synthetic inputs."""
     constants = {"axis": [1], "one": 1.0, "far": 1e4, "tiny": 1e-7, "flat": [0, -1], "zero": 0.0}
     lines = []
 

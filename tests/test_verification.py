@@ -47,7 +47,7 @@ def test_the_root_of_a_sigmoid_may_differ_by_the_root_of_its_error(tmp_path, gat
 
 
 def test_int8_is_judged_by_its_own_measure(tmp_path):
-    p2o_opt.export(DIGITS / "model", tmp_path / "out.onnx", calib=DIGITS / "calib.npy")
+    p2o_opt.export(DIGITS / "model", tmp_path / "out.onnx", calib=DIGITS / "calib.npy", precision="int8")
     assert p2o_opt.verify(DIGITS / "model", tmp_path / "out.onnx", data=DIGITS / "test.npz").measure == "rms"
     with pytest.raises(VerificationError, match="first tensor to depart"):
         p2o_opt.verify(DIGITS / "model", tmp_path / "out.onnx", data=DIGITS / "test.npz", tolerance=1e-6)
@@ -60,7 +60,7 @@ def test_padded_channels_are_not_taken_for_the_departure(tmp_path):
 
     np.save(tmp_path / "x.npy", np.random.default_rng(0).normal(size=(16, 8, 8, 8)).astype("float32"))
     other = saved(build(lambda g, x: graph(g, x, 0.9)), tmp_path / "other.onnx")
-    p2o_opt.export(other, tmp_path / "out.onnx", calib=tmp_path / "x.npy")
+    p2o_opt.export(other, tmp_path / "out.onnx", calib=tmp_path / "x.npy", precision="int8")
     with pytest.raises(VerificationError, match="first tensor to depart is 't5'"):
         p2o_opt.verify(saved(build(graph), tmp_path / "in.onnx"), tmp_path / "out.onnx", data=tmp_path / "x.npy")
 

@@ -9,8 +9,8 @@ from p2o_opt.cli.options import model_options
 from p2o_opt.cli.shell import json_option, print_json, print_table, progress_bar, say, warn
 
 if TYPE_CHECKING:
-    from p2o_opt.stages.scoring import Evaluation
     from p2o_opt.tasks.comparison import Score
+    from p2o_opt.workflow.scoring import Evaluation
 
 
 @click.command()
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     "[default: MODEL's answers]",
 )
 @click.option("--worst", type=click.IntRange(0), default=5, show_default=True, help="How many bad samples to name.")
-@click.option("--model", "name", metavar="NAME", help="One of a bundle's several models.  [default: its OCR chain]")
+@click.option("--model", "name", metavar="NAME", help="One of a bundle's several models.  [default: its OCR pipeline]")
 @model_options
 @json_option
 def evaluate(as_json: bool, **arguments: Any) -> None:

@@ -6,11 +6,10 @@ import click
 
 import p2o_opt
 from p2o_opt.cli.options import export_options
-from p2o_opt.cli.plot import print_tuning
 from p2o_opt.cli.shell import file_size, json_option, print_json, print_table, progress_bar, say, warn
 
 if TYPE_CHECKING:
-    from p2o_opt.report import Quantization, Report
+    from p2o_opt.workflow.report import QuantReport, Report, Tuning
 
 
 @click.command()
@@ -65,7 +64,18 @@ def print_report(report: "Report") -> None:
         print_quantization(report.quantization, report)
 
 
-def print_quantization(result: "Quantization", report: "Report") -> None:
+def print_tuning(tuning: "Tuning") -> None:
+    say(f"Candidates ({tuning.unit} {tuning.where}; loss in {tuning.measure}, at most {tuning.limit:g})")
+    rows = []
+    for trial in tuning.trials:
+        loss = f"{trial.loss:.2g}" + (f" ± {trial.margin:.2g}" if trial.margin else "")
+        outcome = "chosen" if trial.chosen else "" if trial.passes else "fails the gate"
+        rows.append((trial.name, f"{trial.time:.3g}", f"{tuning.trials[0].time / trial.time:.2f}x", loss, outcome))
+    print_table(rows)
+    say(f"  Build it again, with no timing, by --profile {tuning.profile}")
+
+
+def print_quantization(result: "QuantReport", report: "Report") -> None:
     in_float = sum(layer.precision == "fp32" for layer in result.layers)
     rows = [("size", f"{report.after.bytes / result.float_bytes:.2f} of float ({file_size(result.float_bytes)})")]
     if result.layers:
@@ -78,6 +88,7 @@ def print_quantization(result: "Quantization", report: "Report") -> None:
         rows.append(
             ("error", f"{result.error:.3g}" + ("" if loss else f" (budget {result.error_budget:.3g}) on {inputs}"))
         )
+    rows.append(("checked in", result.checked_in))
     if speed := result.speed:
         times = f"{speed.quantized:.3g} {speed.unit} against {speed.float32:.3g} in float"
         rows.append(("latency", f"{times}, {speed.float32 / speed.quantized:.2f}x, {speed.where}"))
@@ -86,7 +97,7 @@ def print_quantization(result: "Quantization", report: "Report") -> None:
         if speed and speed.all_quantized:
             cost = f", which adds {max(speed.quantized / speed.all_quantized - 1, 0):.0%} to the time"
         without = f"in integers the {'loss' if loss else 'error'} was {result.loss_without:.2g}"
-        rows.append(("sent back", f"{len(result.sent_back)} layers to float{cost}; {without}"))
+        rows.append(("fallback", f"{len(result.sent_back)} layers to float{cost}; {without}"))
     rows += [
         ("worst layer", f"{layer.name} ({layer.op}), {layer.error:.3g}") for layer in result.layers[:3] if layer.error
     ]

@@ -31,11 +31,11 @@ def profiles(name: str | None, as_json: bool) -> None:
 def passes(profile: str, as_json: bool) -> None:
     """List the optimization passes, and which are on."""
     from p2o_opt.files import os_errors
-    from p2o_opt.optimize.schedule import SUMMARIES, active, switched
+    from p2o_opt.optimize.schedule import SUMMARIES, Schedule, switched
     from p2o_opt.profiles import load_profile
 
     with os_errors():
-        on = active(switched(load_profile(profile)))
+        on = Schedule.of(switched(load_profile(profile))).names
     if as_json:
         print_json({name: {"enabled": name in on, "summary": summary} for name, summary in SUMMARIES.items()})
     else:

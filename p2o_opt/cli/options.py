@@ -88,7 +88,7 @@ export_options = _all_of(
         "--precision",
         type=choice("fp32", "fp16", "int8", "int8-dynamic", "int8-weights", "int4-weights", "auto"),
         help="auto takes the fastest within --max-loss.  [default: the profile's, or what the model has, "
-        "or int8 with --calib]",
+        "or auto with --calib]",
     ),
     click.option("--calib", metavar="PATH", help="Samples to calibrate on: a folder of images or .npz, or one file."),
     click.option("--data", metavar="PATH", help="Samples to verify and report on.  [default: some of --calib]"),
@@ -96,10 +96,10 @@ export_options = _all_of(
         "--max-loss",
         type=click.FloatRange(0),
         metavar="POINTS",
-        help="Refuse a model that loses more of its task's score.  [default: aim for 1, and warn]",
+        help="No model that loses more of its task's score is written.  [default: 1]",
     ),
     _list_option("--exclude", "Keep layers in float, by name, glob or operator."),
-    click.option("--error-budget", type=click.FloatRange(0, min_open=True), help="Judge by relative error instead."),
+    click.option("--error-budget", type=click.FloatRange(0, min_open=True), help="Limit the relative error instead."),
     click.option(
         "--tune-seconds", type=click.FloatRange(0, min_open=True), help="Bounds --precision auto.  [default: 300]"
     ),

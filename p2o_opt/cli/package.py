@@ -7,9 +7,8 @@ import click
 
 import p2o_opt
 from p2o_opt.cli.evaluate import print_evaluation
-from p2o_opt.cli.export import print_quantization
+from p2o_opt.cli.export import print_quantization, print_tuning
 from p2o_opt.cli.options import export_options
-from p2o_opt.cli.plot import print_tuning
 from p2o_opt.cli.shell import file_size, json_option, print_json, print_table, progress_bar, say, warn
 
 if TYPE_CHECKING:

@@ -16,7 +16,7 @@ from p2o_opt.cli.shell import json_option, print_json, progress_bar, say, warn
     "--draw", metavar="FOLDER|FILE", help="Draw each answer on its photo. One photo may go to a .png or .jpg."
 )
 @click.option("--profile", metavar="NAME", help="Of a bundle.  [default: its first]")
-@click.option("--model", "name", metavar="NAME", help="One of a bundle's several models.  [default: its OCR chain]")
+@click.option("--model", "name", metavar="NAME", help="One of a bundle's several models.  [default: its OCR pipeline]")
 @model_options
 @json_option
 def run(as_json: bool, **arguments: Any) -> None:

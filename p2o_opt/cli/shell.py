@@ -12,6 +12,7 @@ import click
 
 from p2o_opt.cli.compat import translated
 from p2o_opt.errors import Error
+from p2o_opt.files import as_text
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else.")
 
@@ -89,7 +90,7 @@ def print_json(result: Any) -> None:
 def _encodable(value: Any) -> Any:
     """A file's name may hold bytes that are not UTF-8, which JSON cannot."""
     if isinstance(value, str):
-        return value.encode(errors="surrogateescape").decode(errors="replace")
+        return as_text(value)
     if isinstance(value, dict):
         return {_encodable(key): _encodable(each) for key, each in value.items()}
     return list(map(_encodable, value)) if isinstance(value, list | tuple) else value

@@ -12,7 +12,7 @@ from p2o_opt.cli.shell import json_option, print_json, print_table, say, warn
 @click.command()
 @click.argument("model")
 @click.argument("other", required=False)
-@click.option("--data", metavar="PATH", help="Samples to compare on.  [default: made-up inputs]")
+@click.option("--data", metavar="PATH", help="Samples to compare on.  [default: synthetic inputs]")
 @click.option("--tolerance", type=click.FloatRange(0, min_open=True), help="[default: 0.001; wider for int8 and fp16]")
 @click.option(
     "--reference",

@@ -11,12 +11,13 @@ from p2o_opt.commands.loading import Loaded, listed, load_variants
 from p2o_opt.data.labels import read_labels
 from p2o_opt.errors import InputError
 from p2o_opt.files import StrPath, os_errors
-from p2o_opt.stages.baseline import Baseline
-from p2o_opt.stages.monitor import Monitor, Progress
-from p2o_opt.stages.options import ModelOptions, takes
-from p2o_opt.stages.scoring import Evaluation, chain_entrant, model_entrant, scored
-from p2o_opt.stages.source import has_photos, reconfigured, with_samples
 from p2o_opt.tasks import Task, detect_task
+from p2o_opt.workflow.baseline import Baseline
+from p2o_opt.workflow.diagnostics import Level, texts
+from p2o_opt.workflow.load import has_photos, reconfigured, with_samples
+from p2o_opt.workflow.monitor import Monitor, Progress
+from p2o_opt.workflow.options import ModelOptions, takes
+from p2o_opt.workflow.scoring import Evaluation, model_entrant, pipeline_entrant, scored
 
 
 @takes(ModelOptions)
@@ -39,9 +40,9 @@ def evaluate(
         loaded = _loaded(listed(models), given, name)
         if len(loaded) < (1 if labels else 2):
             raise InputError("There is nothing to score against. Give a model and --labels, or two models.")
-        if loaded[0].is_chain:
+        if loaded[0].is_pipeline:
             baselines = [with_samples(each.by_role["detector"], None, data) for each in loaded]
-            entrants = [chain_entrant(each.name, each.reader(), baselines[0].dataset.data) for each in loaded]
+            entrants = [pipeline_entrant(each.name, each.reader(), baselines[0].dataset.data) for each in loaded]
         else:
             lone = [replace(each.by_role["model"], source=each.name) for each in loaded]
             baselines = _with_one_task(_with_data(lone, given, data), needs_dictionary=bool(labels))
@@ -50,7 +51,9 @@ def evaluate(
         classes = task.classes(baselines[0].model)
         truth = read_labels(Path(labels), samples, task.name, task.labels, classes) if labels else None
         evaluation = scored(entrants, truth, worst, Monitor(progress))
-    warnings = [note for baseline in baselines for note in baseline.notes] + evaluation.warnings
+    warnings = [
+        note for baseline in baselines for note in texts(baseline.diagnostics, Level.WARNING)
+    ] + evaluation.warnings
     return msgspec.structs.replace(evaluation, warnings=list(dict.fromkeys(warnings)))
 
 
@@ -60,8 +63,8 @@ def _loaded(paths: Sequence[StrPath], options: ModelOptions, name: str | None) -
     for path in paths:
         own = replace(options, dictionary=None, weights=None if loaded else options.weights)
         loaded += load_variants(path, own, name=name)
-    if len({each.is_chain for each in loaded}) > 1:
-        raise InputError("An OCR chain compares only with another. --model NAME takes one model of a bundle.")
+    if len({each.is_pipeline for each in loaded}) > 1:
+        raise InputError("An OCR pipeline compares only with another. --model NAME takes one model of a bundle.")
     return loaded
 
 
@@ -74,7 +77,7 @@ def _with_data(baselines: Sequence[Baseline], options: ModelOptions, data: StrPa
         if baseline.config.preprocessing is None and lenders and has_photos(data):
             config = msgspec.structs.replace(baseline.config, preprocessing=lenders[0].config.preprocessing)
             note = f"{baseline.source} does not say how to prepare a photo, so it does as {lenders[0].source}."
-            baseline = replace(baseline, config=config, notes=[*baseline.notes, note])
+            baseline = replace(baseline, config=config).with_warnings(note)
         dictionary = options.dictionary if all_can_spell or not baseline.config.characters else None
         baseline = reconfigured(
             baseline, ModelOptions(dictionary=dictionary, task=options.task, outputs=options.outputs)
@@ -95,13 +98,13 @@ def _with_one_task(baselines: Sequence[Baseline], needs_dictionary: bool) -> lis
     ready = []
     for baseline, task, count in zip(baselines, tasks, counts, strict=True):
         task = replace(task, labels=task.labels or names.get(count, ()), parameters={**settings, **task.parameters})
-        notes = list(baseline.notes)
+        notes = []
         if task.name == "text_recognition":
             if not task.labels and (needs_dictionary or len(set(counts)) > 1):
                 raise InputError(f"{baseline.source} has no dictionary to spell its answers with. Give --dictionary.")
         elif count != counts[0] or task.labels != names.get(count, ()):
             notes.append(f"{baseline.source} has other classes than the first model, but they are compared by number.")
-        ready.append(replace(baseline, task=task, notes=notes))
+        ready.append(replace(baseline, task=task).with_warnings(*notes))
     return ready
 
 

@@ -8,7 +8,6 @@ from typing import Any
 import onnx_ir as ir
 from msgspec import Struct
 
-from p2o_opt import pipeline
 from p2o_opt.errors import Error, Unsupported
 from p2o_opt.exporter.convert import unsupported
 from p2o_opt.exporter.legacy import UNTRANSLATED
@@ -19,12 +18,15 @@ from p2o_opt.files import StrPath, as_text, os_errors
 from p2o_opt.graph.model import census, named_values
 from p2o_opt.graph.signature import Port, port
 from p2o_opt.profiles.schema import Profile
-from p2o_opt.stages.baseline import Baseline
-from p2o_opt.stages.options import ModelOptions, ProfileOptions, chosen_profile, takes
-from p2o_opt.stages.source import converted, needed_part, read_baseline
-from p2o_opt.targets.legalize import TargetRefusal
+from p2o_opt.targets.legalize import TargetRefusal, require_legal
+from p2o_opt.workflow import export as workflow
+from p2o_opt.workflow.baseline import Baseline
+from p2o_opt.workflow.diagnostics import Level, texts
+from p2o_opt.workflow.load import converted, needed_part, read_baseline
+from p2o_opt.workflow.monitor import Monitor
+from p2o_opt.workflow.options import ModelOptions, ProfileOptions, chosen_profile, takes
 
-_NO_WEIGHTS = "The weights are missing, so made-up ones stood in and nothing was run. `export` needs the real ones."
+_NO_WEIGHTS = "The weights are missing, so synthetic ones stood in and nothing was run. `export` needs the real ones."
 
 
 class Tensor(Struct, frozen=True):
@@ -72,7 +74,7 @@ def inspect(model: StrPath, *, profile: StrPath | None = None, tensors: bool = F
         if files.is_onnx:
             baseline = read_baseline(str(model), files, given)
         else:
-            whole = read_program(files, made_up_weights=True)
+            whole = read_program(files, synthetic_weights=True)
             program, _ = needed_part(whole, given)
             try:
                 baseline = converted(str(model), files, whole, given)
@@ -94,7 +96,7 @@ def inspect(model: StrPath, *, profile: StrPath | None = None, tensors: bool = F
             tensors=_tensors(program, baseline) if tensors else None,
             target=_fit(baseline, settings) if settings else None,
             warnings=[_NO_WEIGHTS] if program and not program.has_weights else [],
-            remarks=baseline.remarks if baseline else [],
+            remarks=texts(baseline.diagnostics, Level.REMARK) if baseline else [],
         )
 
 
@@ -136,9 +138,13 @@ def _fit(baseline: Baseline | None, profile: Profile) -> Fit:
     if baseline is None:
         return Fit(profile.name, False, ["The model does not convert"])
     try:
-        candidate = pipeline.build(baseline, profile)
+        with workflow.workbench(baseline, profile, Path("model.onnx"), Monitor()) as bench:
+            candidate = workflow.build(bench, next(workflow.recipes(bench)))
+        require_legal(candidate.model, profile.target, profile.name, baseline.image_size)
     except TargetRefusal as refusal:
         return Fit(profile.name, False, refusal.problems, refusal.next_step)
     except Error as error:
         return Fit(profile.name, False, [str(error)])
-    return Fit(profile.name, True, rewrites=candidate.rewrites, approximations=candidate.inexact)
+    return Fit(
+        profile.name, True, rewrites=candidate.rewrites, approximations=texts(candidate.diagnostics, Level.INEXACT)
+    )

@@ -8,30 +8,30 @@ from typing import Any
 
 import msgspec
 
-from p2o_opt import pipeline
 from p2o_opt.deploy import bundle
 from p2o_opt.deploy.predictors import predictor
 from p2o_opt.errors import InputError, VerificationError
 from p2o_opt.files import StrPath
 from p2o_opt.inference.bundle import chosen_models, joined, variants_of
-from p2o_opt.inference.predictor import Reader
-from p2o_opt.stages.baseline import Baseline
-from p2o_opt.stages.options import ModelOptions
+from p2o_opt.inference.predictor import Predictor
+from p2o_opt.workflow.baseline import Baseline
+from p2o_opt.workflow.load import load
+from p2o_opt.workflow.options import ModelOptions
 
 
 @dataclass(frozen=True)
 class Loaded:
-    """One model, or the models of an OCR chain."""
+    """One model, or the models of an OCR pipeline."""
 
     name: str
     by_role: Mapping[str, Baseline]  # a lone model's role is "model"
     manifest: Mapping[str, Any] = field(default_factory=dict)
 
     @property
-    def is_chain(self) -> bool:
+    def is_pipeline(self) -> bool:
         return len(self.by_role) > 1
 
-    def reader(self) -> Reader:
+    def reader(self) -> Predictor:
         return joined({role: predictor(baseline) for role, baseline in self.by_role.items()}, self.manifest)
 
 
@@ -45,7 +45,7 @@ def load_variants(
     if not _is_bundle(Path(path)):
         if profile or name:
             raise InputError(f"{path} is not a bundle, so it has no profiles or models to choose from. Leave that out.")
-        yield Loaded(str(path), {"model": pipeline.load(path, options, for_photos=for_photos)})
+        yield Loaded(str(path), {"model": load(path, options, for_photos=for_photos)})
         return
     bundle.verify_bundle(Path(path))
     manifest = msgspec.to_builtins(bundle.read_manifest(Path(path)))
@@ -55,9 +55,9 @@ def load_variants(
         raise InputError(sentence(error)) from error
     for variant, chosen in variants.items():
         if len(chosen) > 1 and any(vars(options).values()):
-            raise InputError("An OCR chain runs as it was packaged. Leave out the options, or choose one --model.")
+            raise InputError("An OCR pipeline runs as it was packaged. Leave out the options, or choose one --model.")
         with bundle.model_files(Path(path), [entry["file"] for entry in chosen.values()]) as files:
-            baselines = [pipeline.load(file, options, for_photos=for_photos) for file in files]
+            baselines = [load(file, options, for_photos=for_photos) for file in files]
         yield Loaded(str(Path(path, variant)), dict(zip(chosen, baselines, strict=True)), manifest)
 
 

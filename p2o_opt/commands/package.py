@@ -5,37 +5,38 @@ import functools
 import re
 import shutil
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from p2o_opt import pipeline
 from p2o_opt.commands.bench import bench
-from p2o_opt.commands.export import export_to
 from p2o_opt.commands.loading import listed
 from p2o_opt.data.labels import Labels
-from p2o_opt.deploy import bundle, chain, contents, page, scores
+from p2o_opt.deploy import bundle, contents, ocr, page, scores
 from p2o_opt.deploy.archive import files_under
-from p2o_opt.deploy.manifest import Chain, Manifest, Model
+from p2o_opt.deploy.manifest import Manifest, Model, Pipeline
 from p2o_opt.deploy.pictures import worst_samples
 from p2o_opt.errors import InputError
-from p2o_opt.evaluation.judge import Metric
+from p2o_opt.evaluation.measures import Metric
 from p2o_opt.exporter.locate import model_name
 from p2o_opt.files import StrPath, os_errors
 from p2o_opt.graph.model import save
 from p2o_opt.inference.cores import has_fp16_cores
 from p2o_opt.optimize.schedule import SUMMARIES
 from p2o_opt.profiles.schema import Profile
-from p2o_opt.report import Report
 from p2o_opt.runtime.results import Benchmark
-from p2o_opt.stages.baseline import Baseline
-from p2o_opt.stages.monitor import Monitor, Progress
-from p2o_opt.stages.options import ModelOptions, ProfileOptions, chosen_profile, split_options, takes
-from p2o_opt.stages.scoring import Evaluation
-from p2o_opt.stages.source import reconfigured, with_samples
+from p2o_opt.workflow import export as workflow
+from p2o_opt.workflow.baseline import Baseline
+from p2o_opt.workflow.load import load, reconfigured, with_samples
+from p2o_opt.workflow.monitor import Monitor, Progress
+from p2o_opt.workflow.options import ModelOptions, ProfileOptions, chosen_profile, split_options, takes
+from p2o_opt.workflow.report import Report
+from p2o_opt.workflow.scoring import Evaluation
+from p2o_opt.workflow.workbench import Workbench
 
 
 class Bundle(msgspec.Struct, frozen=True):
@@ -78,40 +79,32 @@ def package(
     **options: Any,
 ) -> Bundle:
     """Write a bundle to `output`, a folder or an archive. `options` are `export`'s. docs/bundles.md has the rest."""
-    sources, profile_names = listed(model), listed(options.pop("profile", profiles))
-    of_model, of_profile = split_options(options)
-    monitor = Monitor(progress, dump, device)
-    with os_errors(), tempfile.TemporaryDirectory(prefix="p2o-opt-") as scratch:
+    sources, (of_model, of_profile) = listed(model), split_options(options)
+    monitor = Monitor(progress, dump)
+    bench_for = functools.partial(workflow.workbench, monitor=monitor, metric=metric, device=device)
 
-        @functools.cache
-        def loaded(opset: int | None) -> tuple[dict[str, Baseline], Chain | None]:
-            """Operators are lowered for one opset, so only profiles that ask for different ones convert again."""
-            return _load(sources, replace(of_model, opset=opset), calib, data, Path(scratch, str(opset)), monitor)
+    @functools.cache
+    def loaded(opset: int | None) -> tuple[dict[str, Baseline], Pipeline | None]:
+        """Operators are lowered for one opset, so only profiles that ask for different ones convert again."""
+        return _load(sources, replace(of_model, opset=opset), calib, data, monitor)
 
-        variants = _by_folder([chosen_profile(name, of_profile, of_model.opset) for name in profile_names])
+    with os_errors():
+        variants = _by_folder([chosen_profile(name, of_profile, of_model.opset) for name in listed(profiles)])
         given = [*sources, calib, data, labels, of_model.weights, of_model.dictionary]
         bundle.check_destination(Path(output), [Path(path) for path in given if path])
         with bundle.staged_bundle(Path(output)) as folder:
             packed: list[_Packed] = []
             evaluations: list[Evaluation] = []
             for variant, profile in variants.items():
-                baselines, ocr = loaded(profile.opset)
-                truth = scores.unseen_labels(Path(labels), baselines, ocr is not None) if labels else None
-                own = {}
-                for name, baseline in baselines.items():
-                    file = f"{variant}/{name}/model.onnx" if len(baselines) > 1 else f"{variant}/model.onnx"
-                    (folder / file).parent.mkdir(parents=True)
-                    made = export_to(folder / file, replace(baseline, metric=metric), profile, monitor, strict)
-                    entry, notes = contents.add_model_files(
-                        folder, file, name, baseline, made, profile if ort else None
-                    )
-                    own[name] = _Packed(baseline, _in_bundle(made, file, notes), entry)
+                baselines, pipeline = loaded(profile.opset)
+                truth = scores.unseen_labels(Path(labels), baselines, pipeline is not None) if labels else None
+                own = _export(folder, variant, baselines, profile, bench_for, strict, ort)
                 packed += own.values()
                 if truth:
                     evaluations.append(_by_labels(folder, variant, own, truth, monitor))
                 elif report:
                     evaluations += _by_agreement(folder, own, monitor)
-            manifest, notes = contents.add_shared_files(folder, [each.entry for each in packed], ocr)
+            manifest, notes = contents.add_shared_files(folder, [each.entry for each in packed], pipeline)
             if report:
                 monitor.progress("Timing for the report")
                 _write_report(folder, packed, evaluations, ", ".join(model_name(Path(source)) for source in sources))
@@ -122,30 +115,58 @@ def package(
     return Bundle(str(output), sizes, manifest, reports, _warnings(reports) + notes, evaluations=evaluations)
 
 
+def _export(
+    folder: Path,
+    variant: str,
+    baselines: Mapping[str, Baseline],
+    profile: Profile,
+    bench_for: Callable[..., AbstractContextManager[Workbench]],
+    strict: bool,
+    ort: bool,
+) -> dict[str, _Packed]:
+    """All the models for one profile. None is written until a pipeline of them has passed its own gate."""
+    files = {
+        name: f"{variant}/{name}/model.onnx" if len(baselines) > 1 else f"{variant}/model.onnx" for name in baselines
+    }
+    with contextlib.ExitStack() as stack:
+        benches = {name: stack.enter_context(bench_for(baselines[name], profile, Path(files[name]))) for name in files}
+        choices = {name: workflow.choose(each, strict) for name, each in benches.items()}
+        if {ocr.DETECTOR, ocr.RECOGNIZER} <= benches.keys() and baselines[ocr.DETECTOR].task.name == "text_detection":
+            choices = ocr.within_limit(benches, choices)
+        packed = {}
+        for name, file in files.items():
+            (folder / file).parent.mkdir(parents=True)
+            made = workflow.write(benches[name], choices[name], folder / file)
+            entry, notes = contents.add_model_files(
+                folder, file, name, baselines[name], made, profile.quantize if ort else None
+            )
+            packed[name] = _Packed(baselines[name], _in_bundle(made, file, notes), entry)
+    return packed
+
+
 def _load(
     sources: Sequence[StrPath],
     options: ModelOptions,
     calib: StrPath | None,
     data: StrPath | None,
-    scratch: Path,
     monitor: Monitor,
-) -> tuple[dict[str, Baseline], Chain | None]:
-    """Each model with its samples, by its name in the bundle; and the chain that they form, if they do."""
+) -> tuple[dict[str, Baseline], Pipeline | None]:
+    """Each model with its samples, by its name in the bundle; and the pipeline that they form, if they do."""
     if len(sources) == 1:
-        return {"model": pipeline.load(sources[0], options, calib, data, for_photos=True)}, None
+        return {"model": load(sources[0], options, calib, data, for_photos=True)}, None
     if not sources or options.weights:
         raise InputError("A bundle needs at least one model, and --weights goes with only one. Correct that.")
     conversion = ModelOptions(
         opset=options.opset, input_shapes=options.input_shapes, outputs=options.outputs, cut_nms=options.cut_nms
     )
-    converted = [pipeline.load(source, conversion) for source in sources]
-    roles = chain.chain_roles(converted)
-    models = {role: chain.in_role(converted[index], role, options) for index, role in roles.items()}
-    ocr = None
+    converted = [load(source, conversion) for source in sources]
+    roles = ocr.pipeline_roles(converted)
+    models = {role: ocr.in_role(converted[index], role, options) for index, role in roles.items()}
+    pipeline = None
     if roles:
-        models = chain.with_chain_samples(models, calib, data, scratch, monitor)
-        ocr = Chain(chain.DETECTOR, chain.CLASSIFIER if chain.CLASSIFIER in models else None, chain.RECOGNIZER)
-        options = ModelOptions(image_input=options.image_input)  # the others were for the chain
+        models = ocr.with_pipeline_samples(models, calib, data, monitor)
+        pipeline = Pipeline(ocr.DETECTOR, ocr.CLASSIFIER if ocr.CLASSIFIER in models else None, ocr.RECOGNIZER)
+        options = ModelOptions(image_input=options.image_input)  # the others were for the pipeline
     for index, baseline in enumerate(converted):
         if index not in roles:
             name = _folder_name(model_name(Path(baseline.source)))
@@ -153,7 +174,7 @@ def _load(
                 name += f"-{index + 1}"
             own = options if baseline.task.name == "text_recognition" else replace(options, dictionary=None)
             models[name] = with_samples(reconfigured(baseline, own), calib, data)
-    return models, ocr
+    return models, pipeline
 
 
 def _by_folder(profiles: Sequence[Profile]) -> dict[str, Profile]:
@@ -189,10 +210,12 @@ def _warnings(reports: Sequence[Report]) -> list[str]:
 
 
 def _by_labels(folder: Path, variant: str, own: Mapping[str, _Packed], labels: Labels, monitor: Monitor) -> Evaluation:
-    """Of one profile's lone model, or of its OCR chain."""
+    """Of one profile's lone model, or of its OCR pipeline."""
     files = {name: folder / each.entry.file for name, each in own.items()}
     if len(own) > 1:
-        return scores.chain_scores({name: each.baseline for name, each in own.items()}, variant, files, labels, monitor)
+        return scores.pipeline_scores(
+            {name: each.baseline for name, each in own.items()}, variant, files, labels, monitor
+        )
     ((name, lone),) = own.items()
     return scores.model_scores(lone.baseline, variant, files[name], labels, monitor)
 

@@ -12,11 +12,12 @@ from p2o_opt.data.samples import preprocessing_warnings
 from p2o_opt.errors import InputError, VerificationError
 from p2o_opt.files import StrPath, os_errors, staged
 from p2o_opt.inference import answers
-from p2o_opt.inference.predictor import Reader
+from p2o_opt.inference.predictor import Predictor
 from p2o_opt.inference.preprocess import find_photos
-from p2o_opt.stages.baseline import Baseline
-from p2o_opt.stages.monitor import Monitor, Progress
-from p2o_opt.stages.options import ModelOptions, takes
+from p2o_opt.workflow.baseline import Baseline
+from p2o_opt.workflow.diagnostics import Level, texts
+from p2o_opt.workflow.monitor import Monitor, Progress
+from p2o_opt.workflow.options import ModelOptions, takes
 
 
 class PhotoAnswer(msgspec.Struct, frozen=True):
@@ -28,7 +29,7 @@ class PhotoAnswer(msgspec.Struct, frozen=True):
 class Answers(msgspec.Struct, frozen=True):
     """What `run` tells its caller. The fields are the keys of `--json`."""
 
-    task: str  # "ocr" for a chain
+    task: str  # "ocr" for a pipeline
     results: list[PhotoAnswer]
     warnings: list[str]
     version: int = 1
@@ -62,7 +63,7 @@ def run(
     return Answers(read.task, results, [warning for each in loaded.by_role.values() for warning in _warnings(each)])
 
 
-def _result(read: Reader, path: Path, drawing: Path | None) -> PhotoAnswer:
+def _result(read: Predictor, path: Path, drawing: Path | None) -> PhotoAnswer:
     photo = read_photo(path)
     try:
         with photo_errors(path):
@@ -79,7 +80,7 @@ def _result(read: Reader, path: Path, drawing: Path | None) -> PhotoAnswer:
 
 
 def _warnings(baseline: Baseline) -> list[str]:
-    warnings = baseline.inexact + preprocessing_warnings(baseline.config)
+    warnings = texts(baseline.diagnostics, Level.INEXACT) + preprocessing_warnings(baseline.config)
     if not baseline.task.known:
         warnings.append("Nothing says what the outputs mean, so they are given as they are. --task names the task.")
     if baseline.task.name == "text_recognition" and not baseline.task.labels:

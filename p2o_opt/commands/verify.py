@@ -9,26 +9,25 @@ import numpy as np
 import onnx_ir as ir
 from msgspec import Struct
 
-from p2o_opt.data.generate import verification_feeds
-from p2o_opt.data.samples import Feed, spread
+from p2o_opt.data.samples import Feed, subsample
+from p2o_opt.data.synthetic import verification_feeds
 from p2o_opt.deploy.bundle import is_bundle, verify_bundle
 from p2o_opt.errors import InputError, VerificationError, chosen
 from p2o_opt.evaluation.departure import first_lasting
 from p2o_opt.evaluation.difference import Difference, difference
 from p2o_opt.evaluation.reference import Reference
 from p2o_opt.evaluation.tolerance import FLOAT16, FLOAT32, Tolerance, by_tensor, tolerance_for
-from p2o_opt.exporter.locate import locate
 from p2o_opt.files import StrPath, os_errors
 from p2o_opt.graph.load import select_outputs
 from p2o_opt.graph.model import named_values
 from p2o_opt.graph.signature import Shapes, port, set_input_shapes
+from p2o_opt.quant.layer_errors import tensor_errors
 from p2o_opt.runtime.in_paddle import has_paddle, run_in_paddle
 from p2o_opt.runtime.providers import run_on
 from p2o_opt.runtime.session import Session
-from p2o_opt.stages.baseline import Baseline
-from p2o_opt.stages.measurement import tensor_errors
-from p2o_opt.stages.options import ModelOptions, takes
-from p2o_opt.stages.source import has_photos, read_baseline, with_samples
+from p2o_opt.workflow.baseline import Baseline
+from p2o_opt.workflow.load import has_photos, opened, with_samples
+from p2o_opt.workflow.options import ModelOptions, takes
 
 _REFERENCES = ("auto", "paddle", "baseline")
 _MOST_SAMPLES = 16
@@ -67,11 +66,12 @@ def verify(
         raise InputError("--provider-option needs a --provider.")
     if other is None:
         return _verify_bundle(Path(model), any((data, tolerance, input_shapes, provider, *options.values())))
-    with os_errors(), locate(Path(model), given.weights_path) as files, locate(Path(other)) as other_files:
-        first, second = (
-            read_baseline(str(model), files, given, has_photos(data)),
-            read_baseline(str(other), other_files, ModelOptions()),
-        )
+    with (
+        os_errors(),
+        opened(model, given, for_photos=has_photos(data)) as first,
+        opened(other, ModelOptions()) as second,
+    ):
+        first, second = replace(first, model=first.model.clone()), replace(second, model=second.model.clone())
         aligned = _align(first.model, second.model)
         set_input_shapes(second.model.graph.inputs, input_shapes or {})
         if first.config.preprocessing and (given.sets_preprocessing or not second.config.preprocessing):
@@ -130,12 +130,12 @@ def _align(first: ir.Model, second: ir.Model) -> bool:
 def _feeds(first: Baseline, second: Baseline, data: StrPath | None) -> list[Feed]:
     """Images are prepared as the second model's export recorded."""
     if data:
-        return [sample() for sample in spread(with_samples(second, None, data).dataset.data, _MOST_SAMPLES)]
+        return [sample() for sample in subsample(with_samples(second, None, data).dataset.data, _MOST_SAMPLES)]
     session = Session(first.model)
     try:
         return verification_feeds(second.model, lambda feed: session.run(feed, timeout=60), second.image_size)
     except VerificationError as error:
-        raise InputError(f"The model takes no made-up input ({error}). Give --data or --input-shape.") from error
+        raise InputError(f"The model takes no synthetic input ({error}). Give --data or --input-shape.") from error
 
 
 def _run(session: Session, feeds: Sequence[Feed]) -> Runs:
@@ -178,7 +178,7 @@ def _explain(
         floats = [name for name, value in named_values(first).items() if value.dtype == ir.DataType.FLOAT]
         departed = first_lasting(first, tensor_errors(first, second, floats, feeds[0]), allowed.limit)
         where = f" The first tensor to depart is {departed!r}." if departed else ""
-        advice = "Judge it by its task with `evaluate`" if real else "Rounded models need real inputs: give --data"
+        advice = "Score it on its task with `evaluate`" if real else "Rounded models need real inputs: give --data"
         raise VerificationError(f"{finding}{where} {advice}, or set --tolerance.")
     reference, session = Reference(first, real), Session(first)
     for feed in feeds:

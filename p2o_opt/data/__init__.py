@@ -1,1 +1,1 @@
-"""What goes into a model: its preprocessing, and samples from files or made up."""
+"""What goes into a model: its preprocessing, and samples from files or synthetic."""

@@ -144,8 +144,8 @@ def _mask(value: object, context: LabelContext) -> Label:
     """An image of class numbers, or outlines of the objects of class 1."""
     if isinstance(value, str | Path):
         mask = _read_mask(Path(str(value).replace("\\", "/")), context)
-    elif context.sample.path and context.sample.photo:
-        mask = np.zeros(images.read_photo(context.sample.path).shape[:2], np.uint8)
+    elif context.sample.photo:
+        mask = np.zeros(context.sample.photo().shape[:2], np.uint8)
         for polygons in _outlines(value):
             cv2.fillPoly(mask, [polygon.round().astype(np.int32) for polygon in polygons], (1,))
     else:

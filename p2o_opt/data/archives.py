@@ -6,7 +6,7 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path, PureWindowsPath
+from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import IO, Any
 
 from p2o_opt.errors import InputError
@@ -63,6 +63,12 @@ def opened_zip(path: Path, room: int | None = None) -> Iterator[zipfile.ZipFile]
         if any(member.header_offset < 0 for member in members):
             raise Damaged("its start is missing")
         yield zipped
+
+
+def inner_path(name: str) -> PurePosixPath | None:
+    """A member's name as a path inside the archive's folder, or None if it leads outside."""
+    path = PureWindowsPath(name)  # which reads both kinds of slash, and drives
+    return None if path.anchor or ".." in path.parts else PurePosixPath(*path.parts)
 
 
 class _Bounded:

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from p2o_opt.data.samples import Sample, spread
+from p2o_opt.data.samples import Sample, subsample
 
 _USUALLY_HELD_OUT = 24  # or an eighth of the samples if that is more, and never over a quarter
 _MOST_REPORTED = 256
@@ -30,7 +30,8 @@ class Dataset:
         """What figures are reported on: `data`, less any that is in `calibration` too, or else the rest of `calib`."""
         seen = {_identity(sample) for sample in self.calibration}
         return (
-            spread([sample for sample in self.data if _identity(sample) not in seen], _MOST_REPORTED) or self._held_out
+            subsample([sample for sample in self.data if _identity(sample) not in seen], _MOST_REPORTED)
+            or self._held_out
         )
 
     @functools.cached_property
@@ -41,7 +42,7 @@ class Dataset:
 
     @property
     def _held_out(self) -> Sequence[Sample]:
-        return spread(self.calib[1::4], min(max(_USUALLY_HELD_OUT, len(self.calib) // 8), _MOST_REPORTED))
+        return subsample(self.calib[1::4], min(max(_USUALLY_HELD_OUT, len(self.calib) // 8), _MOST_REPORTED))
 
 
 def _identity(sample: Sample) -> object:

@@ -1,19 +1,16 @@
-"""An image file to a model's inputs. The work is inference/'s; here are the checks on a stranger's file."""
+"""Reading an image file. The work is inference/'s; here are the checks on a stranger's file."""
 
 import contextlib
 import logging
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from p2o_opt.data.preprocessing import Preprocessing
 from p2o_opt.errors import InputError
-from p2o_opt.graph.signature import Port
 from p2o_opt.inference import preprocess
-from p2o_opt.inference.decoders.geometry import Geometry
 from p2o_opt.inference.steps import PhotoError
 
 SUFFIXES = preprocess.SUFFIXES
@@ -36,19 +33,8 @@ def read_photo(path: Path) -> np.ndarray:
 
 
 @contextlib.contextmanager
-def photo_errors(path: Path) -> Iterator[None]:
+def photo_errors(origin: object) -> Iterator[None]:
     try:
         yield
     except PhotoError as error:
-        raise InputError(f"{path} is an image, but {error}.") from error
-
-
-def prepare_photo(
-    path: Path, ports: Sequence[Port], preprocessing: Preprocessing
-) -> tuple[dict[str, np.ndarray], Geometry]:
-    with photo_errors(path):
-        return preprocess.prepare(read_photo(path), preprocessing.parsed(), ports)
-
-
-def image_feed(path: Path, ports: Sequence[Port], preprocessing: Preprocessing) -> dict[str, np.ndarray]:
-    return prepare_photo(path, ports, preprocessing)[0]
+        raise InputError(f"{origin} is an image, but {error}.") from error

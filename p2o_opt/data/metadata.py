@@ -9,11 +9,12 @@ import onnx_ir as ir
 
 from p2o_opt import __version__
 from p2o_opt.data.config import Config, Parameter, read_config
+from p2o_opt.data.migration import with_steps
 from p2o_opt.data.preprocessing import Preprocessing
 from p2o_opt.errors import InputError
 from p2o_opt.graph.signature import port
 
-VERSION = "2"  # version 1 lacks the task, its parameters and the preprocessing's `steps`
+VERSION = "3"  # version 1 lacks the task and its parameters
 
 
 def attach(model: ir.Model, config: Config, profile: str) -> None:
@@ -39,7 +40,7 @@ def stored_config(model: ir.Model) -> Config | None:
 def config_of(entries: Mapping[str, str]) -> Config | None:
     if "p2o_opt.version" not in entries:
         return None
-    if entries["p2o_opt.version"] not in ("1", VERSION):
+    if entries["p2o_opt.version"] not in ("1", "2", VERSION):
         raise InputError("The model's metadata was written by a newer p2o-opt. Upgrade, or export it again.")
 
     def decoded(key: str, default: str, kind: Any) -> Any:
@@ -47,13 +48,13 @@ def config_of(entries: Mapping[str, str]) -> Config | None:
 
     try:
         return Config(
-            preprocessing=decoded("preprocessing", "null", Preprocessing | None),
+            preprocessing=msgspec.convert(with_steps(decoded("preprocessing", "null", Any)), Preprocessing | None),
             labels=decoded("labels", "[]", tuple[str, ...]),
             characters=_characters(entries),
             task=entries.get("p2o_opt.task", ""),
             task_parameters=decoded("task_parameters", "{}", dict[str, Parameter]),
         )
-    except (msgspec.DecodeError, RecursionError, TypeError, UnicodeError) as error:
+    except (ValueError, RecursionError, TypeError) as error:
         raise InputError(f"The model's p2o_opt metadata is corrupt: {error}. Export it again.") from error
 
 

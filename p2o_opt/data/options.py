@@ -130,7 +130,7 @@ def _with_normalization(steps: list[Step], mean: Sequence[float] | None, std: Se
         raise InputError("--mean and --std take one number or three, for pixels from 0 to 1, and --std is not zero.")
     if max(abs(number) for each in (mean, std) if each is not None for number in each) >= _IN_BYTES:
         raise InputError("--mean and --std are for pixels from 0 to 1. Divide those for bytes by 255.")
-    old = Preprocessing.of(steps)
+    old = Preprocessing.of(steps).normalization
     new = Normalize(
         old.mean if mean is None else tuple(map(float, mean)), old.std if std is None else tuple(map(float, std))
     )

@@ -16,6 +16,7 @@ from p2o_opt.data.preprocessing import Preprocessing
 from p2o_opt.errors import InputError
 from p2o_opt.graph.signature import Port
 from p2o_opt.inference.decoders import Geometry
+from p2o_opt.inference.preprocess import prepare
 from p2o_opt.limits import MAX_NPZ_BYTES, MAX_SAMPLES_IN_FILE
 
 Feed = dict[str, np.ndarray]
@@ -29,7 +30,8 @@ class Sample:
     origin: object  # for messages
     read: Callable[[], Feed]
     path: Path | None = None  # its file
-    photo: Callable[[], tuple[Feed, Geometry]] | None = None  # reads an image, and says where it lies in the input
+    photo: Callable[[], np.ndarray] | None = None  # reads the image that it is prepared from
+    prepared: Callable[[], tuple[Feed, Geometry]] | None = None  # with where that image lies in the input
 
     def __call__(self) -> Feed:
         return self.read()
@@ -38,7 +40,7 @@ class Sample:
         return str(self.origin)
 
     def geometry(self) -> Geometry | None:
-        return self.photo()[1] if self.photo else None
+        return self.prepared()[1] if self.prepared else None
 
 
 def find_samples(path: Path, ports: Sequence[Port], preprocessing: Preprocessing | None = None) -> list[Sample]:
@@ -54,13 +56,13 @@ def find_samples(path: Path, ports: Sequence[Port], preprocessing: Preprocessing
         if file.suffix.lower() in (".npz", ".npy"):
             samples += _rows(file, ports, alone=file == path)
         elif file.suffix.lower() in images.SUFFIXES:
-            samples.append(_photo(file, ports, preprocessing))
+            samples.append(photo_sample(file, functools.partial(images.read_photo, file), ports, preprocessing, file))
     if not samples:
         raise InputError(f"{path} holds no samples. Give a folder of images or .npz files, or one .npy or .npz file.")
     return samples
 
 
-def spread(samples: Sequence[Sample], count: int) -> list[Sample]:
+def subsample(samples: Sequence[Sample], count: int) -> list[Sample]:
     """At most `count` samples, from all over the list."""
     return [samples[index * len(samples) // count] for index in range(count)] if len(samples) > count else list(samples)
 
@@ -68,7 +70,7 @@ def spread(samples: Sequence[Sample], count: int) -> list[Sample]:
 def sample_warnings(samples: Sequence[Sample], config: Config) -> list[str]:
     """What may be amiss with the samples, or with the way in which they are prepared."""
     warnings = preprocessing_warnings(config) if any(sample.photo for sample in samples) else []
-    looked_at = spread(samples, _LOOKED_AT)
+    looked_at = subsample(samples, _LOOKED_AT)
     if blank := [sample for sample in looked_at if _is_blank(sample)]:
         warnings.append(
             f"{len(blank)} of {len(looked_at)} samples are constant, with one value or colour all over, such as "
@@ -90,8 +92,8 @@ def preprocessing_warnings(config: Config) -> list[str]:
 
 
 def _is_blank(sample: Sample) -> bool:
-    if sample.photo and sample.path:
-        values = images.read_photo(sample.path)
+    if sample.photo:
+        values = sample.photo()
         return bool((values == values[0, 0]).all())
     values = max(sample().values(), key=lambda array: array.size, default=np.zeros(0))
     if values.ndim == 4 and values.shape[1] == 3 and values.size > 3 * len(values):  # normalized channel by channel
@@ -99,14 +101,24 @@ def _is_blank(sample: Sample) -> bool:
     return values.size > 1 and bool(values.min() == values.max())
 
 
-def _photo(path: Path, ports: Sequence[Port], preprocessing: Preprocessing | None) -> Sample:
+def photo_sample(
+    origin: object,
+    read: Callable[[], np.ndarray],
+    ports: Sequence[Port],
+    preprocessing: Preprocessing | None,
+    path: Path | None = None,
+) -> Sample:
     if preprocessing is None:
         raise InputError(
-            f"{path} is an image, but the model has no inference.yml that says how to prepare one. "
+            f"{origin} is an image, but the model has no inference.yml that says how to prepare one. "
             f"Give --preset ({', '.join(PRESETS)}); or --mean, --std, --channels and --resize; or .npz samples."
         )
-    prepare = functools.partial(images.prepare_photo, path, ports, preprocessing)
-    return Sample(path, lambda: prepare()[0], path, prepare)
+
+    def prepared() -> tuple[Feed, Geometry]:
+        with images.photo_errors(origin):
+            return prepare(read(), preprocessing.parsed(), ports)
+
+    return Sample(origin, lambda: prepared()[0], path, read, prepared)
 
 
 def _rows(path: Path, ports: Sequence[Port], alone: bool) -> Iterator[Sample]:

@@ -10,10 +10,10 @@ import stat
 import tarfile
 import zipfile
 from collections.abc import Callable, Iterator
-from pathlib import Path, PurePosixPath, PureWindowsPath
+from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
-from p2o_opt.data.archives import Damaged, opened_tar, opened_zip
+from p2o_opt.data.archives import Damaged, inner_path, opened_tar, opened_zip
 from p2o_opt.errors import VerificationError
 
 SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz")
@@ -105,8 +105,8 @@ def _confined(listed: list[tuple[str, Opener | None]], path: Path) -> Members:
     """Refuses an archive that would unpack to something other than what is checked here."""
     openers: Members = {}
     for name, opener in listed:
-        plain, strict = PurePosixPath(name).as_posix(), PureWindowsPath(name)
-        if strict.anchor or ".." in strict.parts or opener is None:
+        plain = PurePosixPath(name).as_posix()
+        if inner_path(name) is None or opener is None:
             raise VerificationError(f"{path} holds {name!r}, a link or a path outside its folder. Do not unpack it.")
         if plain in openers:
             raise VerificationError(f"{path} holds {name!r} twice. Do not unpack it.")

@@ -48,7 +48,7 @@ def verify_bundle(path: Path) -> list[str]:
         sums, promised, faults = _sums(files), {}, {}
         try:
             promised = {name: file.sha256 for name, file in _manifest(files, path).files.items()}
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        except (ValueError, RecursionError):
             faults[manifest.NAME] = "changed"
         if not sums.keys() >= {manifest.NAME, *promised} or _read(files, SUMS).count(b"\n") != len(sums):
             faults[SUMS] = "changed"
@@ -178,6 +178,6 @@ def _sums(files: Members) -> dict[str, str]:
 
 def _manifest(files: Members, path: Path) -> Manifest:
     table = msgspec.json.decode(_read(files, manifest.NAME), type=dict)
-    if table.get("version", manifest.VERSION) not in (1, manifest.VERSION):
+    if table.get("version", manifest.VERSION) not in (1, 2, manifest.VERSION):
         raise InputError(f"{path} is a bundle of an unknown version. Upgrade p2o-opt, or package it again.")
-    return msgspec.convert(table, Manifest)
+    return manifest.from_table(table)

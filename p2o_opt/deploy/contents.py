@@ -8,21 +8,21 @@ import msgspec
 import onnx_ir as ir
 
 from p2o_opt import inference
-from p2o_opt.data.samples import Feed, preprocessing_warnings, spread
+from p2o_opt.data.samples import Feed, preprocessing_warnings, subsample
 from p2o_opt.deploy import bundle, cpp_example, manifest, rapidocr
 from p2o_opt.deploy.archive import files_under
 from p2o_opt.deploy.golden import write_golden
-from p2o_opt.deploy.manifest import Chain, Golden, Manifest, Minimal, Model
+from p2o_opt.deploy.manifest import Golden, Manifest, Minimal, Model, Pipeline
 from p2o_opt.deploy.minimal import write_minimal
 from p2o_opt.deploy.versions import tool_versions
 from p2o_opt.errors import InputError
 from p2o_opt.graph.fp16_kernels import needs_fp16_cores
 from p2o_opt.inference.bundle import variant_of
 from p2o_opt.inference.cores import has_fp16_cores
-from p2o_opt.profiles.schema import Profile
-from p2o_opt.report import Report
+from p2o_opt.profiles.quantize import QuantConfig
 from p2o_opt.runtime import releases
-from p2o_opt.stages.baseline import Baseline
+from p2o_opt.workflow.baseline import Baseline
+from p2o_opt.workflow.report import Report
 
 _INFERENCE = Path(inference.__file__).parent
 SHARED_FOLDERS = (_INFERENCE.name, cpp_example.FOLDER)
@@ -42,7 +42,7 @@ if __name__ == "__main__":
 
 
 def add_model_files(
-    folder: Path, file: str, name: str, baseline: Baseline, report: Report, minimal_for: Profile | None
+    folder: Path, file: str, name: str, baseline: Baseline, report: Report, minimal_for: QuantConfig | None
 ) -> tuple[Model, list[str]]:
     """Put the golden sample, the dictionary and the .ort form beside a model. Returns its entry, and warnings."""
     path, config = folder / file, baseline.config
@@ -61,7 +61,7 @@ def add_model_files(
     if minimal_for and needs_fp16_cores(model) and not has_fp16_cores():
         warnings.append("Only an ARM CPU with fp16 arithmetic can write this model as .ort, so it has no such file.")
     elif minimal_for:
-        signed = minimal_for.quantize.activations == "int8"
+        signed = minimal_for.activations == "int8"
         write_minimal(path, path.with_name("model.ort"), path.with_name("operators.config"), signed)
         minimal = Minimal(f"{beside}/model.ort", f"{beside}/operators.config", releases.INSTALLED)
     entry = Model(
@@ -90,11 +90,13 @@ def _candidates(baseline: Baseline) -> Iterator[Feed]:
     """For the golden sample."""
     samples = baseline.dataset.data or baseline.dataset.calib
     if not (samples or baseline.reference.feeds):
-        raise InputError("The model takes no made-up input for a golden sample. Give --data.")
-    return (sample() for sample in spread(samples, _GOLDEN_CANDIDATES)) if samples else iter(baseline.reference.feeds)
+        raise InputError("The model takes no synthetic input for a golden sample. Give --data.")
+    return (
+        (sample() for sample in subsample(samples, _GOLDEN_CANDIDATES)) if samples else iter(baseline.reference.feeds)
+    )
 
 
-def add_shared_files(folder: Path, models: Sequence[Model], chain: Chain | None) -> tuple[Manifest, list[str]]:
+def add_shared_files(folder: Path, models: Sequence[Model], pipeline: Pipeline | None) -> tuple[Manifest, list[str]]:
     """The runner, the C++ example, RapidOCR's settings, and last the manifest. Returns that, and warnings."""
     for source in _INFERENCE.rglob("*.py"):
         copy = folder / source.relative_to(_INFERENCE.parent)
@@ -102,20 +104,20 @@ def add_shared_files(folder: Path, models: Sequence[Model], chain: Chain | None)
         shutil.copyfile(source, copy)
     (folder / bundle.RUNNER).write_bytes(_RUNNER.encode())
     cpp_example.add_sources(folder)
-    warnings = _add_rapidocr_settings(folder, models, chain)
+    warnings = _add_rapidocr_settings(folder, models, pipeline)
     steady = {name: bundle.file_entry(path) for name, path in files_under(folder).items() if path.suffix != ".ort"}
-    described = Manifest(tools=tool_versions(), models=list(models), chain=chain, files=steady)
+    described = Manifest(tools=tool_versions(), models=list(models), chain=pipeline, files=steady)
     _write_json(folder / manifest.NAME, described)
     return described, warnings
 
 
-def _add_rapidocr_settings(folder: Path, models: Sequence[Model], chain: Chain | None) -> list[str]:
+def _add_rapidocr_settings(folder: Path, models: Sequence[Model], pipeline: Pipeline | None) -> list[str]:
     warnings = []
     for variant in dict.fromkeys(variant_of(model.file) for model in models):
-        settings, unfit = rapidocr.rapidocr_settings([m for m in models if variant_of(m.file) == variant], chain)
+        settings, unfit = rapidocr.rapidocr_settings([m for m in models if variant_of(m.file) == variant], pipeline)
         if settings:
             _write_json(folder / variant / rapidocr.NAME, settings)
-        if unfit and chain:
+        if unfit and pipeline:
             outcome = "leaves it out" if settings else "is not written"
             warnings.append(
                 f"RapidOCR cannot feed {' and '.join(unfit)} as recorded, so {variant}/{rapidocr.NAME} {outcome}."

@@ -2,14 +2,16 @@
 
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 
+from p2o_opt.data.migration import with_steps
 from p2o_opt.data.preprocessing import Preprocessing
 from p2o_opt.graph.signature import Port
-from p2o_opt.inference.ocr import OcrChain
+from p2o_opt.inference.ocr import OcrPipeline
 
 NAME = "manifest.json"
-FORMAT, VERSION = "p2o-opt-bundle", 2  # version 1 lacks the fields that have defaults
+FORMAT, VERSION = "p2o-opt-bundle", 3
 
 
 class File(Struct, frozen=True):
@@ -52,14 +54,14 @@ class Model(Struct, frozen=True):
     needs_fp16_cores: bool = False  # only 64-bit ARM CPUs with fp16 arithmetic can load it
 
 
-class Chain(Struct, frozen=True):
+class Pipeline(Struct, frozen=True):
     """The models that read a photo's text together, by name."""
 
     detector: str
     classifier: str | None
     recognizer: str
-    cls_thresh: float = OcrChain.cls_thresh
-    drop_score: float = OcrChain.drop_score
+    cls_thresh: float = OcrPipeline.cls_thresh
+    drop_score: float = OcrPipeline.drop_score
 
 
 class Manifest(Struct, frozen=True, kw_only=True):
@@ -67,5 +69,12 @@ class Manifest(Struct, frozen=True, kw_only=True):
     version: int = VERSION
     tools: dict[str, str]
     models: list[Model]
-    chain: Chain | None = None
+    chain: Pipeline | None = None
     files: dict[str, File]
+
+
+def from_table(table: dict[str, Any]) -> Manifest:
+    """Of any version. Version 1 lacks the fields that have defaults. Raises ValueError."""
+    models = msgspec.convert(table.get("models"), list[dict])
+    models = [model | {"preprocessing": with_steps(model.get("preprocessing"))} for model in models]
+    return msgspec.convert(table | {"models": models}, Manifest)

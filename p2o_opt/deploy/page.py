@@ -9,9 +9,9 @@ import jinja2
 
 from p2o_opt import __version__
 from p2o_opt.deploy.pictures import Comparison
-from p2o_opt.report import Report
 from p2o_opt.runtime.results import Benchmark, Result
-from p2o_opt.stages.scoring import Evaluation
+from p2o_opt.workflow.report import Report
+from p2o_opt.workflow.scoring import Evaluation
 
 _BARS = 10
 

@@ -7,13 +7,12 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from p2o_opt.data.images import read_photo
 from p2o_opt.data.samples import Sample
 from p2o_opt.inference.decoders import draw
 from p2o_opt.runtime.session import Session
-from p2o_opt.stages.baseline import Baseline
 from p2o_opt.tasks import Task
 from p2o_opt.tasks.task import Outputs, array_geometry
+from p2o_opt.workflow.baseline import Baseline
 
 _SHOWN = 4
 _LEAST_POINTS = 0.01
@@ -62,9 +61,9 @@ def worst_samples(baseline: Baseline, model: Path) -> list[Comparison]:
 
 def _view(task: Task, outputs: Outputs, sample: Sample) -> View:
     answer = task.decode(outputs, sample.geometry() or array_geometry(sample()))
-    if not (sample.photo and sample.path):
+    if not sample.photo:
         return View(task.summary(answer), "")
-    picture = read_photo(sample.path)
+    picture = sample.photo()
     if task.name not in _CAPTIONED:
         picture = draw(task.name, answer, picture)
     zoom = min(1, _LONGEST_SIDE / max(picture.shape))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from p2o_opt.deploy.manifest import Chain, Model
+from p2o_opt.deploy.manifest import Model, Pipeline
 from p2o_opt.inference.decoders.text_detection import DEFAULTS
 from p2o_opt.inference.preprocess import fixed_size, steps_at_size
 from p2o_opt.inference.steps import Decode, LimitSide, Normalize, Pad, ScaleLine, Step
@@ -15,18 +15,22 @@ _DIRECTION_SIZE = (48, 192)
 Settings = dict[str, object]
 
 
-def rapidocr_settings(models: Sequence[Model], chain: Chain | None) -> tuple[Settings, list[str]]:
+def rapidocr_settings(models: Sequence[Model], pipeline: Pipeline | None) -> tuple[Settings, list[str]]:
     """The `params` of RapidOCR 3 for the models of one profile, and the names of those that it cannot feed."""
     by_name = {model.name: model for model in models}
-    if chain:
-        parts = {"Det": chain.detector, "Cls": chain.classifier, "Rec": chain.recognizer}
+    if pipeline:
+        parts = {"Det": pipeline.detector, "Cls": pipeline.classifier, "Rec": pipeline.recognizer}
     elif len(models) == 1 and models[0].task in ("text_detection", "text_recognition") and models[0].preprocessing:
         parts = {"Det" if models[0].task == "text_detection" else "Rec": models[0].name}
     else:
         return {}, []
     settings: Settings = {}
-    if chain:
-        settings = {"Global.text_score": chain.drop_score, "Global.use_cls": False, "Cls.cls_thresh": chain.cls_thresh}
+    if pipeline:
+        settings = {
+            "Global.text_score": pipeline.drop_score,
+            "Global.use_cls": False,
+            "Cls.cls_thresh": pipeline.cls_thresh,
+        }
     unfit = []
     for section, name in parts.items():
         if name is None:

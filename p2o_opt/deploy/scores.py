@@ -4,22 +4,23 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from p2o_opt.data.labels import Labels, read_labels
-from p2o_opt.deploy.chain import DETECTOR, ocr_chain
+from p2o_opt.deploy.ocr import DETECTOR, ocr_pipeline
 from p2o_opt.errors import InputError
-from p2o_opt.stages.baseline import Baseline
-from p2o_opt.stages.monitor import Monitor
-from p2o_opt.stages.scoring import Evaluation, chain_entrant, model_entrant, scored
+from p2o_opt.runtime.session import Session
 from p2o_opt.tasks.ocr import Ocr
+from p2o_opt.workflow.baseline import Baseline
+from p2o_opt.workflow.monitor import Monitor
+from p2o_opt.workflow.scoring import Evaluation, model_entrant, pipeline_entrant, scored
 
 _BASELINE = "baseline"
 
 
-def unseen_labels(path: Path, models: Mapping[str, Baseline], is_chain: bool) -> Labels:
+def unseen_labels(path: Path, models: Mapping[str, Baseline], is_pipeline: bool) -> Labels:
     """Those of the samples that nothing is calibrated on. Each is read once, so that a bad one is found early."""
-    if len(models) > 1 and not is_chain:
-        raise InputError("--labels goes with one model, or with an OCR chain. Score the others with `evaluate`.")
-    baseline = models[DETECTOR] if is_chain else next(iter(models.values()))
-    task, dataset = Ocr() if is_chain else baseline.task, baseline.dataset
+    if len(models) > 1 and not is_pipeline:
+        raise InputError("--labels goes with one model, or with an OCR pipeline. Score the others with `evaluate`.")
+    baseline = models[DETECTOR] if is_pipeline else next(iter(models.values()))
+    task, dataset = Ocr() if is_pipeline else baseline.task, baseline.dataset
     if not dataset.unseen:
         raise InputError("--labels is for --data, with samples that are not in --calib. Give some.")
     if task.name == "text_recognition" and not task.labels:
@@ -44,12 +45,12 @@ def model_scores(baseline: Baseline, name: str, file: Path, labels: Labels | Non
     return scored(entrants, labels, 0, monitor)
 
 
-def chain_scores(
+def pipeline_scores(
     models: Mapping[str, Baseline], name: str, files: Mapping[str, Path], labels: Labels, monitor: Monitor
 ) -> Evaluation:
     photos = models[DETECTOR].dataset.data
     entrants = [
-        chain_entrant(_BASELINE, ocr_chain(models), photos),
-        chain_entrant(name, ocr_chain(models, files), photos),
+        pipeline_entrant(_BASELINE, ocr_pipeline(models), photos),
+        pipeline_entrant(name, ocr_pipeline(models, {role: Session(file) for role, file in files.items()}), photos),
     ]
     return scored(entrants, labels, 0, monitor)

@@ -47,19 +47,19 @@ def first_departure(
 
 def first_lasting(model: ir.Model, errors: Mapping[str, float], limit: float) -> str | None:
     """The first tensor over the limit that no later layer makes good, as it would scaled or padded channels."""
-    mended: set[ir.Value] = set()
+    repaired: set[ir.Value] = set()
     for node in reversed(model.graph):
         agrees = node.op_type in LAYER_OPS and errors.get(node.outputs[0].name or "", float("inf")) <= limit
-        if agrees or mended.intersection(node.outputs):
-            mended.update(reads(node))
-    names = {value.name for value in mended}
+        if agrees or repaired.intersection(node.outputs):
+            repaired.update(reads(node))
+    names = {value.name for value in repaired}
     return next((name for name, error in errors.items() if error > limit and name not in names), None)
 
 
 def _alike(a: ir.Value, b: ir.Value) -> bool:
-    """A name that `tidy` made up, such as `Add.3`, says nothing about what the tensor is."""
+    """A name that `tidy` invented, such as `Add.3`, says nothing about what the tensor is."""
     first, second = a.producer(), b.producer()
     if first is None or second is None:
         return False
-    made_up = (a.name or "").partition(".")[0] in (first.op_type, second.op_type)
-    return isinstance(a.type, ir.TensorType) and a.type == b.type and not made_up
+    invented = (a.name or "").partition(".")[0] in (first.op_type, second.op_type)
+    return isinstance(a.type, ir.TensorType) and a.type == b.type and not invented

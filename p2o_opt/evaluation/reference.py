@@ -23,7 +23,7 @@ class Agreement:
 
 
 class Reference:
-    """Its answers are computed once. `real` says that the feeds are the user's samples, and not made up."""
+    """Its answers are computed once. `real` says that the feeds are the user's samples, and not synthetic."""
 
     def __init__(self, model: ir.Model, real: bool) -> None:
         self.model, self.real = model, real

@@ -12,7 +12,7 @@ from p2o_opt.evaluation.difference import Difference
 from p2o_opt.graph.layers import LAYER_OPS
 from p2o_opt.graph.model import all_nodes
 from p2o_opt.graph.query import RESHAPES, constant, operands, producer, scalar, sole_user
-from p2o_opt.profiles.quantize import Quantize
+from p2o_opt.profiles.accuracy import Accuracy
 
 _SIGMOID_ERROR = 2.0**-22  # onnxruntime's Sigmoid is good to this outright, however small its result
 _MOVES = (*RESHAPES, "Transpose", "Concat", "Split", "Slice", "Gather", "Identity", "ReduceMax")  # keep the values
@@ -39,7 +39,7 @@ class Tolerance:
 FLOAT32 = Tolerance("peak", 1e-3)  # reordered float32 arithmetic stays well below it
 APPROXIMATED = Tolerance("peak", 0.05)  # for a graph that met FLOAT32 before a stand-in took an operator's place
 FLOAT16 = Tolerance("rms", 0.02)  # also for another provider, which may compute in float16
-INTEGER = Tolerance("rms", 2 * Quantize().error_budget)  # the budget is of logits, and this of outputs
+INTEGER = Tolerance("rms", 2 * Accuracy().error_budget)  # the budget is of logits, and this of outputs
 
 
 def tolerance_for(*models: ir.Model) -> Tolerance:

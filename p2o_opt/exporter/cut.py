@@ -6,8 +6,8 @@ import msgspec
 
 from p2o_opt.errors import InputError, Unsupported
 from p2o_opt.exporter.program import Block, Op, Program, Var
+from p2o_opt.graph.nms import CUT_KEY
 
-KEY = "p2o_opt.nms"
 _COMMON = {"score_threshold": 0.0, "nms_top_k": -1, "keep_top_k": -1, "background_label": 0, "normalized": True}
 # For each method, its parameters with Paddle's defaults.
 _PARAMETERS = {
@@ -55,7 +55,9 @@ def before_nms(program: Program) -> tuple[Program, dict[str, str]]:
         parameters = {name: type(usual)(nms.attrs.get(name, usual)) for name, usual in _PARAMETERS[method].items()}
     except (OverflowError, TypeError, ValueError) as error:
         raise InputError(f"{nms.type} ({nms.place}) has a corrupt attribute. Export the model again.") from error
-    return replace(cut, output_names=list(names)), {KEY: msgspec.json.encode({"method": method, **parameters}).decode()}
+    return replace(cut, output_names=list(names)), {
+        CUT_KEY: msgspec.json.encode({"method": method, **parameters}).decode()
+    }
 
 
 def _method(op: Op) -> str:

@@ -7,10 +7,10 @@ import tarfile
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import IO, cast
 
-from p2o_opt.data.archives import Damaged, archive_format, opened_tar, opened_zip
+from p2o_opt.data.archives import Damaged, archive_format, inner_path, opened_tar, opened_zip
 from p2o_opt.errors import InputError
 from p2o_opt.files import checkpoint, unreadable
 from p2o_opt.limits import MAX_FOLDER_DEPTH
@@ -123,10 +123,9 @@ def _unpack(archive: Path, folder: Path) -> None:
 def _extract_tar(archive: Path, folder: Path) -> None:
     with opened_tar(archive) as tar:
         for member in filter(tarfile.TarInfo.isfile, tar):
-            name = PureWindowsPath(member.name.lstrip("/"))  # which reads both kinds of slash, and drives
-            if name.anchor or ".." in name.parts:
+            if (name := inner_path(member.name.lstrip("/"))) is None:
                 raise InputError(f"{archive} is refused: {member.name!r} would land outside the destination.")
-            path = folder.joinpath(*name.parts)
+            path = folder / name
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("wb") as file:
                 shutil.copyfileobj(cast(IO[bytes], tar.extractfile(member)), file)

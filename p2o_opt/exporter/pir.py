@@ -117,7 +117,7 @@ class _Reader:
                 block.ops.append(Op(kind, list(inputs), outputs, attrs, blocks, place))
 
     def result(self, number: int, kind: dict[str, Any], name: str) -> Result:
-        """A value under a made-up name, which must not be that of an input or a parameter."""
+        """A value under a synthetic name, which must not be that of an input or a parameter."""
         if kind["#"] != "0.t_vec":
             return self.define(number, kind, self.free(name))
         items = [_variable(item, self.free(f"{name}_{index}")) for index, item in enumerate(kind["D"])]

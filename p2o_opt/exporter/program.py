@@ -85,7 +85,7 @@ class Program:
     output_names: list[str]
     parameters: list[Var]
     weights: dict[str, np.ndarray] = field(default_factory=dict)
-    has_weights: bool = True  # or else they are made up
+    has_weights: bool = True  # or else they are synthetic
     doubts: list[str] = field(default_factory=list)  # why it may not mean what it was read to mean
 
     def pruned(self, outputs: Sequence[str] | None = None) -> "Program":

@@ -13,8 +13,8 @@ from p2o_opt.files import unreadable
 from p2o_opt.limits import MAX_PROGRAM_BYTES
 
 
-def read_program(files: ModelFiles, made_up_weights: bool = False) -> Program:
-    """With `made_up_weights`, a program that comes with none gets stand-ins, so that it can be inspected."""
+def read_program(files: ModelFiles, synthetic_weights: bool = False) -> Program:
+    """With `synthetic_weights`, a program that comes with none gets stand-ins, so that it can be inspected."""
     path = files.program
     if path.stat().st_size > MAX_PROGRAM_BYTES:
         raise InputError(
@@ -30,8 +30,8 @@ def read_program(files: ModelFiles, made_up_weights: bool = False) -> Program:
         raise InputError(f"{path} has no outputs, so it is no inference model. Export one with paddle.jit.save.")
     if files.weights is not None:
         program.weights = weights.read_combined(files.weights, program.parameters)
-    elif made_up_weights and weights.can_be_made_up(path.parent, program.parameters):
-        program.weights, program.has_weights = weights.made_up(program.parameters), False
+    elif synthetic_weights and weights.can_be_synthesized(path.parent, program.parameters):
+        program.weights, program.has_weights = weights.synthetic_feed(program.parameters), False
     else:
         program.weights = weights.read_separate(path.parent, program.parameters)
     return program

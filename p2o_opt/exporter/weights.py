@@ -46,14 +46,14 @@ def read_separate(folder: Path, parameters: list[Var]) -> dict[str, np.ndarray]:
     return weights
 
 
-def can_be_made_up(folder: Path, parameters: list[Var]) -> bool:
+def can_be_synthesized(folder: Path, parameters: list[Var]) -> bool:
     """Whether there are parameters, no file for any of them, and room for them all."""
     if not parameters or any(var.dtype is None or (folder / var.name).exists() for var in parameters):
         return False
     return sum(math.prod(_sizes(var)) for var in parameters) <= MAX_GENERATED_ELEMENTS
 
 
-def made_up(parameters: list[Var]) -> dict[str, np.ndarray]:
+def synthetic_feed(parameters: list[Var]) -> dict[str, np.ndarray]:
     """Seeded stand-ins: floats between 0.5 and 1, and integers of 1."""
     generator, weights = np.random.default_rng(0), {}
     for var in parameters:

@@ -25,7 +25,7 @@ _STATE_OPERANDS = {"LSTM": (5, 6), "GRU": (5,), "RNN": (5,)}
 
 
 @dataclass(frozen=True)
-class _Mend:
+class _Repair:
     """One operand of a node, which must have `size` on an axis for each sample: as a shape, or by repeating it."""
 
     result: str
@@ -40,38 +40,38 @@ class Trace:
     lost: str | None = None  # the first node that takes a batch and gives none
 
 
-def mend_batch(model: ir.Model, sizes: Mapping[str, Sequence[int]], batched: Sequence[str]) -> Trace:
+def repair_batch(model: ir.Model, sizes: Mapping[str, Sequence[int]], batched: Sequence[str]) -> Trace:
     """Edit the model so that its constants follow the batch. `sizes` are those of inputs that it takes as it is."""
     tracer = _Tracer(model, sizes, batched)
     values = named_values(model)
-    for mend in tracer.mends:
-        node = values[mend.result].producer()
+    for repair in tracer.repairs:
+        node = values[repair.result].producer()
         assert node is not None
         g = Builder(opset_of(model))
         size = g.shape(values[batched[0]], 0)
-        _apply(g, node, mend, size if mend.size == 1 else g.Mul(size, mend.size))
+        _apply(g, node, repair, size if repair.size == 1 else g.Mul(size, repair.size))
     infer_afresh(model)
     tidy(model)
     return tracer.trace
 
 
-def _apply(g: Builder, node: ir.Node, mend: _Mend, size: ir.Value) -> None:
-    old = node.inputs[mend.operand]
+def _apply(g: Builder, node: ir.Node, repair: _Repair, size: ir.Value) -> None:
+    old = node.inputs[repair.operand]
     assert old is not None and node.graph is not None
     if node.op_type in _SHAPE_OPERAND:
-        before, after = (g.Slice(old, starts=[a], ends=[b]) for a, b in ((0, mend.axis), (mend.axis + 1, MAX_RANK)))
+        before, after = (g.Slice(old, starts=[a], ends=[b]) for a, b in ((0, repair.axis), (repair.axis + 1, MAX_RANK)))
         new = g.vector(before, size, after)
     else:
-        repeats = g.Div(size, g.shape(old, mend.axis))
-        new = g.Tile(old, g.vector([1] * mend.axis, repeats, [1] * (g.rank(old) - mend.axis - 1)))
+        repeats = g.Div(size, g.shape(old, repair.axis))
+        new = g.Tile(old, g.vector([1] * repair.axis, repeats, [1] * (g.rank(old) - repair.axis - 1)))
     node.graph.insert_before(node, g.nodes)
-    node.replace_input_with(mend.operand, new)
+    node.replace_input_with(repair.operand, new)
 
 
 class _Tracer:
     def __init__(self, model: ir.Model, sizes: Mapping[str, Sequence[int]], batched: Sequence[str]) -> None:
         self.opset, self.batch = opset_of(model), sizes[batched[0]][0]
-        self.trace, self.mends = Trace(dict.fromkeys(batched, 0)), list[_Mend]()
+        self.trace, self.repairs = Trace(dict.fromkeys(batched, 0)), list[_Repair]()
         # By an axis's size, where it is [T, batch] merged into one: T. Such an axis is not in `trace.axes`.
         self.outer: dict[int, int] = {}
         larger = {name: [sizes[name][0] * _LARGER, *sizes[name][1:]] for name in batched}
@@ -81,7 +81,7 @@ class _Tracer:
             self.small.update(zip(now.outputs, was.outputs, strict=True))
             if not self._infer(was):
                 continue
-            self._mend(now, was)
+            self._repair(now, was)
             fits = self._infer(now)
             self._record(now, fits)
 
@@ -113,7 +113,7 @@ class _Tracer:
         if takes_batch and not self.trace.lost and (not fits or (is_static and not axes)):
             self.trace.lost = place(node)
 
-    def _mend(self, node: ir.Node, small: ir.Node) -> None:
+    def _repair(self, node: ir.Node, small: ir.Node) -> None:
         source = next((value for value in node.inputs if self._axis(value) is not None), None)
         if source is None or node.domain:
             return
@@ -121,13 +121,13 @@ class _Tracer:
         assert axis is not None
         if node.op_type in _SHAPE_OPERAND:
             if source is node.inputs[0]:
-                self._mend_shape(node, small, axis)
+                self._repair_shape(node, small, axis)
         elif node.op_type == "Concat" and argument(node, "axis") % len(dims(source) or ()) != axis:
             self._repeat(node, small, range(len(node.inputs)), axis)  # as a transformer's class token needs
         elif node.op_type in _STATE_OPERANDS:
             self._repeat(node, small, _STATE_OPERANDS[node.op_type], axis)
 
-    def _mend_shape(self, node: ir.Node, small: ir.Node, axis: int) -> None:
+    def _repair_shape(self, node: ir.Node, small: ir.Node, axis: int) -> None:
         index = _SHAPE_OPERAND[node.op_type]
         target, before, after = constant(operand(node, index)), _static(small.inputs[0]), _static(small.outputs[0])
         if target is None or not before or not after or len(target) != len(after):
@@ -143,19 +143,19 @@ class _Tracer:
                 return
             axis = new_axis
         if target[axis] != after[axis] * _LARGER:
-            mend = _Mend(node.outputs[0].name or "", index, axis, after[axis] // self.batch)
-            self._try(node, mend)
+            repair = _Repair(node.outputs[0].name or "", index, axis, after[axis] // self.batch)
+            self._try(node, repair)
 
     def _repeat(self, node: ir.Node, small: ir.Node, indices: Sequence[int], axis: int) -> None:
         for index in indices:
             sizes = _static(operand(small, index))
             if len(sizes) > axis and self._axis(node.inputs[index]) is None and sizes[axis] % self.batch == 0:
-                self._try(node, _Mend(node.outputs[0].name or "", index, axis, sizes[axis] // self.batch))
+                self._try(node, _Repair(node.outputs[0].name or "", index, axis, sizes[axis] // self.batch))
 
-    def _try(self, node: ir.Node, mend: _Mend) -> None:
-        self.mends.append(mend)
+    def _try(self, node: ir.Node, repair: _Repair) -> None:
+        self.repairs.append(repair)
         node.outputs[0].shape = ir.Shape([None] * len(dims(self.small[node.outputs[0]]) or ()))
-        _apply(Builder(self.opset), node, mend, const([mend.size * self.batch * _LARGER]))
+        _apply(Builder(self.opset), node, repair, const([repair.size * self.batch * _LARGER]))
 
 
 def _with_inputs(model: ir.Model, sizes: Mapping[str, Sequence[int]]) -> ir.Graph:

@@ -185,7 +185,7 @@ class Builder:
 
 
 def detach(node: ir.Node) -> None:
-    """Stop a discarded node from counting as a reader of its inputs."""
+    """Stop a discarded node from counting as a consumer of its inputs."""
     for index in range(len(node.inputs)):
         node.replace_input_with(index, None)
 

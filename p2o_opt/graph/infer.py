@@ -87,7 +87,7 @@ def infer(node: ir.Node, opset: int) -> None:
 
 
 def infer_from_siblings(node: ir.Node, opset: int) -> None:
-    """A plugin's result may have no declared type. A reader that needs it to match another operand tells it."""
+    """A plugin's result may have no declared type. A consumer that needs it to match another operand tells it."""
     definition = schema(node.op_type, opset) if node.domain == "" else None
     if definition is None or all(value.type is not None for value in operands(node)):
         return

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from onnx_ir import Value
 
+CUT_KEY = "p2o_opt.nms"  # in the metadata of a model whose NMS was cut off: its parameters
 MARK = "nms"  # in a value's `meta`, which is never saved: the NmsSite, and which of its results the value is
 
 

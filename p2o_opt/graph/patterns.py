@@ -1,7 +1,7 @@
 """Matching small expressions, such as `("Mul", "x", ("Sigmoid", "x"))`.
 
 A tuple is an operator with its operands, a string names any value, and a number is a constant of one element. Add and
-Mul match with their operands in either order. The nodes inside a match have no readers outside it.
+Mul match with their operands in either order. The nodes inside a match have no consumers outside it.
 """
 
 import math

@@ -103,7 +103,7 @@ def sole_user(value: ir.Value) -> ir.Node | None:
 
 
 def private_producer(value: ir.Value | None, *op_types: str) -> ir.Node | None:
-    """Like `producer`, but only where the value has a single reader, so that a rewrite may absorb the node."""
+    """Like `producer`, but only where the value has a single consumer, so that a rewrite may absorb the node."""
     return producer(value, *op_types) if value is not None and sole_user(value) is not None else None
 
 

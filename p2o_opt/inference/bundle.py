@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .cores import has_fp16_cores
+from .engines.onnxruntime import OnnxruntimeEngine
 from .golden import compare
 from .providers import CPU, ProviderError, checked_session, fallback_notes
 
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
     import onnxruntime as ort
 
-    from .predictor import Predictor, Reader
+    from .predictor import ModelPredictor, Predictor
 
     Entry = Mapping[str, Any]  # of the manifest's `models`
 
@@ -50,7 +51,7 @@ def variants_of(manifest: Mapping[str, Any], profile: str | None = None) -> list
 
 
 def chosen_models(manifest: Mapping[str, Any], variant: str, name: str | None) -> dict[str, Entry]:
-    """The one model of a variant that answers, under "model"; or those of the OCR chain, each under its role."""
+    """The one model of a variant that answers, under "model"; or those of the OCR pipeline, each under its role."""
     models = {model["name"]: model for model in manifest["models"] if variant_of(model["file"]) == variant}
     if name is None and manifest["chain"]:
         names = {role: manifest["chain"][role] for role in ("detector", "classifier", "recognizer")}
@@ -63,14 +64,14 @@ def chosen_models(manifest: Mapping[str, Any], variant: str, name: str | None) -
     return {"model": models[name]}
 
 
-def joined(predictors: Mapping[str, Predictor], manifest: Mapping[str, Any]) -> Reader:
+def joined(predictors: Mapping[str, ModelPredictor], manifest: Mapping[str, Any]) -> Predictor:
     """What answers, given a predictor for each of `chosen_models`."""
-    from .ocr import OcrChain
+    from .ocr import OcrPipeline
 
     if "model" in predictors:
         return predictors["model"]
     thresholds = manifest["chain"]["cls_thresh"], manifest["chain"]["drop_score"]
-    return OcrChain(predictors["detector"], predictors.get("classifier"), predictors["recognizer"], *thresholds)
+    return OcrPipeline(predictors["detector"], predictors.get("classifier"), predictors["recognizer"], *thresholds)
 
 
 class Bundle:
@@ -99,8 +100,8 @@ class Bundle:
         with np.load(self.folder / model["golden"]["file"]) as golden:
             return compare(self.session(model).run(None, self._golden_feed(model)), golden, model)
 
-    def reader(self, profile: str | None = None, name: str | None = None) -> Reader:
-        """A function from a BGR photo to its answer, by the first profile that loads here and by the OCR chain."""
+    def reader(self, profile: str | None = None, name: str | None = None) -> Predictor:
+        """A function from a BGR photo to its answer, by the first profile that loads here and by the OCR pipeline."""
         *earlier, last = variants_of(self.manifest, profile)
         for variant in earlier:
             try:
@@ -129,12 +130,12 @@ class Bundle:
         with np.load(self.folder / model["golden"]["file"]) as golden:
             return {port["name"]: golden["in:" + port["name"]] for port in model["inputs"]}
 
-    def _reader(self, variant: str, name: str | None) -> Reader:
+    def _reader(self, variant: str, name: str | None) -> Predictor:
         models = chosen_models(self.manifest, variant, name)
         return joined({role: self._predictor(model) for role, model in models.items()}, self.manifest)
 
-    def _predictor(self, model: Entry) -> Predictor:
-        from .predictor import Predictor
+    def _predictor(self, model: Entry) -> ModelPredictor:
+        from .predictor import ModelPredictor
         from .steps import from_json
 
         if model["preprocessing"] is None:
@@ -144,9 +145,8 @@ class Bundle:
             labels = (self.folder / model["dictionary"]).read_bytes().decode().split("\n")[:-1]
         if model["preprocessing"]["unknown_steps"]:
             self.notes.append(f"Photos are prepared without {', '.join(model['preprocessing']['unknown_steps'])}.")
-        session = self.session(model)
-        return Predictor(
-            lambda feed: session.run(None, feed),
+        return ModelPredictor(
+            OnnxruntimeEngine(self.session(model)),
             [SimpleNamespace(**port) for port in model["inputs"]],
             [from_json(step) for step in model["preprocessing"]["steps"]],
             model["task"],

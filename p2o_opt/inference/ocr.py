@@ -1,4 +1,4 @@
-"""PaddleOCR's chain: find the lines of text, turn each upright, and read it."""
+"""PaddleOCR's pipeline: find the lines of text, turn each upright, and read it."""
 
 from __future__ import annotations
 
@@ -12,17 +12,17 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from .decoders.common import Answer
-    from .predictor import Reader
+    from .predictor import ModelPredictor, Predictor
 
 _UPSIDE_DOWN = 1  # the direction classifier's class
 _TALL = 1.5  # a box that is this many times as high as wide holds vertical text
 
 
 @dataclass(frozen=True)
-class OcrChain:
-    detector: Reader
-    classifier: Reader | None
-    recognizer: Reader
+class OcrPipeline:
+    detector: Predictor
+    classifier: Predictor | None
+    recognizer: ModelPredictor
     cls_thresh: float = 0.9  # how sure the classifier must be, to turn a line over
     drop_score: float = 0.5  # a reading that is less sure is left out
 

@@ -9,17 +9,18 @@ from .decoders import decode
 from .preprocess import prepare
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Sequence
 
     import numpy as np
 
     from .decoders.common import Answer, Parameters
+    from .engines import Engine
     from .preprocess import Input
     from .steps import Step
 
 
-class Reader(Protocol):
-    """A model, or a chain of models."""
+class Predictor(Protocol):
+    """A model, or a pipeline of models."""
 
     @property
     def task(self) -> str: ...
@@ -27,8 +28,8 @@ class Reader(Protocol):
 
 
 @dataclass(frozen=True)
-class Predictor:
-    run: Callable[[dict[str, np.ndarray]], Sequence[np.ndarray]]
+class ModelPredictor:
+    engine: Engine
     inputs: Sequence[Input]
     steps: Sequence[Step]
     task: str
@@ -38,4 +39,4 @@ class Predictor:
     def __call__(self, photo: np.ndarray) -> Answer:
         """`photo` is BGR, as OpenCV reads it."""
         feed, geometry = prepare(photo, self.steps, self.inputs)
-        return decode(self.task, self.run(feed), geometry, self.parameters, self.labels)
+        return decode(self.task, list(self.engine.run(feed).values()), geometry, self.parameters, self.labels)

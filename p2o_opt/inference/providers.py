@@ -81,19 +81,28 @@ def full_name(provider: str) -> str:
     )
 
 
+def require_provider(provider: str) -> None:
+    """Raises ProviderError unless it is installed and finds its hardware."""
+    if full_name(provider) not in _BUILT_IN:
+        _add_plugin(ort.SessionOptions(), full_name(provider), {}, 0)
+
+
 def open_session(
     model: str | Path,
     provider: str = CPU,
     settings: Mapping[str, str] | None = None,
     threads: int = 0,
     profile_folder: str | None = None,
+    config: Mapping[str, str] | None = None,
 ) -> ort.InferenceSession:
-    """A session on which the provider has started. With 0 threads, the provider chooses."""
+    """A session on which the provider has started. With 0 threads, it chooses. `config` has session options."""
     provider, settings = full_name(provider), dict(settings or {})
     options = ort.SessionOptions()
     options.log_severity_level = 3
     options.intra_op_num_threads = threads
     options.add_session_config_entry("session.force_spinning_stop", "1")  # or it takes cores from the next session
+    for key, value in (config or {}).items():
+        options.add_session_config_entry(key, value)
     if profile_folder:
         options.enable_profiling = True
         options.profile_file_prefix = str(Path(profile_folder, "profile"))

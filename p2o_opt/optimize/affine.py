@@ -57,7 +57,7 @@ def affine(node: Node | None) -> Affine | None:
 
 
 def chain(value: Value, shared: bool = False) -> Affine | None:
-    """The longest run of affine nodes that ends in `value`, each with one reader (but for the last, if `shared`)."""
+    """The longest run of affine nodes that ends in `value`, each with one consumer (but for the last, if `shared`)."""
     total = None
     while (shared and total is None) or sole_user(value) is not None:
         step = affine(value.producer())

@@ -13,19 +13,13 @@ from p2o_opt.graph.builder import Builder
 from p2o_opt.graph.layers import Layer, layer
 from p2o_opt.graph.pixels import TO_NCHW, TO_NHWC
 from p2o_opt.graph.query import argument, attributes, constant, dims, operands, private_producer, same_dim, sole_user
-from p2o_opt.optimize.engine import Declined, Pass, Stage
+from p2o_opt.optimize.engine import Declined, Pass
 
-banded_depthwise = Pass(
-    "banded_depthwise", "Write a depthwise Conv over a short, fixed height as a banded product", Stage.RUNTIME
-)
-depthwise_by_rows = Pass(
-    "depthwise_by_rows", "Compute four rows of a large depthwise Conv from one copy of its input", Stage.RUNTIME
-)
-winograd_by_rows = Pass(
-    "winograd_by_rows", "Compute four rows of a wide Conv with Winograd's fewer multiplications", Stage.RUNTIME
-)
-pixel_conv_as_gemm = Pass("pixel_conv_as_gemm", "Write a Conv of a single pixel as a Gemm", Stage.RUNTIME)
-resize_channels_last = Pass("resize_channels_last", "Run a bilinear Resize with the channels last", Stage.RUNTIME)
+banded_depthwise = Pass("banded_depthwise", "Write a depthwise Conv over a short, fixed height as a banded product")
+depthwise_by_rows = Pass("depthwise_by_rows", "Compute four rows of a large depthwise Conv from one copy of its input")
+winograd_by_rows = Pass("winograd_by_rows", "Compute four rows of a wide Conv with Winograd's fewer multiplications")
+pixel_conv_as_gemm = Pass("pixel_conv_as_gemm", "Write a Conv of a single pixel as a Gemm")
+resize_channels_last = Pass("resize_channels_last", "Run a bilinear Resize with the channels last")
 
 _FUSED = ("Relu", "HardSwish", "Clip", "LeakyRelu", "HardSigmoid", "Sigmoid", "Tanh")  # must stay right after the Conv
 _ROWS = 4  # that ARM's matrix kernel computes at once

@@ -8,11 +8,9 @@ from p2o_opt.graph.layers import Layer
 from p2o_opt.graph.patterns import match
 from p2o_opt.graph.query import argument, dims, private_producer, rank, same_dim
 from p2o_opt.optimize.affine import biased_linear
-from p2o_opt.optimize.engine import Declined, Pass, Stage
+from p2o_opt.optimize.engine import Declined, Pass
 
-fused_attention = Pass(
-    "fused_attention", "Use onnxruntime's own Attention for self-attention with its projections", Stage.RUNTIME
-)
+fused_attention = Pass("fused_attention", "Use onnxruntime's own Attention for self-attention with its projections")
 
 _BY_HEAD, _KEYS_BY_HEAD = [0, 2, 1, 3], [0, 2, 3, 1]  # from [batch, tokens, heads, features]
 _SCORES = ("MatMul", "queries", "keys")

@@ -11,22 +11,20 @@ import numpy as np
 from onnx_ir import Node, Value
 
 from p2o_opt.graph.builder import Builder
+from p2o_opt.graph.channels import BLOCK, channel_shuffle, channel_slice, picked_channels
 from p2o_opt.graph.layers import Layer, layer
 from p2o_opt.graph.query import argument, dims, operands, private_producer, producer, same_dim
-from p2o_opt.optimize.channels import channel_shuffle, concat_shares, picked_channels
-from p2o_opt.optimize.engine import Declined, Pass, Stage
+from p2o_opt.optimize.channels import concat_shares
+from p2o_opt.optimize.engine import Declined, Pass
 
 shuffle_as_gather = Pass(
-    "shuffle_as_gather", "Write a channel shuffle and the Split after it as one Gather for each part", Stage.RUNTIME
+    "shuffle_as_gather", "Write a channel shuffle and the Split after it as one Gather for each part"
 )
-conv_per_part = Pass(
-    "conv_per_part", "Run a narrowing Conv on each part of a Concat, and add the results", Stage.RUNTIME
-)
+conv_per_part = Pass("conv_per_part", "Run a narrowing Conv on each part of a Concat, and add the results")
 gate_in_weights = Pass(
-    "gate_in_weights", "Put a squeeze-excite's gate on the weights of the widening 1x1 Conv before it", Stage.RUNTIME
+    "gate_in_weights", "Put a squeeze-excite's gate on the weights of the widening 1x1 Conv before it"
 )
 
-_BLOCK = 16
 _SUM_COST = 3  # of adding one more share to a result, in copies of it
 
 
@@ -46,11 +44,10 @@ def parts_of_shuffle(g: Builder, node: Node) -> list[Value] | None:
         if argument(node, "axis") not in (1, -3) or sum(sizes) != len(order):
             return None
         parts = np.split(order, np.cumsum(sizes)[:-1])
+    elif taken := channel_slice(node):
+        parts = [order[taken]]
     else:
-        starts, ends = argument(node, "starts"), argument(node, "ends")
-        if argument(node, "axes") != [1] or argument(node, "steps", [1]) != [1] or not (starts and ends):
-            return None
-        parts = [order[starts[0] : ends[0]]]
+        return None
     return [g.Gather(gather.inputs[0], part, axis=1) for part in parts]
 
 
@@ -60,9 +57,9 @@ def without_concat(g: Builder, node: Node) -> Value | Declined | None:
     if conv is None or conv.groups != 1 or conv.ndim != 4 or len(shares := concat_shares(g, conv)) == 1:
         return None
     widths = [weight.shape[1] for _, weight in shares]
-    if not any(width % _BLOCK for width in widths):
+    if not any(width % BLOCK for width in widths):
         return Declined("its parts are whole blocks, which a Concat keeps in their layout")
-    if any(width < _BLOCK or width % 4 for width in widths):
+    if any(width < BLOCK or width % 4 for width in widths):
         return Declined("a part has too few channels for the blocked layout")
     if _SUM_COST * conv.outputs * (len(shares) - 1) > conv.inputs * math.prod(argument(node, "strides", [1])):
         return Declined("the sums would cost more than the Concat")
@@ -87,7 +84,7 @@ def gated_product(g: Builder, node: Node) -> Value | None:
 
 @gate_in_weights.on("GlobalAveragePool")
 def pool_before_widening(g: Builder, node: Node) -> Value | None:
-    """The mean of a 1x1 convolution's result is the convolution of the mean. That leaves the Mul as its one reader."""
+    """The mean of a 1x1 convolution's result is the convolution of the mean. The Mul is then its one consumer."""
     features = operands(node)[0]
     conv, others = _widening(producer(features, "Conv")), [user for user in features.consumers() if user is not node]
     if conv is None or features.is_graph_output() or [user.op_type for user in others] != ["Mul"]:

@@ -75,9 +75,9 @@ def neutral_operand(g: Builder, node: Node) -> Value | None:
     """x + 0 and x * 1, unless the constant broadcasts x to a larger shape."""
     neutral, (a, b) = 0 if node.op_type in ("Add", "Sub") else 1, operands(node)
     for x, other in [(a, b), (b, a)] if node.op_type in ("Add", "Mul") else [(a, b)]:
-        filled, maker = constant(other), other.producer()
-        if maker is not None and maker.op_type == "ConstantOfShape" and "value" in maker.attributes:
-            filled = argument(maker, "value").numpy()
+        filled, producer = constant(other), other.producer()
+        if producer is not None and producer.op_type == "ConstantOfShape" and "value" in producer.attributes:
+            filled = argument(producer, "value").numpy()
         if filled is not None and (filled == neutral).all() and (dims(other) == () or same_shape(x, node.outputs[0])):
             return x
     return None

@@ -2,10 +2,9 @@
 
 A rule looks back from the last node of its pattern, and returns what replaces that node's results, built with the
 Builder that it is given. It returns None where its pattern is not there, and `Declined` where the pattern is there but
-a condition fails. It never edits a node or a constant in place, so other readers are safe.
+a condition fails. It never edits a node or a constant in place, so other consumers are safe.
 """
 
-import enum
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
@@ -38,20 +37,12 @@ _MAX_SWEEPS = 12
 _MAX_GENERATIONS = 32  # of replacements of one node, so that even rules that feed each other come to an end
 
 
-class Stage(enum.IntEnum):
-    FOLD = 0
-    RESHAPE = 1  # splits layers apart, so it waits until all is folded into them
-    RUNTIME = 2  # shapes a float32 graph for one runtime; these run last, one by one, and not before quantization
-    TUNE = RUNTIME  # its name in 0.1.0
-
-
 @dataclass
 class Pass:
     """Rules under one name."""
 
     name: str
     summary: str
-    stage: Stage = Stage.FOLD
     rules: list[tuple[tuple[str, ...], Rule]] = field(default_factory=list)
     edits: list[Callable[[ir.Graph], int]] = field(default_factory=list)
 
@@ -169,15 +160,15 @@ def _replace(node: ir.Node, results: Sequence[ir.Value], g: Builder) -> bool:
 
 
 def _can_be_output(value: ir.Value, graph: ir.Graph) -> bool:
-    maker = value.producer()
-    return maker is not None and maker.graph is graph and not value.is_graph_output()
+    producer = value.producer()
+    return producer is not None and producer.graph is graph and not value.is_graph_output()
 
 
 def _prune(node: ir.Node) -> None:
-    """Remove a dead node and those that only it kept alive, so that rules see true counts of readers."""
+    """Remove a dead node and those that only it kept alive, so that rules see true counts of consumers."""
     stack = [node]
     while stack:
         node = stack.pop()
         if node.graph is not None and is_dead(node):
-            stack += [maker for value in operands(node) if (maker := value.producer()) is not None]
+            stack += [producer for value in operands(node) if (producer := value.producer()) is not None]
             discard(node)

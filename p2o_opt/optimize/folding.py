@@ -37,7 +37,7 @@ def into_layer(g: Builder, node: Node) -> Value | Declined | None:
     if before.op_type == "MatMul" and node.op_type == "Add" and after.nodes == 1:
         return None  # that Add is the bias
     if sole_user(after.x) is None:
-        return Declined("the layer's result has another reader")
+        return Declined("the layer's result has another consumer")
     vectors = after.along(before.axis, before.outputs, before.ndim)
     if vectors is None:
         return Declined("the constants vary on another axis than the channels")
@@ -70,7 +70,7 @@ def from_input(g: Builder, node: Node) -> Value | Declined | None:
     if after is None or (before := chain(after.x, shared=True)) is None:
         return None
     if after.x.is_graph_output() or not all(layer(use.node) and use.idx == 0 for use in after.x.uses()):
-        return Declined("the scaled tensor has a reader that is no layer")
+        return Declined("the scaled tensor has a consumer that is no layer")
     vectors = before.along(after.axis, after.inputs, after.ndim)
     if vectors is None or not _keeps_channels(before, after.axis, after.inputs):
         return Declined("the constants vary on another axis than the channels")

@@ -19,23 +19,18 @@ from p2o_opt.graph.query import (
     sole_user,
 )
 from p2o_opt.optimize.affine import AFFINE_OPS, affine, biased_linear, chain
-from p2o_opt.optimize.engine import Pass, Stage
+from p2o_opt.optimize.engine import Pass
 
 scale_as_conv = Pass(
-    "scale_as_conv",
-    "Write a scale and shift between convolutions as a depthwise Conv, in their blocked layout",
-    Stage.RUNTIME,
+    "scale_as_conv", "Write a scale and shift between convolutions as a depthwise Conv, in their blocked layout"
 )
-head_as_conv = Pass(
-    "head_as_conv", "Write a recognizer's wide classifier as a 1x1 Conv, in the blocked layout", Stage.RUNTIME
-)
-shuffle_whole_pixels = Pass("shuffle_whole_pixels", "Write DepthToSpace as copies of whole pixels", Stage.RUNTIME)
+head_as_conv = Pass("head_as_conv", "Write a recognizer's wide classifier as a 1x1 Conv, in the blocked layout")
+shuffle_whole_pixels = Pass("shuffle_whole_pixels", "Write DepthToSpace as copies of whole pixels")
 avoid_slow_kernels = Pass(
     "avoid_slow_kernels",
     "Respell Softmax over channels, MatMul by a vector, Conv to one channel, and others that onnxruntime runs slowly",
-    Stage.RESHAPE,
 )
-fused_hard_swish = Pass("fused_hard_swish", "Use onnxruntime's own FusedConv for a Conv with HardSwish", Stage.RUNTIME)
+fused_hard_swish = Pass("fused_hard_swish", "Use onnxruntime's own FusedConv for a Conv with HardSwish")
 
 # On x86, onnxruntime keeps tensors in blocks of channels through these, and converts them back for any other operator.
 _KEEP_BLOCKS = ("Relu", "HardSwish", "HardSigmoid", "Sigmoid", "Tanh", "Clip", "LeakyRelu")

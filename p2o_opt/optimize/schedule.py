@@ -1,7 +1,9 @@
 """Which passes run, and in what order."""
 
+import dataclasses
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 
 import onnx_ir as ir
 from msgspec.structs import replace
@@ -9,15 +11,16 @@ from msgspec.structs import replace
 from p2o_opt.errors import InputError, nearest
 from p2o_opt.graph.model import all_nodes
 from p2o_opt.optimize import libraries
-from p2o_opt.optimize.catalog import PASSES
-from p2o_opt.optimize.engine import Stage, rewrite
-from p2o_opt.profiles.schema import Onnxoptimizer, Profile
+from p2o_opt.optimize.catalog import PASSES, PHASES, Phase
+from p2o_opt.optimize.engine import Pass, rewrite
+from p2o_opt.profiles.schema import Onnxoptimizer, Onnxsim, Profile
 
 LIBRARIES = {
     "onnxsim": "Fold constants and shape arithmetic with onnxsim",
     "onnxoptimizer": "Run the onnxoptimizer passes that the profile lists",
 }
 SUMMARIES = {name: each.summary for name, each in PASSES.items()} | LIBRARIES
+_FOLDS_INTO_LAYERS = ("fold_after_layer", "fold_before_layer")
 
 
 def switched(profile: Profile, enable: Sequence[str] = (), disable: Sequence[str] = ()) -> Profile:
@@ -34,15 +37,30 @@ def switched(profile: Profile, enable: Sequence[str] = (), disable: Sequence[str
     return replace(profile, passes=switches, onnxsim=onnxsim, onnxoptimizer=onnxoptimizer)
 
 
-def active(profile: Profile) -> list[str]:
-    """The names of the passes that the profile runs."""
-    on = profile.passes | {"onnxsim": profile.onnxsim.enabled, "onnxoptimizer": bool(profile.onnxoptimizer.passes)}
-    return [name for name in SUMMARIES if on.get(name)]
+@dataclass(frozen=True)
+class Schedule:
+    """The passes that a build runs, and the libraries' settings."""
+
+    names: frozenset[str]
+    onnxsim: Onnxsim
+    onnxoptimizer: Onnxoptimizer
+
+    @classmethod
+    def of(cls, profile: Profile) -> "Schedule":
+        on = profile.passes | {"onnxsim": profile.onnxsim.enabled, "onnxoptimizer": bool(profile.onnxoptimizer.passes)}
+        return cls(frozenset(name for name in SUMMARIES if on.get(name)), profile.onnxsim, profile.onnxoptimizer)
+
+    def switched(self, enable: Collection[str] = (), disable: Collection[str] = ()) -> "Schedule":
+        return dataclasses.replace(self, names=self.names.union(enable).difference(disable))
+
+    def passes(self, *phases: Phase) -> list[Pass]:
+        """Ours, in the catalog's order."""
+        return [each for phase in phases for each in PHASES[phase] if each.name in self.names]
 
 
 def optimize(
     model: ir.Model,
-    profile: Profile,
+    schedule: Schedule,
     for_runtime: bool = True,
     reached: Callable[[str, ir.Model], None] = lambda stage, model: None,
 ) -> tuple[ir.Model, Counter[str]]:
@@ -50,37 +68,32 @@ def optimize(
 
     Our fusions come first, since the libraries break up patterns, and again after, on what folding has laid bare.
     """
-    model, names = model.clone(), active(profile)
-    ours = [PASSES[name] for name in names if name in PASSES]
-    counts = rewrite(model, [each for each in ours if each.stage is Stage.FOLD])
+    model = model.clone()
+    counts = rewrite(model, schedule.passes(Phase.FOLD))
     reached("fused", model)
-    if "onnxsim" in names and libraries.is_installed("onnxsim"):
-        before, model = _size(model), libraries.simplify(model, profile.onnxsim)
+    if "onnxsim" in schedule.names and libraries.is_installed("onnxsim"):
+        before, model = _size(model), libraries.simplify(model, schedule.onnxsim)
         counts["onnxsim"] = before - _size(model)
-    if "onnxoptimizer" in names and libraries.is_installed("onnxoptimizer"):
-        before, model = _size(model), libraries.run_onnxoptimizer(model, profile.onnxoptimizer.passes)
+    if "onnxoptimizer" in schedule.names and libraries.is_installed("onnxoptimizer"):
+        before, model = _size(model), libraries.run_onnxoptimizer(model, schedule.onnxoptimizer.passes)
         counts["onnxoptimizer"] = before - _size(model)
     reached("simplified", model)
-    counts.update(rewrite(model, [each for each in ours if each.stage < Stage.RUNTIME]))
+    counts.update(rewrite(model, schedule.passes(Phase.FOLD, Phase.RESHAPE)))
     if for_runtime:
-        counts.update(shape_for_runtime(model, profile))
+        counts.update(shape_for_runtime(model, schedule))
     reached("optimized", model)
     return model, counts
 
 
-def shape_for_runtime(model: ir.Model, profile: Profile) -> Counter[str]:
-    """Run the passes of the last stage, in place."""
-    counts = Counter[str]()
-    for name in active(profile):
-        if name in PASSES and PASSES[name].stage is Stage.RUNTIME:
-            counts.update(rewrite(model, [PASSES[name]]))
-    return counts
+def shape_for_runtime(model: ir.Model, schedule: Schedule) -> Counter[str]:
+    """Run the passes of the last phase, one by one and in place."""
+    return sum((rewrite(model, [each]) for each in schedule.passes(Phase.RUNTIME)), Counter())
 
 
-def shape_float_islands(model: ir.Model, profile: Profile) -> None:
+def shape_float_islands(model: ir.Model, schedule: Schedule) -> None:
     """The same for what a quantized model computes in float. Other folds would undo its careful spellings."""
-    rewrite(model, [PASSES[name] for name in active(profile) if name in ("fold_after_layer", "fold_before_layer")])
-    shape_for_runtime(model, switched(profile, disable=["fused_hard_swish"]))  # too little for a newer onnxruntime
+    rewrite(model, [each for each in schedule.passes(Phase.FOLD) if each.name in _FOLDS_INTO_LAYERS])
+    shape_for_runtime(model, schedule.switched(disable=["fused_hard_swish"]))  # too little for a newer onnxruntime
 
 
 def _size(model: ir.Model) -> int:

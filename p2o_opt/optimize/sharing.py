@@ -68,8 +68,8 @@ def _with_what_they_need(loop: ir.Node, kept: set[int]) -> set[int]:
             seen.add(value)
             if value in carried:
                 stack.append(body.outputs[1 + carried[value]])
-            elif (maker := value.producer()) is not None and maker.graph is body:
-                stack += reads(maker)
+            elif (producer := value.producer()) is not None and producer.graph is body:
+                stack += reads(producer)
     return kept | {index for value, index in carried.items() if value in seen}
 
 

@@ -11,16 +11,14 @@ from p2o_opt.graph.pixels import repeats
 from p2o_opt.graph.query import UNARY, argument, attributes, operands, private_producer
 from p2o_opt.optimize.affine import AFFINE_OPS, Affine, affine
 from p2o_opt.optimize.channels import concat_shares, reordered
-from p2o_opt.optimize.engine import Pass, Stage
+from p2o_opt.optimize.engine import Pass
 
 pixel_shuffle = Pass(
     "pixel_shuffle", "Write a ConvTranspose whose kernel is its stride as a 1x1 Conv, and put off its DepthToSpace"
 )
-conv_before_resize = Pass(
-    "conv_before_resize", "Run a 1x1 Conv before the Resize that enlarges its input", Stage.RUNTIME
-)
+conv_before_resize = Pass("conv_before_resize", "Run a 1x1 Conv before the Resize that enlarges its input")
 conv_at_low_resolution = Pass(
-    "conv_at_low_resolution", "Run a 3x3 Conv of repeated pixels as a 2x2 Conv before the repeat", Stage.RESHAPE
+    "conv_at_low_resolution", "Run a 3x3 Conv of repeated pixels as a 2x2 Conv before the repeat"
 )
 
 # For each of two positions, which of a kernel's three weights fall on the earlier pixel and which on the later one.
@@ -45,7 +43,7 @@ def without_overlap(g: Builder, node: Node) -> Value | None:
 
 
 def _shuffle(value: Value | None) -> tuple[Value, int] | None:
-    """The input and block size of a DepthToSpace, in its default mode, that has no other reader."""
+    """The input and block size of a DepthToSpace, in its default mode, that has no other consumer."""
     node = private_producer(value, "DepthToSpace")
     if node is None or argument(node, "mode", "DCR") != "DCR":
         return None

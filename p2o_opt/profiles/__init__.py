@@ -11,6 +11,7 @@ import tomli_w
 from p2o_opt.errors import InputError, nearest
 from p2o_opt.files import StrPath, read_text
 from p2o_opt.limits import MAX_PROFILE_DOTS
+from p2o_opt.profiles.migration import from_version_1
 from p2o_opt.profiles.schema import VERSION, Profile
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
@@ -56,13 +57,10 @@ def _table(path: Path, children: list[Path]) -> dict[str, Any]:
         table = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from error
-    if table.pop("version", VERSION) != VERSION:
+    version = table.pop("version", 1)
+    if version not in (1, VERSION):
         raise InputError(f"{path} is not a version {VERSION} profile. Correct its `version`, or upgrade p2o-opt.")
-    quantize = table.get("quantize")
-    if isinstance(quantize, dict) and quantize.keys() & {"error_budget", "max_loss"}:  # the one that is set judges
-        quantize.setdefault("judge", "task" if "max_loss" in quantize else "error")
-    if isinstance(quantize, dict) and quantize.keys() & {"activations", "weight_bits"}:
-        quantize.setdefault("trained_for_any_cpu", False)
+    table = from_version_1(table) if version == 1 else table
     if "extends" in table:
         parent = _table(_find(str(table.pop("extends")), path.parent), [*children, path])
         parent.pop("name", None)

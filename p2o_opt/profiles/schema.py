@@ -4,14 +4,15 @@ from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, Struct
 
+from p2o_opt.profiles.accuracy import Accuracy
 from p2o_opt.profiles.cores import Cores
-from p2o_opt.profiles.quantize import Quantize
+from p2o_opt.profiles.quantize import QuantConfig
 from p2o_opt.profiles.target import Target
 
-VERSION = 1
+VERSION = 2
 MIN_OPSET, DEFAULT_OPSET, MAX_OPSET = 10, 17, 28
-Precision = Literal["fp32", "fp16", "int8", "int8-dynamic", "int8-weights", "int4-weights", "auto"]
-PRECISIONS: tuple[str, ...] = get_args(Precision)
+Precision = Literal["fp32", "fp16", "int8", "int8-dynamic", "int8-weights", "int4-weights"]
+PRECISIONS: tuple[str, ...] = (*get_args(Precision), "auto")
 NEWEST_QDQ_OPSET = 27  # onnxruntime has no QuantizeLinear beyond it
 
 
@@ -28,13 +29,14 @@ class Profile(Struct, frozen=True):
     name: str
     description: str = ""
     opset: Annotated[int, Meta(ge=MIN_OPSET, le=MAX_OPSET)] | None = None
-    precision: Precision | None = None  # by default the model's own, or int8 with samples to calibrate on
+    precision: Literal[Precision, "auto"] | None = None  # by default the model's own, or auto with samples
     tune_seconds: Annotated[float, Meta(gt=0)] = 300.0
     onnxruntime: str | None = None  # the oldest release that must load the model
     provider: str = "cpu"  # the execution provider on which candidates are timed
     passes: dict[str, bool] = {}
     onnxsim: Onnxsim = Onnxsim()
     onnxoptimizer: Onnxoptimizer = Onnxoptimizer()
-    quantize: Quantize = Quantize()
+    accuracy: Accuracy = Accuracy()
+    quantize: QuantConfig = QuantConfig()
     target: Target = Target()
     cores: Cores = Cores()

@@ -6,8 +6,8 @@ import onnx_ir as ir
 from p2o_opt.graph.builder import Builder, const
 from p2o_opt.graph.model import all_nodes, opset_of, tidy
 from p2o_opt.graph.query import argument, constant, operand, operands, private_producer, producer, scalar
-from p2o_opt.quant.placement import PINNED, clamp
-from p2o_opt.quant.qparams import QParams
+from p2o_opt.quant.int8.placement import PINNED, clamp
+from p2o_opt.quant.int8.qparams import QParams
 
 
 def is_quantized(model: ir.Model) -> bool:

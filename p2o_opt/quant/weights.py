@@ -7,7 +7,7 @@ from onnx_ir import Value
 
 from p2o_opt.graph.builder import Builder
 from p2o_opt.graph.layers import Layer
-from p2o_opt.profiles.quantize import Quantize
+from p2o_opt.profiles.quantize import QuantConfig
 
 _SMALLEST_STEP = 1e-20
 
@@ -31,7 +31,7 @@ def with_rows(layer: Layer, rows: np.ndarray) -> Layer:
     return layer.with_blocks(rows.reshape(layer.blocks().shape))
 
 
-def must_not_saturate(layer: Layer, settings: Quantize) -> bool:
+def must_not_saturate(layer: Layer, settings: QuantConfig) -> bool:
     """Without VNNI, x86 adds two products in 16 bits, in all but depthwise convolutions."""
     return settings.weight_bits == 7 and not layer.is_depthwise
 

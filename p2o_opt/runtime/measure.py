@@ -14,7 +14,7 @@ import random
 import signal
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -41,9 +41,9 @@ def load_checked(
     return checked_session(case["model"], feed, case["provider"], case["options"], case["threads"], timed_runs)
 
 
-def time_ms(session: ort.InferenceSession, feed: dict[str, np.ndarray]) -> float:
+def time_ms(run: Callable[..., object], *arguments: object) -> float:
     start = time.perf_counter()
-    session.run(None, feed)
+    run(*arguments)
     return 1000 * (time.perf_counter() - start)
 
 
@@ -75,7 +75,7 @@ def alone(job: dict[str, Any], index: str) -> dict[str, Any]:
     start = time.perf_counter()
     session = open_session(case["model"], provider, case["options"], case["threads"])
     load_ms = 1000 * (time.perf_counter() - start)
-    first_ms = time_ms(session, feeds[0])
+    first_ms = time_ms(session.run, None, feeds[0])
     for feed in feeds:  # the second run of a shape allocates what later ones use
         session.run(None, feed)
     costs = {"load_ms": load_ms, "first_ms": first_ms, "idle_bytes": idle_bytes, "peak_bytes": peak_memory()}
@@ -93,28 +93,32 @@ def settled(times: list[list[float]]) -> bool:
     return bool((high < 1.02 * low).all())
 
 
-def race(job: dict[str, Any]) -> list[list[float]]:
-    """Each case's times. They take turns in a shuffled order, so that the machine's noise falls on all alike."""
-    entrants = []
-    for case in job["cases"]:
-        feeds = read_feeds(case)
-        session, _ = load_checked(case, feeds[0])
-        warmup = max(job["warmup"], len(feeds)) if job["warmup"] else 0
-        for turn in range(warmup):
-            session.run(None, feeds[turn % len(feeds)])
-        entrants.append((session, feeds))
-    times: list[list[float]] = [[] for _ in entrants]
-    order, shuffle = list(range(len(entrants))), random.Random(0).shuffle
+def take_turns(runs: Sequence[Callable[[int], object]], seconds: float, count: int | None = None) -> list[list[float]]:
+    """The milliseconds of each, given the turn's number. The order is shuffled, so that noise falls on all alike."""
+    times: list[list[float]] = [[] for _ in runs]
+    order, shuffle = list(range(len(runs))), random.Random(0).shuffle
     start = time.perf_counter()
-    for turn in range(job["runs"] or MAX_RUNS):
-        spent = (time.perf_counter() - start) / (job["seconds"] * len(entrants))
-        if not job["runs"] and turn >= MIN_RUNS and (spent > OVERTIME or (spent > 1 and settled(times))):
+    for turn in range(count or MAX_RUNS):
+        spent = (time.perf_counter() - start) / (seconds * len(runs))
+        if not count and turn >= MIN_RUNS and (spent > OVERTIME or (spent > 1 and settled(times))):
             break
         shuffle(order)
         for index in order:
-            session, feeds = entrants[index]
-            times[index].append(time_ms(session, feeds[turn % len(feeds)]))
+            times[index].append(time_ms(runs[index], turn))
     return times
+
+
+def race(job: dict[str, Any]) -> list[list[float]]:
+    """Each case's times."""
+
+    def warmed_up(case: dict[str, Any]) -> Callable[[int], object]:
+        feeds = read_feeds(case)
+        session, _ = load_checked(case, feeds[0])
+        for turn in range(max(job["warmup"], len(feeds)) if job["warmup"] else 0):
+            session.run(None, feeds[turn % len(feeds)])
+        return lambda turn: session.run(None, feeds[turn % len(feeds)])
+
+    return take_turns([warmed_up(case) for case in job["cases"]], job["seconds"], job["runs"])
 
 
 def outputs(job: dict[str, Any]) -> dict[str, Any]:

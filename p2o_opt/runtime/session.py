@@ -21,7 +21,7 @@ from p2o_opt.graph.load import load_onnx
 from p2o_opt.graph.model import named_values, save
 from p2o_opt.inference.providers import BytesPath
 
-_LARGE = 200_000_000  # bytes of weights, from which a model is not worth copying in memory
+LARGE = 200_000_000  # bytes of weights, from which a model is not worth copying in memory
 _COPYING = ("ConvAddFusion", "ConvBNFusion", "ConvMulFusion", "MatMul_BatchNormalization_Fusion", "NchwcTransformer")
 
 
@@ -55,7 +55,7 @@ class Session:
         self._folder = tempfile.TemporaryDirectory(prefix="p2o-opt-", ignore_cleanup_errors=True)
         path = _runnable(model, taps, Path(self._folder.name))
         files = [file for file in path.parent.iterdir() if file.name.startswith(path.name)]
-        lean = not timed and any(file.stat().st_size > _LARGE for file in files)
+        lean = not timed and any(file.stat().st_size > LARGE for file in files)
         if lean:
             options.add_session_config_entry("session.disable_prepacking", "1")
             unload_mapped()
@@ -73,7 +73,7 @@ class Session:
         self._folder.cleanup()
 
     def run(self, feed: Feed, timeout: float | None = None) -> dict[str, np.ndarray]:
-        """`timeout` ends a loop that made-up inputs never satisfy."""
+        """`timeout` ends a loop that synthetic inputs never satisfy."""
         options = ort.RunOptions()
         options.log_severity_level = 4
         timer = threading.Timer(timeout, setattr, (options, "terminate", True)) if timeout else None
@@ -111,7 +111,7 @@ def _written(model: ir.Model, taps: Sequence[str] | None, folder: Path) -> Path:
             values = named_values(model)
             model.graph.outputs.clear()
             model.graph.outputs.extend(values[name] for name in taps)
-        return save(model, folder / "model.onnx", external_above=_LARGE)[-1]
+        return save(model, folder / "model.onnx", external_above=LARGE)[-1]
     finally:
         model.graph.outputs.clear()
         model.graph.outputs.extend(outputs)

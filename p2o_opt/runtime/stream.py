@@ -14,18 +14,18 @@ from p2o_opt.runtime.session import Session
 def stream(model: ir.Model, feed: Feed, names: Collection[str]) -> Iterator[tuple[str, Any]]:
     """The named tensors, in the graph's order. It runs as written, in pieces that each end at one of them."""
     held: dict[ir.Value, Any] = {value: feed[value.name or ""] for value in model.graph.inputs}
-    readers = Counter(value for node in model.graph for value in reads(node))  # those that have yet to run
+    consumers = Counter(value for node in model.graph for value in reads(node))  # those that have yet to run
     nodes: list[ir.Node] = []
     for node in model.graph:
         nodes.append(node)
-        readers.subtract(reads(node))
+        consumers.subtract(reads(node))
         wanted = [value for value in node.outputs if value.name in names]
         if not wanted:
             continue
-        outputs = [value for each in nodes for value in each.outputs if readers[value] or value in wanted]
+        outputs = [value for each in nodes for value in each.outputs if consumers[value] or value in wanted]
         held |= _run(model, nodes, held, outputs)
         yield from ((value.name or "", held[value]) for value in wanted)
-        held, nodes = {value: array for value, array in held.items() if readers[value]}, []
+        held, nodes = {value: array for value, array in held.items() if consumers[value]}, []
 
 
 def _run(

@@ -7,10 +7,10 @@ from pathlib import Path
 import onnx_ir as ir
 import onnxruntime as ort
 
-from p2o_opt.data.generate import made_up, runnable
 from p2o_opt.data.metadata import stored_config
 from p2o_opt.data.preprocessing import Preprocessing
-from p2o_opt.data.samples import Feed, find_samples, spread
+from p2o_opt.data.samples import Feed, find_samples, subsample
+from p2o_opt.data.synthetic import runnable, synthetic_feed
 from p2o_opt.errors import InputError, VerificationError, nearest
 from p2o_opt.files import unreadable
 from p2o_opt.graph.fp16_kernels import needs_fp16_cores, simulated
@@ -47,9 +47,9 @@ def workloads(paths: Sequence[Path], shapes: Shapes, data: Path | None) -> list[
     for model, own in zip(models, ports, strict=True):
         own, notes = [next((other for other in fixed if _fits(other, each)), each) for each in own], []
         if data:
-            feeds = [sample() for sample in spread(find_samples(data, own, model.preprocessing), _SAMPLES)]
+            feeds = [sample() for sample in subsample(find_samples(data, own, model.preprocessing), _SAMPLES)]
         else:
-            feeds = [_made_up(model, own)]
+            feeds = [_synthetic(model, own)]
             fixed += [Port(each.name, each.dtype, list(feeds[0][each.name].shape)) for each in own]
             if any(None in each.shape[1:] for each in own):
                 guess = " ".join(f"{name}={','.join(map(str, x.shape))}" for name, x in feeds[0].items())
@@ -64,15 +64,15 @@ def _fits(fixed: Port, free: Port) -> bool:
     return alike and all(size in (None, other) for size, other in zip(free.shape, fixed.shape, strict=True))
 
 
-def _made_up(model: _Model, ports: Sequence[Port]) -> Feed:
+def _synthetic(model: _Model, ports: Sequence[Port]) -> Feed:
     size = model.preprocessing.size if model.preprocessing else None
     try:
         if size or not any(None in each.shape[1:] for each in ports):
-            return made_up(ports, sizes=size or (1, 1))
+            return synthetic_feed(ports, sizes=size or (1, 1))
         session = Session(simulated(load_onnx(model.path)) if model.needs_fp16_cores else model.path)
         return runnable(ports, lambda feed: session.run(feed, timeout=10), count=1)[0]
     except VerificationError as error:
-        raise InputError(f"{model.path} takes no made-up input: {error}. Give --input-shape or --data.") from error
+        raise InputError(f"{model.path} takes no synthetic input: {error}. Give --input-shape or --data.") from error
 
 
 def _read(path: Path) -> _Model:
@@ -109,7 +109,7 @@ def _read_ort(path: Path) -> _Model:
         raise unreadable(path, ".ort model", reason(error)) from error
     for each in session.get_inputs():
         if not each.type.startswith("tensor("):
-            raise InputError(f"{path} takes a {each.type} as {each.name!r}. Only tensors can be made up or read.")
+            raise InputError(f"{path} takes a {each.type} as {each.name!r}. Only tensors can be generated or read.")
     inputs = [
         ir.val(each.name, ir.DataType[each.type.removeprefix("tensor(").removesuffix(")").upper()], each.shape)
         for each in session.get_inputs()

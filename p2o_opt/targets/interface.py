@@ -6,7 +6,6 @@ from collections.abc import Collection, Mapping
 import numpy as np
 import onnx
 import onnx_ir as ir
-from msgspec.structs import replace
 from numpy.typing import ArrayLike
 
 from p2o_opt.data.preprocessing import Preprocessing
@@ -95,10 +94,11 @@ def _take_images(model: ir.Model, steps: Preprocessing | None) -> Preprocessing:
         )
     old = next(value for value in model.graph.inputs if value.name == target.name)
     last = channels_last(target)
-    depth = target.shape[3 if last else 1] or len(steps.mean)
-    if any(len(set(values)) > 1 and len(values) != depth for values in (steps.mean, steps.std)):
+    normalize = steps.normalization
+    depth = target.shape[3 if last else 1] or len(normalize.mean)
+    if any(len(set(values)) > 1 and len(values) != depth for values in (normalize.mean, normalize.std)):
         raise InputError(f"The input {target} has {depth} channels. Give one --mean and --std, or one for each.")
-    mean, std = (np.resize(values, [depth] if last else [1, depth, 1, 1]) for values in (steps.mean, steps.std))
+    mean, std = (np.resize(values, [depth] if last else [1, depth, 1, 1]) for values in (normalize.mean, normalize.std))
     assert old.shape is not None
     batch, height, width = (old.shape[axis] for axis in ((0, 1, 2) if last else (0, 2, 3)))
     pixels = ir.Value(
@@ -108,12 +108,8 @@ def _take_images(model: ir.Model, steps: Preprocessing | None) -> Preprocessing:
     x = g.cast(pixels, old)
     x = x if last else g.Transpose(x, perm=[0, 3, 1, 2])
     model.graph.inputs[model.graph.inputs.index(old)] = pixels
-    _substitute(model, old, g.Add(g.Mul(x, steps.scale / std), -mean / std), g)
-    left = without_normalization(steps_at_size(steps.parsed(), fixed_size(target)))
-    fill = (np.resize(steps.fill, depth) * std.ravel() + mean.ravel()) / steps.scale  # the pixel that becomes the old
-    return replace(
-        Preprocessing.of(left), mean=(0.0,) * depth, std=(1.0,) * depth, fill=tuple(fill.round().clip(0, 255).tolist())
-    )
+    _substitute(model, old, g.Add(g.Mul(x, normalize.scale / std), -mean / std), g)
+    return Preprocessing.of(without_normalization(steps_at_size(steps.parsed(), fixed_size(target))))
 
 
 def _substitute(model: ir.Model, old: ir.Value, new: ir.Value, g: Builder) -> None:

@@ -8,14 +8,13 @@ from collections.abc import Collection, Iterable
 
 import onnx_ir as ir
 
-from p2o_opt.data.generate import made_up, runnable
+from p2o_opt.data.synthetic import runnable, synthetic_feed
 from p2o_opt.errors import InputError, Unsupported, VerificationError, nearest
 from p2o_opt.graph.load import infer_graph
 from p2o_opt.graph.model import all_nodes, census, opset_of, tidy
 from p2o_opt.graph.query import dims, place
 from p2o_opt.graph.signature import port
 from p2o_opt.optimize.engine import Pass, rewrite
-from p2o_opt.profiles.schema import Profile
 from p2o_opt.profiles.target import Target
 from p2o_opt.runtime.session import Session
 from p2o_opt.targets.approximations import STAND_INS, Approximation, approximate_operators
@@ -44,12 +43,12 @@ class TargetRefusal(Unsupported):
         self.problems, self.next_step = problems, next_step
 
 
-def require_shapes(model: ir.Model, profile: Profile, size: tuple[int, int] | None = None) -> None:
+def require_shapes(model: ir.Model, target: Target, name: str, size: tuple[int, int] | None = None) -> None:
     """Called on the baseline, before any work. `size` is the height and width that the model's config resizes to."""
     dynamic = [port(value) for value in model.graph.inputs if not is_static(value)]
-    if profile.target.static_shapes and dynamic:
+    if target.static_shapes and dynamic:
         raise InputError(
-            f"The profile {profile.name} needs static shapes, but the model takes {', '.join(map(str, dynamic))}. "
+            f"The profile {name} needs static shapes, but the model takes {', '.join(map(str, dynamic))}. "
             f"Fix them, for example with {_example_flags(model, size)}"
         )
 
@@ -65,7 +64,7 @@ def _example_shapes(model: ir.Model, size: tuple[int, int] | None) -> dict[str, 
     ports = [port(value) for value in model.graph.inputs]
     with contextlib.suppress(VerificationError):
         if size:
-            return {name: array.shape for name, array in made_up(ports, 1, size).items()}
+            return {name: array.shape for name, array in synthetic_feed(ports, 1, size).items()}
         run = functools.partial(Session(model).run, timeout=_TRIAL_SECONDS)
         return {name: array.shape for name, array in runnable(ports, run, count=1)[0].items()}
     return {each.name: tuple(length or 1 for length in each.shape) for each in ports}
@@ -142,11 +141,11 @@ def next_step(model: ir.Model, target: Target, size: tuple[int, int] | None = No
     return "Cut the model before these nodes with --outputs (`p2o-opt inspect --tensors` lists the names)."
 
 
-def require_legal(model: ir.Model, profile: Profile, size: tuple[int, int] | None = None) -> None:
+def require_legal(model: ir.Model, target: Target, name: str, size: tuple[int, int] | None = None) -> None:
     """Called on the final model, after any quantization. Raises TargetRefusal."""
-    if profile.target == Target():
+    if target == Target():
         return
     infer_graph(model.graph, opset_of(model))
     tidy(model)
-    if problems := violations(model, profile.target):
-        raise TargetRefusal(profile.name, problems, next_step(model, profile.target, size))
+    if problems := violations(model, target):
+        raise TargetRefusal(name, problems, next_step(model, target, size))

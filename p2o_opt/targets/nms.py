@@ -42,15 +42,15 @@ def with_plain_nms(model: ir.Model, target: Target) -> tuple[ir.Model, list[str]
     values = {**model.graph.initializers, **named_values(model)}
     plain: dict[NmsSite, tuple[ir.Value, ...]] = {}
     for old in values.values():
-        maker = old.producer()
-        if MARK not in old.meta or maker is None:
+        producer = old.producer()
+        if MARK not in old.meta or producer is None:
             continue
         site, position = old.meta.pop(MARK)
         if site not in plain:
             g = Builder(opset_of(model))
             boxes, scores = (values[value.name or ""] for value in (site.boxes, site.scores))
             plain[site] = _plain_nms(g, boxes, scores, site)
-            model.graph.insert_before(maker, g.nodes)
+            model.graph.insert_before(producer, g.nodes)
         new = plain[site][position]
         new.name, old.name = old.name, None
         old.replace_all_uses_with(new, replace_graph_outputs=True)

@@ -22,9 +22,9 @@ def lower_operators(target: Target, postponed: Collection[str] = ()) -> Pass:
     def lacking(g: Builder, node: Node) -> Value | None:
         if not form_violation(node, target, g.opset) or any(is_read(v) for v in node.outputs[1:]):
             return None
-        readers = {reader.op_type for reader in node.outputs[0].consumers()}
-        is_reshaped = bool(readers) and readers <= set(RESHAPES) and node.op_type not in RESHAPES
-        merged_later = ("Squeeze",) if is_reshaped else ()  # a last Squeeze becomes part of the reader's Reshape
+        consumers = {consumer.op_type for consumer in node.outputs[0].consumers()}
+        is_reshaped = bool(consumers) and consumers <= set(RESHAPES) and node.op_type not in RESHAPES
+        merged_later = ("Squeeze",) if is_reshaped else ()  # a last Squeeze becomes part of the consumer's Reshape
         return TargetBuilder(g, target, (*postponed, *merged_later)).decomposed(node)
 
     return lowering

@@ -5,7 +5,7 @@ import onnx_ir as ir
 
 from p2o_opt.data.config import Config
 from p2o_opt.errors import InputError, chosen
-from p2o_opt.exporter import cut
+from p2o_opt.graph.nms import CUT_KEY
 from p2o_opt.graph.signature import port
 from p2o_opt.tasks.classification import Classification
 from p2o_opt.tasks.detection import Detection
@@ -52,7 +52,7 @@ def _stated(config: Config, model: ir.Model) -> type[Task] | None:
 
 
 def _recognized(config: Config, model: ir.Model) -> type[Task] | None:
-    """Most tasks read one output. A model with more has another job too, which must not go unjudged."""
+    """Most tasks read one output. A model with more has another job too, which must be measured too."""
     kinds = _KINDS if len(model.graph.outputs) == 1 else (Detection, Embedding)
     labels = config.characters or config.labels
     return next((kind for kind in kinds if kind.fits(model) and kind.recognizes(model, labels)), None)
@@ -62,10 +62,10 @@ def _recorded_nms(model: ir.Model) -> dict[str, str | float | int | bool]:
     """The settings of the NMS that was cut off. Its own score threshold is far below that of an answer."""
     try:
         settings = msgspec.json.decode(
-            model.metadata_props.get(cut.KEY, "{}"), type=dict[str, str | float | int | bool]
+            model.metadata_props.get(CUT_KEY, "{}"), type=dict[str, str | float | int | bool]
         )
     except msgspec.DecodeError as error:
-        raise InputError(f"The model's {cut.KEY} metadata is corrupt: {error}. Export it again.") from error
+        raise InputError(f"The model's {CUT_KEY} metadata is corrupt: {error}. Export it again.") from error
     return {"nms_score_threshold" if name == "score_threshold" else name: value for name, value in settings.items()}
 
 

@@ -1,4 +1,4 @@
-"""The text of a whole photo, as a chain of a detector and a recognizer reads it."""
+"""The text of a whole photo, as a pipeline of a detector and a recognizer reads it."""
 
 from collections.abc import Sequence
 

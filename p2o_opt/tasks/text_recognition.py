@@ -33,7 +33,7 @@ class Reading(NamedTuple):
 
 
 class TextRecognition(Task[Reading]):
-    name, metric, layout = "text_recognition", "word accuracy", "scores [batch, frame, class]"
+    name, metric, layout = "text_recognition", "exact match", "scores [batch, frame, class]"
 
     @staticmethod
     def fits(model: ir.Model) -> bool:
@@ -75,21 +75,25 @@ class TextRecognition(Task[Reading]):
         """Each line is a choice among the readings that either model finds likely."""
         lost = 0.0
         for line in zip(probabilities(reference[0]), probabilities(candidate[0]), strict=True):
-            want, got = self._merged(np.stack(line).clip(0, 1))
-            readings = sorted(_likely_readings(want) | _likely_readings(got))
-            lost += regret(*(np.array([_probability(each, text) for text in readings]) for each in (want, got)))
+            want, got = text_probabilities(np.stack(line), self.labels)
+            lost += regret(want, got)
         return SampleLoss(lost, len(reference[0]))
 
     def _divergence(self, reference: Outputs, candidate: Outputs, feed: Feed) -> float:
         return divergence(probabilities(reference[0]), probabilities(candidate[0])).sum(axis=1).mean()
 
-    def _merged(self, frames: np.ndarray) -> np.ndarray:
-        """[model, frame, class] with the likely classes alone, and those as one that word accuracy takes as one."""
-        columns = {"": [BLANK]}
-        for index in np.flatnonzero(frames.max(axis=(0, 1)) > _UNLIKELY).tolist():
-            if index != BLANK:
-                columns.setdefault(plain(character(index, self.labels)), []).append(index)
-        return np.stack([frames[..., alike].sum(axis=-1, dtype=np.float64) for alike in columns.values()], axis=-1)
+
+def text_probabilities(lines: np.ndarray, dictionary: Sequence[str]) -> np.ndarray:
+    """From one line's probabilities [model, frame, class] to those of the likely texts, as [model, text].
+
+    Case, punctuation and inner spaces all tell one text from another.
+    """
+    classes = np.union1d(BLANK, np.flatnonzero(lines.max(axis=(0, 1)) > _UNLIKELY))
+    lines, texts = lines[..., classes].clip(0, 1).astype(np.float64), dict[str, np.ndarray]()
+    for reading in sorted(set().union(*map(_likely_readings, lines))):
+        text = "".join(character(classes[index], dictionary) for index in reading).strip()
+        texts[text] = texts.get(text, 0) + np.array([reading_probability(frames, reading) for frames in lines])
+    return np.stack(list(texts.values()), axis=1)
 
 
 def _likely_readings(frames: np.ndarray) -> set[tuple[int, ...]]:
@@ -107,7 +111,7 @@ def _likely_readings(frames: np.ndarray) -> set[tuple[int, ...]]:
     return readings
 
 
-def _probability(frames: np.ndarray, reading: tuple[int, ...]) -> float:
+def reading_probability(frames: np.ndarray, reading: tuple[int, ...]) -> float:
     """The sum over all paths that give the reading, by CTC's forward algorithm."""
     states = np.full(2 * len(reading) + 1, BLANK)
     states[1::2] = reading

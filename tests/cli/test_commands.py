@@ -19,7 +19,7 @@ def run(tmp_path, monkeypatch):
 
 
 def test_the_summary(run):
-    result = run("export", MODEL, "--calib", DIGITS / "calib.npy")
+    result = run("export", MODEL, "--calib", DIGITS / "calib.npy", "--precision", "int8")
     assert result.exit_code == 0
     assert all(word in result.stdout for word in ("model.onnx", "fold_after_layer", "nodes", "verified", "latency"))
 

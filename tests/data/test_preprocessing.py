@@ -9,6 +9,7 @@ from PIL import Image
 from p2o_opt import limits
 from p2o_opt.data.config import Config, read_config
 from p2o_opt.data.images import read_photo
+from p2o_opt.data.migration import with_steps
 from p2o_opt.data.options import PRESETS, with_options
 from p2o_opt.data.preprocessing import Preprocessing
 from p2o_opt.data.samples import find_samples, sample_warnings
@@ -217,7 +218,7 @@ def test_each_preset_is_known_whole(name):
 def test_a_recognizer_with_no_yaml_keeps_its_aspect_ratio():
     read = with_options(Config(), mean=(0.5,), std=(0.5,), channels="BGR", likely_task="text_recognition")
     pixels, _ = tensor(read, np.full((10, 20, 3), 255, "uint8"), (32, None))
-    assert read.preprocessing.resize == "line" and "ppocr-rec" in read.assumed
+    assert read.preprocessing.steps[1]["op"] == "ScaleLine" and "ppocr-rec" in read.assumed
     np.testing.assert_array_equal(pixels[0, :, 0], [1] * 64 + [0] * 256)
 
 
@@ -233,7 +234,7 @@ def test_a_recognizer_with_no_yaml_keeps_its_aspect_ratio():
     ],
 )
 def test_version_1_becomes_steps(stored, wanted):
-    old = msgspec.json.decode(f'{{"mean": [0.5], "std": [0.25], {stored}}}', type=Preprocessing)
+    old = msgspec.convert(with_steps(msgspec.json.decode(f'{{"mean": [0.5], "std": [0.25], {stored}}}')), Preprocessing)
     pixels, _ = tensor(Config(old), np.full((30, 50, 3), 255, "uint8"))
     assert (pixels.shape[:2], pixels[0, 0, 0]) == (wanted, 2)
 

@@ -5,11 +5,11 @@ import pytest
 from PIL import Image
 
 from p2o_opt.data.config import read_config
-from p2o_opt.data.images import image_feed
 from p2o_opt.data.preprocessing import Preprocessing
 from p2o_opt.data.samples import find_samples
 from p2o_opt.errors import InputError
 from p2o_opt.graph.signature import Port
+from p2o_opt.inference.steps import Decode, Normalize
 
 X = [Port("x", "float32", [None, 3, None, None])]
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 4, 3), "uint8")
@@ -67,7 +67,7 @@ def test_integers_must_fit_their_input(tmp_path):
 def test_unreadable_files_are_named(name, content, tmp_path):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(InputError, match=name):
-        read(tmp_path, steps=Preprocessing())
+        read(tmp_path, steps=Preprocessing.of([Decode(), Normalize()]))
 
 
 def test_no_samples_or_no_way_to_prepare_them(tmp_path):
@@ -98,7 +98,7 @@ def rotated(path):
 )
 def test_images_of_every_kind(write, expected, tmp_path):
     write(tmp_path / "图 1.JPG")
-    (feed,) = read(tmp_path, steps=Preprocessing("BGR", mean=(0.5,), std=(0.25, 0.5, 1)))
+    (feed,) = read(tmp_path, steps=Preprocessing.of([Decode("BGR"), Normalize((0.5,), (0.25, 0.5, 1))]))
     wanted = (expected[..., ::-1] / 255 - 0.5) / [0.25, 0.5, 1]
     np.testing.assert_allclose(feed["x"][0], wanted.transpose(2, 0, 1), atol=1e-6)
 
@@ -125,7 +125,7 @@ def configured(folder, name, text, ports=X):
     (folder / name).write_text(text, encoding="utf-8", newline="")
     Image.new("RGB", (4, 6), "white").save(folder / "white.png")
     config = read_config(folder)
-    return config, image_feed(folder / "white.png", ports, config.preprocessing)
+    return config, find_samples(folder / "white.png", ports, config.preprocessing)[0]()
 
 
 @pytest.mark.parametrize("text", [OCR, "\ufeff" + OCR, OCR.replace("\n", "\r\n")], ids=["plain", "bom", "crlf"])

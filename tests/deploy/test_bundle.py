@@ -57,7 +57,7 @@ def contents(folder):
 
 def test_the_manifest_describes_each_model_and_file(digits):
     manifest = manifest_of(digits)
-    assert (manifest["version"], manifest["tools"]["p2o-opt"]) == (2, p2o_opt.__version__)
+    assert (manifest["version"], manifest["tools"]["p2o-opt"]) == (3, p2o_opt.__version__)
     assert [(m["profile"], m["file"]) for m in manifest["models"]] == [(p, f"{p}/model.onnx") for p in ("cpu", "arm")]
     assert manifest["models"][0]["inputs"] == [{"name": "image", "dtype": "float32", "shape": [None, 1, 8, 8]}]
     for name, entry in manifest["files"].items():
@@ -156,7 +156,8 @@ def test_another_process_elsewhere_writes_the_same_bytes(digits, tmp_path):
 def test_an_int8_bundle_is_the_same_each_time(tmp_path):
     np.save(tmp_path / "calib.npy", np.load(DIGITS / "calib.npy")[:16])
     first, second = (
-        p2o_opt.package(DIGITS / "model", tmp_path / name, calib=tmp_path / "calib.npy", report=False) for name in "ab"
+        p2o_opt.package(DIGITS / "model", tmp_path / name, calib=tmp_path / "calib.npy", precision="int8", report=False)
+        for name in "ab"
     )
     assert first.manifest == second.manifest and first.manifest.models[0].precision == "int8"
 
@@ -230,7 +231,7 @@ def test_an_archive_cannot_reach_outside(bundle, tmp_path, name, kind):
 
 
 def test_a_newer_bundle_is_explained(bundle):
-    (bundle / "manifest.json").write_text(json.dumps(manifest_of(bundle) | {"version": 3}))
+    (bundle / "manifest.json").write_text(json.dumps(manifest_of(bundle) | {"version": 4}))
     with pytest.raises(InputError, match="Upgrade p2o-opt"):
         verify_bundle(bundle)
 

@@ -33,7 +33,7 @@ PostProcess: {name: CTCLabelDecode, character_dict: [r, g, b]}
 }
 
 
-def test_the_guide_ends_with_text_from_an_int8_bundle_on_the_board(tmp_path, monkeypatch):
+def test_the_guide_ends_with_text_from_a_bundle_on_the_board(tmp_path, monkeypatch):
     server, work = tmp_path / "server", tmp_path / "work"
     write_models(server)
     for name, text in DOWNLOADS.items():
@@ -54,7 +54,7 @@ def test_the_guide_ends_with_text_from_an_int8_bundle_on_the_board(tmp_path, mon
     assert done.returncode == 0, done.stderr
     assert "ok    arm/rec:" in done.stdout and done.stdout.endswith("  rbgb\n")
     models = json.loads((tmp_path / "home/ocr/manifest.json").read_bytes())["models"]
-    assert [(model["name"], model["precision"]) for model in models] == [("det", "int8"), ("rec", "int8")]
+    assert [model["name"] for model in models] == ["det", "rec"] and (work / "ocr/arm/rec/model.tuned.toml").is_file()
     assert (work / "ocr/report.html").is_file() and (work / "sign.answer.png").is_file()
     saved = json.loads((work / "board.json").read_bytes())
     assert (saved["device"], len(saved["results"])) == ("ssh://board", 2)

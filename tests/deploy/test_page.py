@@ -6,13 +6,13 @@ from msgspec.structs import replace
 from PIL import Image
 
 import p2o_opt
-from p2o_opt import pipeline
 from p2o_opt.deploy.bundle import verify_bundle
 from p2o_opt.deploy.page import Section, render
 from p2o_opt.deploy.pictures import Comparison, View, worst_samples
 from p2o_opt.graph.signature import Port
-from p2o_opt.report import Layer, Quantization, TaskLoss, Trial, Tuning
-from p2o_opt.stages.options import ModelOptions
+from p2o_opt.workflow.load import load
+from p2o_opt.workflow.options import ModelOptions
+from p2o_opt.workflow.report import LayerError, LossReport, QuantReport, TrialReport, Tuning
 from tests.graphs import build, saved
 from tests.support import DIGITS
 
@@ -29,17 +29,19 @@ def bundle(tmp_path_factory):
 def marked_up(bundle):
     """A page on which every name that a model can choose is markup."""
     path, made = bundle
-    layers = [Layer(MARKUP, MARKUP, "int8", 0.04), Layer("second", "Conv", "fp32", 0.01)]
-    trials = [Trial("float32", 8, 0, 0, False), Trial(MARKUP, 4, 0.5, 0.2, True), Trial("all", 2, 1.5, 1, False)]
+    layers = [LayerError(MARKUP, MARKUP, "int8", 0.04), LayerError("second", "Conv", "fp32", 0.01)]
+    trials = [
+        TrialReport("float32", 8, 0, 0, False),
+        TrialReport(MARKUP, 4, 0.5, 0.2, True),
+        TrialReport("all", 2, 1.5, 1, False),
+    ]
     report = replace(
         made.reports[0],
         profile=MARKUP,
         inputs=[Port(MARKUP, "float32", [1])],
         warnings=[MARKUP],
         after=replace(made.reports[0].after, operators={MARKUP: 1}),
-        quantization=Quantization(
-            "static", 8, 2, 0.01, 0.05, 1000, 1.0, 1.0, layers, TaskLoss("", MARKUP, 0.4, 0.25, 1)
-        ),
+        quantization=QuantReport("static", 8, 2, 0.01, 0.05, 1000, layers, LossReport("", MARKUP, 0.4, 0.25, 1)),
         tuning=Tuning(MARKUP, MARKUP, MARKUP, 1, trials),
     )
     timed = p2o_opt.bench([path / "cpu/model.onnx"] * 2, runs=6, operators=True)
@@ -101,7 +103,7 @@ def test_a_browser_shows_the_photo_on_which_the_answer_changes(bundle, page, tmp
         saved(model, tmp_path / f"{name}.onnx")
     for colour in ("red", "blue", "lime"):
         Image.new("RGB", (1040, 200), colour).save(tmp_path / f"{colour}.png")
-    baseline = pipeline.load(tmp_path / "good.onnx", ModelOptions(channels="RGB"), data=tmp_path)
+    baseline = load(tmp_path / "good.onnx", ModelOptions(channels="RGB"), data=tmp_path)
     (worst,) = worst_samples(baseline, tmp_path / "blind.onnx")
     assert (worst.name, worst.reference.summary, worst.candidate.summary) == ("blue.png", "2", "0")
     page.set_content(render("colours", [Section(bundle[1].reports[0], None, {}, [worst])]))
@@ -115,7 +117,7 @@ def test_a_sample_whose_answer_holds_is_not_shown_however_near_a_tie(tmp_path):
         saved(model, tmp_path / f"{name}.onnx")
     Image.new("RGB", (8, 8), (130, 120, 0)).save(tmp_path / "holds.png")
     Image.new("RGB", (8, 8), (120, 130, 0)).save(tmp_path / "turns.png")
-    baseline = pipeline.load(tmp_path / "a.onnx", ModelOptions(channels="RGB"), data=tmp_path)
+    baseline = load(tmp_path / "a.onnx", ModelOptions(channels="RGB"), data=tmp_path)
     assert [each.name for each in worst_samples(baseline, tmp_path / "b.onnx")] == ["turns.png"]
 
 

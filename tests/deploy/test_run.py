@@ -12,14 +12,14 @@ from click.testing import CliRunner
 
 import p2o_opt
 from p2o_opt.cli import main
-from p2o_opt.deploy import chain
+from p2o_opt.deploy import ocr
 from p2o_opt.deploy.archive import pack
 from p2o_opt.errors import InputError
 from p2o_opt.inference.cores import has_fp16_cores
 from p2o_opt.inference.ocr import crop_box
-from p2o_opt.pipeline import load
-from p2o_opt.stages.monitor import Monitor
-from p2o_opt.stages.options import ModelOptions
+from p2o_opt.workflow.load import load
+from p2o_opt.workflow.monitor import Monitor
+from p2o_opt.workflow.options import ModelOptions
 from tests.boards import ARM_PYTHON, needs_arm, text_model
 from tests.deploy.colours import write_models, write_page
 from tests.support import DIGITS
@@ -29,7 +29,7 @@ SEVEN = DIGITS / "seven.png"
 
 @pytest.fixture(scope="module")
 def work(tmp_path_factory):
-    """The chain, given out of order, as the bundle `ocr`."""
+    """The pipeline, given out of order, as the bundle `ocr`."""
     work = tmp_path_factory.mktemp("ocr")
     det, cls, rec = write_models(work)
     write_page(work / "photos/a.png", ["rgb", "bggr"])
@@ -67,7 +67,7 @@ def test_class_names_reach_the_answer_and_the_export_if_their_number_fits(tmp_pa
         p2o_opt.run(DIGITS / "model", SEVEN, class_names=names)
 
 
-def test_the_chain_reads_a_page_and_turns_a_line_over(work, tmp_path):
+def test_the_pipeline_reads_a_page_and_turns_a_line_over(work, tmp_path):
     pack(work / "ocr", tmp_path / "ocr.tgz")
     ours = json.loads(
         CliRunner().invoke(main, ["run", str(tmp_path / "ocr.tgz"), str(work / "photos"), "--json"]).stdout
@@ -81,7 +81,7 @@ def test_the_chain_reads_a_page_and_turns_a_line_over(work, tmp_path):
     assert p2o_opt.verify(work / "ocr").files  # running it left nothing behind
 
 
-def test_the_runner_checks_each_model_of_a_chain(work):
+def test_the_runner_checks_each_model_of_a_pipeline(work):
     lines = runner(work / "ocr").stdout.splitlines()[1:]
     assert [line.split(":")[0] for line in lines] == [f"ok    cpu/{name}" for name in ("det", "cls", "rec")]
 
@@ -94,18 +94,18 @@ def test_later_models_get_the_lines_that_the_detector_cut(work):
 
 def test_no_line_of_a_calibration_photo_is_reported_on(work, tmp_path):
     models = {
-        role: chain.in_role(
+        role: ocr.in_role(
             load(work / role, ModelOptions()), role, ModelOptions(resize="none", dictionary=work / "keys.txt")
         )
         for role in ("det", "rec")
     }
     calib = write_page(tmp_path / "photos/a.png", ["rg", "rb"])
     write_page(tmp_path / "photos/b.png", ["rgb"])
-    lines = chain.with_chain_samples(models, calib, calib.parent, tmp_path / "lines", Monitor())["rec"].dataset
+    lines = ocr.with_pipeline_samples(models, calib, calib.parent, Monitor())["rec"].dataset
     assert (len(lines.calib), [str(line) for line in lines.test]) == (2, [f"{calib.with_name('b.png')}, box 1"])
 
 
-def test_one_model_of_a_chain(work):
+def test_one_model_of_a_pipeline(work):
     answer = p2o_opt.run(work / "ocr", work / "photos/a.png", name="det").results[0].answer
     corners = np.array(answer["boxes"][0]["points"])
     assert len(answer["boxes"]) == 2 and corners.mean(axis=0) == pytest.approx([100, 42], abs=2)
@@ -125,7 +125,7 @@ def test_rapidocr_gets_the_recorded_preprocessing(work):
     assert wanted.items() <= settings.items()
 
 
-def test_each_model_of_a_chain_keeps_the_options_of_its_own_export(work, tmp_path):
+def test_each_model_of_a_pipeline_keeps_the_options_of_its_own_export(work, tmp_path):
     det, rec = tmp_path / "det.onnx", tmp_path / "rec.onnx"
     shapes = {"x": (1, 3, 320, 256)}
     p2o_opt.export(work / "det", det, profile="none", preset="ppocr-det", input_shapes=shapes, image_input=True)
@@ -140,7 +140,7 @@ def test_vertical_text_is_laid_on_its_side():
     np.testing.assert_array_equal(crop_box(photo, [[0, 0], [2, 0], [2, 10], [0, 10]]), np.rot90(photo))
 
 
-def test_models_that_are_no_chain_are_chosen_by_name(tmp_path):
+def test_models_that_are_no_pipeline_are_chosen_by_name(tmp_path):
     shutil.copytree(DIGITS / "model", tmp_path / "other/model")
     made = p2o_opt.package([DIGITS / "model", tmp_path / "other/model"], tmp_path / "b", profiles="none", report=False)
     assert [model.file for model in made.manifest.models] == ["none/model/model.onnx", "none/model-2/model.onnx"]
@@ -149,7 +149,7 @@ def test_models_that_are_no_chain_are_chosen_by_name(tmp_path):
     assert "seven" in runner(tmp_path / "b", SEVEN, "--model", "model-2").stdout.splitlines()[0]
 
 
-def test_what_a_chain_cannot_use_is_explained(work, tmp_path):
+def test_what_a_pipeline_cannot_use_is_explained(work, tmp_path):
     det, rec = work / "det/model.onnx", work / "rec/model.onnx"
     keys, blank = work / "keys.txt", write_page(tmp_path / "blank/a.png", [])
     for models, options, message in [
@@ -201,7 +201,7 @@ def test_fp16_cores_give_the_simulated_golden_outputs(half):
 
 @pytest.fixture
 def labelled(tmp_path):
-    """Two photos. Of their four words, the chain cannot read one that is not there and one that lies elsewhere."""
+    """Two photos. Of their four words, the pipeline cannot read one that is not there and one that lies elsewhere."""
     write_page(tmp_path / "photos/a.png", ["rgb", "rbbg"])
     write_page(tmp_path / "photos/b.png", ["rgg"])
 
@@ -216,7 +216,7 @@ def labelled(tmp_path):
     return {"data": tmp_path / "photos", "labels": tmp_path / "labels.txt"}
 
 
-def test_a_bundles_chain_is_scored_by_the_words_that_it_reads(work, labelled):
+def test_a_bundles_pipeline_is_scored_by_the_words_that_it_reads(work, labelled):
     result = p2o_opt.evaluate(work / "ocr", **labelled)
     (model,) = result.models
     assert (result.task, model.model, model.scores["words read"].value) == ("ocr", str(work / "ocr/cpu"), 50)
@@ -226,7 +226,7 @@ def test_a_bundles_chain_is_scored_by_the_words_that_it_reads(work, labelled):
         p2o_opt.evaluate([work / "ocr", work / "det"], **labelled)
 
 
-def test_package_scores_a_chain_on_the_labelled_photos_that_it_is_not_calibrated_on(work, labelled, tmp_path):
+def test_package_scores_a_pipeline_on_the_labelled_photos_that_it_is_not_calibrated_on(work, labelled, tmp_path):
     options = {"dictionary": work / "keys.txt", "resize": "none", "profiles": "none:fp32", "report": False, **labelled}
     models = [work / "det", work / "rec"]
     (result,) = p2o_opt.package(models, tmp_path / "b", calib=labelled["data"] / "b.png", **options).evaluations

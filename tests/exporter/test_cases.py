@@ -1,5 +1,7 @@
 """Every recorded case converts and matches Paddle, and no opset gives a wrong model."""
 
+import json
+
 import pytest
 
 from p2o_opt.errors import Unsupported
@@ -7,9 +9,10 @@ from p2o_opt.exporter.convert import convert
 from p2o_opt.exporter.locate import locate
 from p2o_opt.exporter.read import read_program
 from p2o_opt.graph.model import opset_of
-from tests.support import assert_matches_paddle, cases, session
+from tests.support import CASES, assert_matches_paddle, cases, session
 
 NEWEST = 28  # the last that onnxruntime runs
+REFUSED = json.loads((CASES / "refused_opsets.json").read_bytes())  # no other refusal is expected
 
 each_case = pytest.mark.parametrize(
     "case",
@@ -35,6 +38,7 @@ def test_an_opset_is_exact_or_refused(case, opset):
         model = converted(case, opset)
     except Unsupported as error:
         assert "--opset" in str(error), f"a refusal must name an opset that would do: {error}"
+        assert opset in REFUSED.get(f"{case.parent.name}/{case.name}", ()), f"it used to convert: {error}"
         return
     assert opset_of(model) == opset
     assert_matches_paddle(session(model), case)

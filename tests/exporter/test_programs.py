@@ -103,9 +103,9 @@ def test_weights_are_made_up_only_on_request(tmp_path):
     shutil.copy(CASES / "reports/fft/model.pdmodel", tmp_path)
     with pytest.raises(InputError, match="has no weights"):
         read(tmp_path)
-    program = read(tmp_path, made_up_weights=True)
+    program = read(tmp_path, synthetic_weights=True)
     assert not program.has_weights
     assert {name: array.shape for name, array in program.weights.items()} == {
         var.name: var.shape for var in program.parameters
     }
-    assert read(CASES / "reports/fft", made_up_weights=True).has_weights
+    assert read(CASES / "reports/fft", synthetic_weights=True).has_weights

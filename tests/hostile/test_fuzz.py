@@ -31,8 +31,9 @@ from p2o_opt.exporter.framework import ProgramDesc
 from p2o_opt.files import os_errors
 from p2o_opt.graph.model import save
 from p2o_opt.graph.signature import Port
-from p2o_opt.pipeline import load
-from p2o_opt.stages.options import ModelOptions
+from p2o_opt.inference.steps import Decode, Stretch
+from p2o_opt.workflow.load import load
+from p2o_opt.workflow.options import ModelOptions
 from tests.data.test_samples import CLASSIFIER, DETECTOR, OCR, SEGMENTER
 from tests.hostile.files import model_tar, png
 from tests.hostile.registry import PIR
@@ -158,7 +159,7 @@ def sample(folder, chance, seeds):
     else:
         Image.new("RGB", (6, 4), "teal").save(stream, suffix)
     path = replaced(folder / f"a.{suffix}", of_bytes(stream.getvalue(), chance))
-    find_samples(path, IMAGE, Preprocessing(resize="stretch", size=(4, 4)))[0]()
+    find_samples(path, IMAGE, Preprocessing.of([Decode(), Stretch((4, 4))]))[0]()
 
 
 def settings(folder, chance, seeds):

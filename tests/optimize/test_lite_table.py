@@ -16,15 +16,19 @@ def test_the_page_is_current_and_whole():
 
 
 @pytest.mark.parametrize(
-    ("case", "operator", "count"),
+    ("case", "operators"),
     [
-        ("legacy_conv2d_transpose_depthwise", "ConvTranspose", 1),
-        ("pir_pool2d_global_dynamic", "AveragePool", 0),
-        ("pir_dropout_upscale", "Dropout", 0),
-        ("pir_assign_value_constants", "Constant", 0),
-        ("pir_prior_box_flip_clip", "Range", 0),
-        ("legacy_rnn_lstm_bidirectional_two_layers", "LSTM", 2),
+        ("legacy_conv2d_transpose_depthwise", {"ConvTranspose": 1}),
+        ("pir_pool2d_global_dynamic", {"GlobalAveragePool": 1}),
+        ("pir_dropout_upscale", {"Add": 1}),
+        ("pir_assign_value_constants", {"Identity": 2, "Add": 1}),
+        ("pir_prior_box_flip_clip", {"Identity": 2}),
+        (
+            "legacy_rnn_lstm_bidirectional_two_layers",
+            {"LSTM": 2},
+        ),
     ],
 )
-def test_what_the_converter_does_by_itself(case, operator, count, tmp_path):
-    assert p2o_opt.export(CASES / "ops" / case, tmp_path / "out.onnx").after.operators.get(operator, 0) == count
+def test_what_the_converter_does_by_itself(case, operators, tmp_path):
+    got = p2o_opt.export(CASES / "ops" / case, tmp_path / "out.onnx").after.operators
+    assert got == operators if "LSTM" not in operators else got["LSTM"] == 2 and "Loop" not in got

@@ -3,8 +3,10 @@
 import numpy as np
 
 from p2o_opt.data.samples import Sample
-from p2o_opt.profiles.quantize import Quantize
-from p2o_opt.quant.static import StaticQuantizer
+from p2o_opt.profiles.quantize import QuantConfig
+from p2o_opt.quant.int8 import quantizer
+from p2o_opt.quant.int8.schemes import SCHEMES
+from p2o_opt.quant.qat import rounds_activations
 from tests.graphs import build, feed_for
 from tests.support import session
 
@@ -14,8 +16,9 @@ SIZES = {"N": 2, "H": 12, "W": 16, "T": 40}
 def quantizer_for(function, shape=("N", 8, "H", "W"), opset=17, seed=0, **settings):
     model = build(function, shape, opset=opset, seed=seed)
     samples = [Sample(index, feed_for(model, index, SIZES).copy) for index in range(8)]
-    settings = Quantize(**{"weight_bits": 7} | settings)
-    return model, StaticQuantizer(model, settings, samples, {}, lambda node: False, lambda *_: None)
+    settings = QuantConfig(**{"weight_bits": 7} | settings)
+    scheme = SCHEMES[settings.coverage](settings, lambda node: False, rounds_activations(model))
+    return model, quantizer.quantizer_for(model, scheme, samples, {}, lambda *_: None)
 
 
 def relative_errors(source, model, literal=False, part=...):

@@ -67,7 +67,7 @@ def test_with_one_range_they_are_lost(tmp_path):
 @each_activation
 def test_a_scaled_gate_is_exact_when_its_layers_go_back_to_float(activation):
     source, quantizer = quantizer_for(between_convs(activation, 50))
-    assert_same_results(source, quantizer.trial([]), 1e-4)
+    assert_same_results(source, quantizer.with_rounded_activations([]), 1e-4)
     assert_same_results(source, quantizer.build([]).model, 1e-3 if activation is ACTIVATIONS["gelu"] else 1e-4)  # tanh
 
 
@@ -80,7 +80,7 @@ def test_the_integer_gelu_follows_the_formula(opset, activations):
 
     _, quantizer = quantizer_for(gelu, ("N", 16, "H", "W"), opset, activations=activations)
     x = np.linspace(-6, 4, 3200, dtype="float32").reshape(1, 16, 10, 20)
-    got = session(quantizer.draft(quantizer.layers).model).run(None, {"x": x})[0]
+    got = session(quantizer.build(quantizer.layers, refit=False).model).run(None, {"x": x})[0]
     error = got - x * (1 + np.vectorize(math.erf)(x / math.sqrt(2))) / 2
     assert np.abs(error).max() < 0.09
     assert np.abs(error[x < -3.5]).max() < 0.001
@@ -115,7 +115,7 @@ def test_a_build_does_not_depend_on_those_before(tmp_path):
     used = fresh()
     some = list(used.layers)[1:]
     used.build(used.layers)
-    used.trial(some[:1])
+    used.with_rounded_activations(some[:1])
     first, second = (saved(each.build(some).model, tmp_path / "model.onnx").read_bytes() for each in (used, fresh()))
     assert first == second
 

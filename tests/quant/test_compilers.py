@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from p2o_opt.graph.query import constant, producer
-from p2o_opt.profiles.quantize import Quantize
+from p2o_opt.profiles.quantize import QuantConfig
 from tests.quant.support import quantizer_for, relative_errors
 
 SYMMETRIC = {"activations": "int8", "symmetric": True}
@@ -39,7 +39,7 @@ def test_layers_coverage_rounds_inputs_weights_and_shortcuts_only():
 
 def test_the_cpu_kernels_take_no_symmetric_setting():
     with pytest.raises(msgspec.ValidationError, match="coverage"):
-        msgspec.convert({"symmetric": True}, Quantize)
+        msgspec.convert({"symmetric": True}, QuantConfig)
 
 
 def boxes_and_scores(size):

@@ -5,7 +5,6 @@ import subprocess
 import numpy as np
 import onnx_ir as ir
 import pytest
-from msgspec.structs import replace
 
 import p2o_opt
 from p2o_opt.data.samples import Sample
@@ -13,8 +12,9 @@ from p2o_opt.errors import Unsupported
 from p2o_opt.graph.fp16_kernels import needs_fp16_cores, simulated
 from p2o_opt.graph.load import load_onnx
 from p2o_opt.graph.model import census, opset_of
+from p2o_opt.optimize.schedule import Schedule
 from p2o_opt.profiles import load_profile
-from p2o_opt.quant.half_arm import to_arm_half
+from p2o_opt.quant.fp16.arm import to_arm_half
 from p2o_opt.runtime.releases import oldest_release
 from tests.boards import ARM_PYTHON, needs_arm
 from tests.graphs import IMAGE, build, feed_for, operators, random_graph, saved
@@ -103,8 +103,10 @@ NETS = {
 
 
 def halved(model, excluded=lambda node: False, opset=None):
-    profile = replace(load_profile("arm"), opset=opset)
-    return to_arm_half(model, profile, [Sample("noise", lambda: feed_for(model))], excluded, lambda *_: None)
+    schedule = Schedule.of(load_profile("arm"))
+    return to_arm_half(
+        model, schedule, not opset, [Sample("noise", lambda: feed_for(model))], excluded, lambda *_: None
+    )
 
 
 def error(results, wanted):

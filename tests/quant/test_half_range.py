@@ -6,7 +6,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 from p2o_opt.data.samples import Sample
-from p2o_opt.quant.half import to_half
+from p2o_opt.quant.fp16.standard import to_half
 from tests.graphs import build
 from tests.support import session
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from p2o_opt.profiles.quantize import Quantize
-from p2o_opt.quant.int4 import pack_int4
+from p2o_opt.profiles.quantize import QuantConfig
+from p2o_opt.quant.weight_only.int4 import pack_int4
 from tests.graphs import build, operators
 from tests.quant.support import relative_errors
 
@@ -12,7 +12,7 @@ from tests.quant.support import relative_errors
 def packed(function, shape, chosen=lambda node: True, **settings):
     source = build(function, shape)
     model = source.clone()
-    pack_int4(model, chosen, Quantize(min_product_weights=1000, **settings))
+    pack_int4(model, chosen, QuantConfig(min_product_weights=1000, **settings))
     return source, model
 
 

@@ -3,8 +3,8 @@
 import pytest
 
 from p2o_opt.graph.layers import layer
-from p2o_opt.profiles.quantize import Quantize
-from p2o_opt.quant.padding import pad_channels
+from p2o_opt.profiles.quantize import QuantConfig
+from p2o_opt.quant.int8.preparation.padding import pad_channels
 from tests.graphs import assert_same_results, build
 
 
@@ -12,7 +12,7 @@ def padded(graph, seed=0, excluded=lambda node: False):
     """The groups of each grouped convolution afterwards."""
     before = build(graph, seed=seed)
     after = before.clone()
-    pad_channels(after, Quantize(), excluded)
+    pad_channels(after, QuantConfig(), excluded)
     assert_same_results(before, after)
     return [found.groups for found in map(layer, after.graph) if found and found.groups > 1]
 

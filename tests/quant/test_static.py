@@ -7,10 +7,10 @@ import pytest
 import p2o_opt
 from p2o_opt.data.samples import Sample
 from p2o_opt.graph.model import named_values
-from p2o_opt.profiles.quantize import Quantize
-from p2o_opt.quant.calibrate import HistogramObserver
-from p2o_opt.quant.qparams import qparams_over
-from p2o_opt.quant.smoothquant import smooth_quant
+from p2o_opt.profiles.quantize import QuantConfig
+from p2o_opt.quant.int8.algorithms.smoothquant import smooth_quant
+from p2o_opt.quant.int8.qparams import qparams_over
+from p2o_opt.quant.observers import HistogramObserver
 from tests.graphs import build, feed_for, random_graph, saved
 from tests.quant.support import quantizer_for
 from tests.support import DIGITS, as_run, integer_kernels, session
@@ -23,6 +23,7 @@ def quantized(function, folder, shape=("N", 8, "H", "W"), seed=0, **options):
     sizes = [{"N": 2, "H": 12, "W": 16, "T": 40}, {"N": 1, "H": 16, "W": 20, "T": 30}]
     for index in range(16):
         np.savez(folder / f"calib/{index}.npz", **feed_for(model, index, sizes[index % 2]))
+    options = {"precision": "int8"} | options
     report = p2o_opt.export(saved(model, folder / "in.onnx"), folder / "out.onnx", calib=folder / "calib", **options)
     feed = feed_for(model, 99, sizes[0])
     pairs = zip(session(folder / "out.onnx").run(None, feed), session(model).run(None, feed), strict=True)
@@ -119,7 +120,7 @@ def test_no_new_tensor_takes_the_name_of_one_that_is_gone():
 
     _, quantizer = quantizer_for(graph)
     assert "QuantizeLinear.1" in named_values(quantizer.reference)
-    assert "QuantizeLinear.1" not in named_values(quantizer.draft(quantizer.layers).model)
+    assert "QuantizeLinear.1" not in named_values(quantizer.build(quantizer.layers, refit=False).model)
 
 
 def fragile(g, x):
@@ -137,9 +138,10 @@ def test_the_budget_keeps_the_sensitive_layer_in_float(tmp_path):
     assert integer_kernels(tmp_path / "out.onnx") == 4
 
 
-def test_a_budget_out_of_reach_is_said_plainly(tmp_path):
-    report, _ = quantized(fragile, tmp_path, error_budget=1e-9)
-    assert any("LOSES ACCURACY" in line for line in report.warnings)
+def test_a_budget_out_of_reach_is_refused(tmp_path):
+    with pytest.raises(p2o_opt.Error, match="--error-budget is 1e-09"):
+        quantized(fragile, tmp_path, error_budget=1e-9)
+    assert not (tmp_path / "out.onnx").exists()
 
 
 def test_the_callers_metric_is_the_judge(tmp_path):
@@ -210,7 +212,7 @@ def test_damping_keeps_the_float_results(transposed):
     before = build(head, ("N", 256))
     after, feed = before.clone(), feed_for(before, 0, {"N": 8})
     feed["x"][:, 3] *= 50
-    smooth_quant(after, Quantize(), [Sample("loud", feed.copy)], lambda _: False, lambda *_: None)
+    smooth_quant(after, QuantConfig(), ["y0"], [Sample("loud", feed.copy)], lambda *_: None)
     assert [node.op_type for node in after.graph] == ["Mul", "Gemm"]
     want = session(before).run(None, feed)[0]
     np.testing.assert_allclose(session(after).run(None, feed)[0], want, atol=1e-3)
@@ -219,7 +221,7 @@ def test_damping_keeps_the_float_results(transposed):
 def test_the_example_keeps_its_accuracy_and_its_bytes(tmp_path):
     test = np.load(DIGITS / "test.npz")
     for name in ("a.onnx", "b.onnx"):
-        report = p2o_opt.export(DIGITS / "model", tmp_path / name, calib=DIGITS / "calib.npy")
+        report = p2o_opt.export(DIGITS / "model", tmp_path / name, calib=DIGITS / "calib.npy", precision="int8")
     answers = session(tmp_path / "a.onnx").run(None, {"image": test["image"]})[0].argmax(1)
     assert np.mean(answers == test["label"]) >= np.mean(test["paddle_output"].argmax(1) == test["label"]) - 0.01
     assert (report.quantization.calibration_samples, report.quantization.held_out_samples) == (104, 24)

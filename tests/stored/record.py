@@ -21,8 +21,8 @@ def record(folder):
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
         shutil.copytree(DIGITS / "model", "digits")
-        p2o_opt.package("digits", folder / "bundle.zip", calib=DIGITS / "calib.npy", report=False)
-        p2o_opt.export("digits", "model.onnx", calib=DIGITS / "calib.npy")
+        p2o_opt.package("digits", folder / "bundle.zip", calib=DIGITS / "calib.npy", precision="int8", report=False)
+        p2o_opt.export("digits", "model.onnx", calib=DIGITS / "calib.npy", precision="int8")
         p2o_opt.bench(["model.onnx"], runs=20, save=folder / "bench.json")
         os.chdir(folder)  # Windows cannot remove the current folder
     (folder / "profile.toml").write_bytes(subprocess.check_output([sys.executable, "-m", "p2o_opt", "profiles", "npu"]))

@@ -28,6 +28,8 @@ def test_a_bundle(stored):
 
 def test_a_manifest_opens_whole(stored, tmp_path):
     written = json.loads((model_of(stored, tmp_path).parent.parent / "manifest.json").read_bytes())
+    for model in written["models"]:  # the fields that summed up the steps live on as those, which the answers test
+        model["preprocessing"] = {key: each for key, each in model["preprocessing"].items() if "steps" in key}
     assert holds(msgspec.json.decode(msgspec.json.encode(read_manifest(stored / "bundle.zip"))), written)
 
 
@@ -49,7 +51,9 @@ def test_a_models_metadata(stored, tmp_path):
     p2o_opt.export(model, tmp_path / "again.onnx")
     before, after = ({e.key: e.value for e in onnx.load(p).metadata_props} for p in (model, tmp_path / "again.onnx"))
     assert json.loads(after["p2o_opt.labels"])[9] == "nine"
-    assert json.loads(before["p2o_opt.preprocessing"]).items() <= json.loads(after["p2o_opt.preprocessing"]).items()
+    old, new = (json.loads(each["p2o_opt.preprocessing"]) for each in (before, after))
+    assert new["steps"] == old.get("steps", new["steps"])
+    assert {"op": "Normalize"} | {key: old[key] for key in ("mean", "std", "scale")} in new["steps"]
 
 
 def test_benchmark_results(stored, tmp_path, monkeypatch):
@@ -61,5 +65,7 @@ def test_benchmark_results(stored, tmp_path, monkeypatch):
 def test_a_profile(stored):
     loaded = msgspec.json.decode(msgspec.json.encode(load_profile(stored / "profile.toml")))
     written = tomllib.loads((stored / "profile.toml").read_text(encoding="utf-8"))
+    accuracy = loaded["accuracy"] | {"judge": loaded["accuracy"]["measure"]}
+    loaded["quantize"] |= accuracy  # where version 1 had them
     for table in ("passes", "onnxsim", "onnxoptimizer", "quantize", "target"):
         assert written[table].items() <= loaded[table].items()

@@ -74,8 +74,7 @@ def test_image_input_normalizes_in_the_graph(tmp_path, shape, order):
     want = np.tanh((pixels / 255 - mean) / std).transpose(order)
     np.testing.assert_allclose(runner.run(None, {"x": pixels})[0], want, atol=1e-5)
     left = json.loads(metadata(tmp_path / "out.onnx")["p2o_opt.preprocessing"])
-    assert (left["channels"], left["scale"], left["mean"], left["std"]) == ("BGR", 1, [0] * 3, [1] * 3)
-    assert left["fill"] == [51, 102, 153]
+    assert left["steps"] == [{"op": "Decode", "channels": "BGR", "as_float": False}]
 
 
 def test_image_input_needs_an_image(tmp_path):

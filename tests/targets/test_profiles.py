@@ -118,7 +118,7 @@ def test_int8_for_a_compiler_rounds_what_layers_read(tmp_path, profile, activati
     path = write(tmp_path, text, w=random.standard_normal((64, 32), "float32") / loudness[:, None], bias=(32,))
     samples = random.standard_normal((41, 8, 64), "float32") * loudness
     np.save(tmp_path / "calib.npy", samples[1:])
-    p2o_opt.export(path, tmp_path / "out.onnx", profile=profile, calib=tmp_path / "calib.npy")
+    p2o_opt.export(path, tmp_path / "out.onnx", profile=profile, calib=tmp_path / "calib.npy", precision="int8")
     graph = ir.load(tmp_path / "out.onnx").graph
     [product] = [node for node in graph if node.op_type == "MatMul"]
     assert [value.producer().inputs[2].dtype.name for value in product.inputs] == [activations, "INT8"]
@@ -135,7 +135,7 @@ def test_npu_int8_has_16_bit_pairs_around_every_operator(tmp_path):
     weights = {"w": (8, 4, 3, 3), "b": (8,), "shape": [1, 8, 16], "scale": (16,), "shift": (16,), "matrix": (16, 16)}
     path, random = write(tmp_path, text, 21, **weights), np.random.default_rng(0)
     np.save(tmp_path / "calib.npy", random.uniform(-1, 1, (40, 4, 6, 6)).astype("float32"))
-    p2o_opt.export(path, tmp_path / "out.onnx", profile="npu", calib=tmp_path / "calib.npy")
+    p2o_opt.export(path, tmp_path / "out.onnx", profile="npu", calib=tmp_path / "calib.npy", precision="int8")
     nodes = {node.op_type: node for node in ir.load(tmp_path / "out.onnx").graph if "uantize" not in node.op_type}
     assert set(nodes) == {"Conv", "HardSwish", "Reshape", "LayerNormalization", "Gelu", "MatMul", "Softmax"}
     stored = {

@@ -6,11 +6,11 @@ import cv2
 import numpy as np
 import pytest
 
-from p2o_opt import pipeline
 from p2o_opt.inference.decoders import DECODERS, Geometry, decode, describe, draw, mask_of
 from p2o_opt.inference.decoders.detection import detections
-from p2o_opt.stages.options import ModelOptions
 from p2o_opt.tasks import detect_task
+from p2o_opt.workflow.load import load
+from p2o_opt.workflow.options import ModelOptions
 from tests.support import CASES, assert_close, session
 
 SAME = Geometry((64, 96), (64, 96))
@@ -67,7 +67,7 @@ def test_boxes_go_back_to_the_photo_unless_the_model_has_done_that():
 
 @pytest.mark.parametrize("case", ["ops/pir_multiclass_nms3_keep_top_k", "ops/legacy_multiclass_nms3_pixels"])
 def test_a_cut_detector_gives_paddles_detections(case):
-    baseline, sample = pipeline.load(CASES / case, ModelOptions(cut_nms=True)), np.load(CASES / case / "sample0.npz")
+    baseline, sample = load(CASES / case, ModelOptions(cut_nms=True)), np.load(CASES / case / "sample0.npz")
     task = detect_task(baseline.model, baseline.config)
     boxes, scores = session(baseline.model).run(
         None, {each.name: sample[f"in:{each.name}"] for each in baseline.inputs}

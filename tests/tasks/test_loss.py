@@ -7,7 +7,7 @@ import pytest
 
 from p2o_opt.inference.decoders.common import softmax
 from p2o_opt.tasks import TASKS, Loss, SampleLoss
-from p2o_opt.tasks.text_recognition import _probability
+from p2o_opt.tasks.text_recognition import reading_probability
 
 FEED = {"x": np.zeros((1, 3, 32, 32), np.float32)}
 
@@ -67,16 +67,24 @@ def test_a_readings_probability_is_the_sum_over_its_paths():
     for path in itertools.product(range(3), repeat=5):
         reading = tuple(index for index, _ in itertools.groupby(path) if index)
         sums[reading] = sums.get(reading, 0) + frames[range(5), path].prod()
-    assert {reading: _probability(frames, reading) for reading in sums} == pytest.approx(sums)
+    assert {reading: reading_probability(frames, reading) for reading in sums} == pytest.approx(sums)
 
 
 @pytest.mark.parametrize(
-    ("path", "points"), [([0, 1, 3, 3], 0), ([2, 4, 3, 0], 0), ([1, 0, 1, 3], 100), ([0] * 4, 100)]
+    ("path", "points"),
+    [
+        ([0, 1, 5, 3], 0),
+        ([1, 5, 3, 5], 0),
+        ([2, 5, 3, 0], 100),
+        ([1, 0, 3, 0], 100),
+        ([1, 5, 3, 4], 100),
+        ([0] * 4, 100),
+    ],
 )
-def test_only_another_word_is_a_loss(path, points):
-    """The reference reads "ab". A shift, a capital and a full stop leave the word as it is."""
-    task, frames = TASKS["text_recognition"](labels="aAb."), np.eye(5, dtype=np.float32)
-    assert estimate(task, [frames[[1, 0, 3, 0]]], [frames[path]]).points == pytest.approx(points)
+def test_case_spaces_and_punctuation_are_a_loss(path, points):
+    """The reference reads "a b". Only a shift, or a space at the end, leaves the text as it is."""
+    task, frames = TASKS["text_recognition"](labels="aAb."), np.eye(6, dtype=np.float32)
+    assert estimate(task, [frames[[1, 5, 3, 0]]], [frames[path]]).points == pytest.approx(points)
 
 
 def test_a_mask_loses_the_regret_of_its_changed_pixels():

@@ -1,0 +1,35 @@
+"""Writing each engine's files, and opening them again."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+import onnx_ir as ir
+
+from p2o_opt.inference.engines import Engine
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """The files that ship."""
+
+    path: Path
+    companions: tuple[Path, ...] = ()  # beside it
+    options: dict[str, str] = field(default_factory=dict)  # which the engine needs for it
+    simulation: str = ""  # what `open` gives in place of the real engine, if this machine lacks that
+
+    @property
+    def size(self) -> int:
+        return sum(file.stat().st_size for file in (self.path, *self.companions))
+
+
+class Backend(Protocol):
+    """Each method raises VerificationError for a file that is not sound, and so does the engine's `run`."""
+
+    engine: str  # its name and version
+    is_here: bool  # this machine is like the target, so times that are taken here hold there
+
+    def compile(self, model: ir.Model, path: Path) -> Artifact:
+        """Write the model, which is not changed."""
+
+    def open(self, artifact: Artifact, threads: int = 0) -> Engine: ...

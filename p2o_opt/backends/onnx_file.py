@@ -1,0 +1,76 @@
+"""An ONNX file, for onnxruntime or for a toolchain that reads one."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from p2o_opt.backends import Artifact
+from p2o_opt.data.samples import Feed
+from p2o_opt.errors import VerificationError
+from p2o_opt.graph.fp16_kernels import needs_fp16_cores
+from p2o_opt.graph.model import save
+from p2o_opt.graph.plugins import plugins
+from p2o_opt.inference.engines import Engine
+from p2o_opt.inference.engines.onnxruntime import OnnxruntimeEngine
+from p2o_opt.inference.providers import ProviderError, open_session, require_provider
+from p2o_opt.profiles.quantize import QuantConfig
+from p2o_opt.quant.int8.schemes import SCHEMES
+from p2o_opt.runtime.releases import INSTALLED
+from p2o_opt.runtime.session import LARGE, Session, reason
+
+_INFERRED_BELOW = 100_000_000  # bytes; the checker's inference copies the model, and onnxruntime repeats it anyway
+_NO_SATURATION = {"session.x64quantprecision": "1"}  # without VNNI, x86's usual kernels overflow on 8-bit weights
+
+
+class OnnxFile:
+    """`other_hardware` names the target, if that is not a machine like this one."""
+
+    def __init__(self, provider: str, settings: QuantConfig, other_hardware: str = "") -> None:
+        try:
+            require_provider(provider)
+        except ProviderError:
+            provider, other_hardware = "cpu", provider
+        self.provider, self.other_hardware, self.is_here = provider, other_hardware, not other_hardware
+        self.engine = f"onnxruntime {INSTALLED}" + ("" if provider == "cpu" else f" with {provider}")
+        self._options = _NO_SATURATION if settings.weight_bits == 8 else {}
+        self._fuses_qdq = SCHEMES[settings.coverage].for_cpu_kernels or provider != "cpu"
+
+    def compile(self, model: ir.Model, path: Path) -> Artifact:
+        *companions, _ = save(model, path)
+        try:
+            if not plugins(model):  # which the checker does not know
+                onnx.checker.check_model(path, full_check=path.stat().st_size < _INFERRED_BELOW)
+        except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+            raise VerificationError(reason(error)) from error
+        simulation = ""
+        if needs_fp16_cores(model):
+            simulation = "a simulation of ARM's fp16 kernels"
+        elif self.other_hardware or not self._fuses_qdq:
+            kernels = "this CPU's kernels" if self._fuses_qdq else "Q and DQ as written"
+            simulation = f"a simulation of {self.other_hardware or 'the target'}: {self.engine} with {kernels}"
+        return Artifact(path, tuple(companions), self._options, simulation)
+
+    def open(self, artifact: Artifact, threads: int = 0) -> Engine:
+        if artifact.simulation or artifact.size > LARGE:
+            return Session(artifact.path, exact=not self._fuses_qdq, threads=threads)
+        with _failures():
+            session = open_session(artifact.path, self.provider, threads=threads, config=artifact.options)
+        return _Checked(session)
+
+
+class _Checked(OnnxruntimeEngine):
+    def run(self, feed: Feed) -> dict[str, np.ndarray]:
+        with _failures():
+            return super().run(feed)
+
+
+@contextlib.contextmanager
+def _failures() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # onnxruntime's errors share no base class
+        raise VerificationError(f"onnxruntime fails on it: {reason(error)}") from error

@@ -1,0 +1,61 @@
+"""The accuracy gate. No model in a lower precision is written unless it has passed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
+
+from p2o_opt.data.samples import Sample
+from p2o_opt.tasks import Loss
+
+S = TypeVar("S", contravariant=True)  # what is measured: a model, or a pipeline
+_MOST_FAILED_CHECKS = 3  # each is a choice that is made on the held-out samples
+
+
+class Measures(Protocol[S]):
+    name: str
+
+    def loss(self, subject: S, samples: Sequence[Sample]) -> Loss: ...
+
+
+@dataclass(frozen=True)
+class Verdict:
+    estimate: Loss = Loss(0.0, 0.0)  # noqa: RUF009 (it is frozen)
+    check: Loss | None = None  # only what has passed the estimate is checked
+    excess: float = 0.0  # the loss that decides, as a share of the limit
+
+    @property
+    def passes(self) -> bool:
+        return self.excess <= 1
+
+    @property
+    def loss(self) -> Loss:
+        return self.check or self.estimate
+
+
+@dataclass
+class AccuracyGate(Generic[S]):
+    """There is one for each model or pipeline. Its limit holds on both sets of samples."""
+
+    measure: Measures[S]
+    limit: float
+    calibration: Sequence[Sample]  # for the estimate, which steers the choice
+    held_out: Sequence[Sample]  # for the check; nothing is fitted to these
+    failed_checks: int = 0
+
+    @property
+    def is_spent(self) -> bool:
+        return self.failed_checks >= _MOST_FAILED_CHECKS
+
+    def verdict(self, subject: S) -> Verdict:
+        """After a failed check, a later candidate could pass by luck, so it must pass by a standard error."""
+        estimate = self.measure.loss(subject, self.calibration or self.held_out)
+        if not self._share(estimate.points) <= 1 and self.calibration:
+            return Verdict(estimate, None, self._share(estimate.points))
+        check = self.measure.loss(subject, self.held_out) if self.calibration and self.held_out else estimate
+        doubt = min(check.margin / 2, check.points) if self.failed_checks else 0
+        verdict = Verdict(estimate, check, self._share(max(estimate.points, check.points + doubt)))
+        self.failed_checks += not verdict.passes
+        return verdict
+
+    def _share(self, points: float) -> float:
+        return points / max(self.limit, 1e-12)

@@ -1,0 +1,19 @@
+"""Profiles of earlier versions, as today's."""
+
+from typing import Any
+
+_TO_ACCURACY = {"judge": "measure", "max_loss": "max_loss", "error_budget": "error_budget"}
+
+
+def from_version_1(table: dict[str, Any]) -> dict[str, Any]:
+    """It had the accuracy keys in `[quantize]`, and some keys there set others."""
+    if not isinstance(table.get("quantize"), dict):
+        return table
+    quantize = dict(table["quantize"])
+    accuracy = {new: quantize.pop(old) for old, new in _TO_ACCURACY.items() if old in quantize}
+    if accuracy:
+        accuracy.setdefault("measure", "task" if "max_loss" in accuracy else "error")
+    if quantize.keys() & {"activations", "weight_bits"}:
+        quantize.setdefault("trained_for_any_cpu", False)
+    own = table.get("accuracy", {})
+    return table | {"quantize": quantize, "accuracy": accuracy | own if isinstance(own, dict) else own}

@@ -1,0 +1,1 @@
+"""Static int8. quantizer.py lists its steps."""

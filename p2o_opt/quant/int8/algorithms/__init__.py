@@ -1,0 +1,1 @@
+"""The algorithms of post-training quantization, under their published names."""

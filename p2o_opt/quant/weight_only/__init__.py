@@ -1,0 +1,1 @@
+"""Precisions that need no samples."""

@@ -1,1 +1,0 @@
-"""`--precision auto`: the fastest model within the allowed loss, by measurement."""

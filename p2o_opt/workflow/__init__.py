@@ -1,0 +1,1 @@
+"""Load, build, measure, choose, write. export.py takes those steps in order."""

@@ -1,0 +1,99 @@
+"""A loaded model: what every command starts from."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import onnx_ir as ir
+
+from p2o_opt.data.config import Config
+from p2o_opt.data.dataset import Dataset
+from p2o_opt.data.samples import Sample, subsample
+from p2o_opt.data.synthetic import verification_feeds
+from p2o_opt.errors import InputError, Unsupported, VerificationError
+from p2o_opt.evaluation.reference import Reference
+from p2o_opt.exporter.locate import ModelFiles
+from p2o_opt.graph.model import census
+from p2o_opt.graph.plugins import before_plugins, unverified
+from p2o_opt.graph.signature import Port, port
+from p2o_opt.quant.qat import with_float_weights
+from p2o_opt.runtime.session import Session
+from p2o_opt.tasks import Task
+from p2o_opt.workflow.diagnostics import Diagnostics, Level
+
+_COMPARED = 4  # of the user's samples
+_LOOP_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """The model as plain ONNX, operator for operator, with what came with it. No step changes it."""
+
+    source: str  # as the user named it
+    files: ModelFiles
+    format: str  # "pir", "legacy" or "onnx"
+    model: ir.Model
+    config: Config
+    task: Task
+    diagnostics: Diagnostics = ()
+    thresholds: Mapping[str, float] = field(default_factory=dict)  # the largest magnitudes that QAT saw, by tensor
+    has_weights: bool = True  # if not, synthetic ones stand in, and nothing is run
+    dataset: Dataset = field(default_factory=Dataset)
+
+    @property
+    def inputs(self) -> list[Port]:
+        return [port(value) for value in self.model.graph.inputs]
+
+    @property
+    def image_size(self) -> tuple[int, int] | None:
+        """The height and width that the model's preprocessing resizes to."""
+        return self.config.preprocessing.size if self.config.preprocessing else None
+
+    @functools.cached_property
+    def reference(self) -> Reference:
+        """The model's answers on a few of the user's samples, or else on synthetic inputs."""
+        samples = self.dataset.data or self.dataset.calib
+        reference = Reference(comparable(self.model), real=bool(samples))
+        reference.notes += unverified(self.model)
+        if not self.has_weights:
+            return reference
+        try:
+            session = Session(reference.model)
+        except VerificationError as error:
+            raise Unsupported(
+                f"The baseline model is not usable: {error}. Cut it before that node with --outputs."
+            ) from error
+        for sample in subsample(samples, _COMPARED):
+            try:
+                reference.learn(session, sample())
+            except VerificationError as error:
+                raise InputError(
+                    f"The model does not take the sample {sample}: {error}. "
+                    "Check its size; for photos, give --preset or --resize."
+                ) from error
+        if not samples:
+            timeout = _LOOP_SECONDS if "Loop" in census(self.model) else None
+            try:
+                verification_feeds(self.model, lambda feed: reference.learn(session, feed, timeout), self.image_size)
+            except VerificationError as error:
+                reference.notes.append(
+                    f"NOT VERIFIED: the model loads, but takes no synthetic input ({error}). Give --data."
+                )
+        return reference
+
+    def or_synthetic(self, samples: Sequence[Sample]) -> Sequence[Sample]:
+        return samples or self._verified_on
+
+    @functools.cached_property
+    def _verified_on(self) -> list[Sample]:
+        reference = self.reference
+        feeds = reference.feeds if reference.real else reference.feeds[:2]  # the later synthetic ones are edge cases
+        return [Sample("that verification used", feed.copy) for feed in feeds]
+
+    def with_warnings(self, *warnings: str) -> "Baseline":
+        return replace(self, diagnostics=self.diagnostics + Level.WARNING.of(*warnings))
+
+
+def comparable(model: ir.Model) -> ir.Model:
+    """One flipped rounding spreads through a quantized model, so rewrites are compared with the rounding left out."""
+    return before_plugins(with_float_weights(model, keep_rounding=False))

@@ -1,0 +1,90 @@
+"""A model's accuracy gate: which measure holds it, to what limit, and whether its samples can tell at all."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from p2o_opt.data.samples import subsample
+from p2o_opt.errors import InputError
+from p2o_opt.evaluation.accuracy import AccuracyGate
+from p2o_opt.evaluation.measures import Answers, Measure, Metric, MetricError, Subject, TaskLoss, TensorError
+from p2o_opt.graph.plugins import plugins
+from p2o_opt.inference.preprocess import image_port
+from p2o_opt.profiles.accuracy import DEFAULT_MAX_LOSS, Accuracy
+from p2o_opt.quant.qat import rounds_activations
+from p2o_opt.workflow.baseline import Baseline
+from p2o_opt.workflow.quantization import Distance
+
+_LOOKED_AT = 32  # samples, for one with an answer
+_ESTIMATED_ELEMENTS, _ESTIMATED_SAMPLES = (
+    30_000_000,
+    (16, 256),
+)  # of the inputs of an estimate, and the bounds on samples
+_SILENCE = (
+    1.0  # the least energy that an output counts as having on synthetic inputs, in which a detector finds nothing
+)
+_OVERSHOOT, _LEAST_SPAN = 0.1, 0.6  # of the range that the model's preprocessing gives
+
+
+@dataclass(frozen=True)
+class ModelGate:
+    gate: AccuracyGate[Subject]
+    measure: Measure  # the gate's
+    error: Measure  # the tensors' or the caller's, which is reported beside a task's loss
+    distance: Distance
+    unfit: str  # why nothing may be fitted to the calibration samples, if so
+
+
+def gate_for(baseline: Baseline, accuracy: Accuracy, metric: Metric | None = None) -> ModelGate:
+    """By the task wherever that is known and the samples hold something to lose, and otherwise by the error."""
+    dataset, task, answers = baseline.dataset, baseline.task, Answers(baseline.model)
+    wants_task, is_given = accuracy.measure == "task", accuracy.max_loss is not None
+    if metric and wants_task and is_given:
+        raise InputError("max_loss limits the task's loss, and a metric is held to error_budget. Give one of them.")
+    finds_something = (task.known or is_given) and not plugins(baseline.model) and _finds_something(baseline, answers)
+    if wants_task and is_given and not finds_something:
+        raise InputError("--max-loss needs real samples in which the model finds something. Give --calib or --data.")
+
+    may_be_silent = not dataset.has_samples and (task.known or rounds_activations(baseline.model))
+    tensors = TensorError(answers, _SILENCE if may_be_silent else 0)
+    error = MetricError(answers, metric) if metric else tensors
+    measure: Measure = error
+    limit, distance = accuracy.error_budget, tensors.distance
+    if wants_task and finds_something and not metric:
+        measure = by_task = TaskLoss(answers, task)
+        limit = DEFAULT_MAX_LOSS if accuracy.max_loss is None else accuracy.max_loss
+        distance = by_task.distance if by_task.has_distance else distance
+
+    size = sum(array.size for array in dataset.calibration[0]().values()) if dataset.calibration else 1
+    estimated_on = subsample(dataset.calibration, int(np.clip(_ESTIMATED_ELEMENTS // size, *_ESTIMATED_SAMPLES)))
+    gate = AccuracyGate(measure, limit, estimated_on, baseline.or_synthetic(dataset.test))
+    return ModelGate(gate, measure, error, distance, _why_unfit(baseline, finds_something) if dataset.calib else "")
+
+
+def _finds_something(baseline: Baseline, answers: Answers) -> bool:
+    """A detector that finds nothing in the samples loses nothing either."""
+    for sample in subsample(baseline.dataset.calibration or baseline.dataset.data, _LOOKED_AT):
+        outputs = list(answers.of(sample, feed := sample()).values())
+        if np.any(baseline.task.loss(outputs, outputs, feed).total):
+            return True
+    return False
+
+
+def _why_unfit(baseline: Baseline, finds_something: bool) -> str:
+    if not baseline.dataset.test:
+        return "One sample leaves none to check the model on. Give 20 or more."
+    if baseline.task.known and not finds_something:
+        return "The model finds nothing in the samples. Give some like its real inputs."
+    image, preprocessing = image_port(baseline.inputs), baseline.config.preprocessing
+    if image is None or preprocessing is None or not image.dtype.startswith("float"):
+        return ""
+    step = preprocessing.normalization
+    ends = (np.array([[0], [255]]) * step.scale - np.resize(step.mean, 3)) / np.resize(step.std, 3)
+    images = (sample()[image.name] for sample in subsample(baseline.dataset.calibration, _LOOKED_AT))
+    seen, width = np.array([(pixels.min(), pixels.max()) for pixels in images]), np.ptp(ends)
+    if max(ends.min() - seen.min(), seen.max() - ends.max()) > _OVERSHOOT * width or np.ptp(seen) < _LEAST_SPAN * width:
+        return (
+            f"The samples run from {seen.min():.3g} to {seen.max():.3g}, but the model's preprocessing gives "
+            f"{ends.min():.3g} to {ends.max():.3g}. Give photos in ordinary light, or arrays prepared that way."
+        )
+    return ""

@@ -1,0 +1,139 @@
+"""MODEL, in any of its forms, to a Baseline."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+import onnx_ir as ir
+
+from p2o_opt.data import images, metadata
+from p2o_opt.data.config import Config, read_config
+from p2o_opt.data.dataset import Dataset
+from p2o_opt.data.options import with_options
+from p2o_opt.data.samples import find_samples, sample_warnings
+from p2o_opt.errors import InputError
+from p2o_opt.exporter.convert import convert
+from p2o_opt.exporter.cut import before_nms
+from p2o_opt.exporter.locate import ModelFiles, locate
+from p2o_opt.exporter.program import Program
+from p2o_opt.exporter.read import read_program
+from p2o_opt.exporter.stored import thresholds, with_real_weights
+from p2o_opt.files import StrPath
+from p2o_opt.graph.load import load_onnx
+from p2o_opt.graph.model import opset_of
+from p2o_opt.profiles.schema import DEFAULT_OPSET
+from p2o_opt.targets.interface import edit_interface
+from p2o_opt.tasks import Task, check_class_names, detect_task
+from p2o_opt.workflow.baseline import Baseline
+from p2o_opt.workflow.diagnostics import Level
+from p2o_opt.workflow.freed_sizes import follow_freed_sizes
+from p2o_opt.workflow.opset import in_runnable_opset
+from p2o_opt.workflow.options import ModelOptions
+
+
+@contextlib.contextmanager
+def opened(
+    model: StrPath,
+    options: ModelOptions,
+    calib: StrPath | None = None,
+    data: StrPath | None = None,
+    for_photos: bool = False,
+) -> Iterator[Baseline]:
+    """The model as baseline ONNX, with its configuration and its samples. An archive stays unpacked."""
+    with locate(Path(model), options.weights_path) as files:
+        yield with_samples(
+            read_baseline(str(model), files, options, for_photos or has_photos(calib, data)), calib, data
+        )
+
+
+def load(
+    model: StrPath,
+    options: ModelOptions,
+    calib: StrPath | None = None,
+    data: StrPath | None = None,
+    for_photos: bool = False,
+) -> Baseline:
+    with opened(model, options, calib, data, for_photos) as baseline:
+        return baseline
+
+
+def read_baseline(source: str, files: ModelFiles, options: ModelOptions, for_photos: bool = False) -> Baseline:
+    """An ONNX file keeps its own opset here. One that is `for_photos` may get the usual preprocessing of its task."""
+    if not files.is_onnx:
+        return converted(source, files, read_program(files), options, for_photos)
+    if files.weights:
+        raise InputError("An ONNX file names its own weights. Leave out --weights.")
+    if options.cut_nms:
+        raise InputError("--cut-nms needs the Paddle model. Cut an ONNX file with --outputs.")
+    model, warnings = in_runnable_opset(load_onnx(files.program, options.input_shapes, options.outputs))
+    warnings += follow_freed_sizes(model, can_run=True)
+    config, task = _configured(model, metadata.onnx_config(model, files.program.parent), options, for_photos)
+    return Baseline(source, files, "onnx", model, config, task, Level.WARNING.of(*warnings))
+
+
+def converted(
+    source: str, files: ModelFiles, program: Program, options: ModelOptions, for_photos: bool = False
+) -> Baseline:
+    program, recorded = needed_part(program, options)
+    model, notes = convert(program, options.opset, options.input_shapes)
+    model.metadata_props.update(recorded)
+    warnings = follow_freed_sizes(model, can_run=program.has_weights)
+    config, task = _configured(model, read_config(files.program.parent), options, for_photos)
+    if opset_of(model) > (options.opset or DEFAULT_OPSET):
+        warnings.append(f"The opset was raised to {opset_of(model)}, because an operator needs it.")
+    said = Level.INEXACT.of(*notes.inexact) + Level.WARNING.of(*warnings) + Level.REMARK.of(*notes.remarks)
+    ranges = thresholds(program) | notes.thresholds
+    return Baseline(source, files, program.format, model, config, task, said, ranges, program.has_weights)
+
+
+def needed_part(program: Program, options: ModelOptions) -> tuple[Program, dict[str, str]]:
+    """The program cut where the options say, and the metadata that records a cut NMS."""
+    program, recorded = with_real_weights(program), dict[str, str]()
+    if options.cut_nms:
+        program, recorded = before_nms(program)
+    return program.pruned(options.outputs), recorded
+
+
+def with_samples(baseline: Baseline, calib: StrPath | None, data: StrPath | None) -> Baseline:
+    inputs, steps = baseline.inputs, baseline.config.preprocessing
+    dataset = Dataset(*(find_samples(Path(path), inputs, steps) if path else () for path in (calib, data)))
+    warnings = sample_warnings([*dataset.calib, *dataset.data], baseline.config)
+    return replace(baseline, dataset=dataset).with_warnings(*warnings)
+
+
+def reconfigured(baseline: Baseline, options: ModelOptions) -> Baseline:
+    """A copy of a model that was loaded without the options that leave its conversion alone, now with them."""
+    model = baseline.model.clone()
+    config, task = _configured(model, baseline.config, options, for_photos=True)
+    return replace(baseline, model=model, config=config, task=task)
+
+
+def has_photos(*paths: StrPath | None) -> bool:
+    files = (file for path in paths if path for file in (Path(path), *Path(path).rglob("*")))
+    return any(file.suffix.lower() in images.SUFFIXES for file in files)
+
+
+def _configured(model: ir.Model, config: Config, options: ModelOptions, for_photos: bool) -> tuple[Config, Task]:
+    """The configuration and the task that the options make of the model's own. Its ports are edited too."""
+    config = with_options(config, dictionary=options.dictionary, class_names=options.class_names)  # may tell the task
+    config = with_options(
+        config,
+        preset=options.preset,
+        resize=options.resize,
+        mean=options.mean,
+        std=options.std,
+        channels=options.channels,
+        likely_task=detect_task(model, config, options.task).name,
+        for_photos=for_photos,
+    )
+    if not options.outputs:
+        metadata.check_dictionary(model, config)
+    task = detect_task(model, config, options.task)
+    if options.class_names:
+        check_class_names(model, task)
+    steps = edit_interface(
+        model, config.preprocessing, freeze=options.freeze, rename=options.rename, image_input=options.image_input
+    )
+    return msgspec.structs.replace(config, preprocessing=steps, task=task.name if task.known else ""), task

@@ -1,0 +1,154 @@
+"""The stage after the float one: from an optimized model to the recipe's precision."""
+
+import fnmatch
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import onnx_ir as ir
+
+from p2o_opt.data.samples import Sample, subsample
+from p2o_opt.errors import Unsupported, nearest
+from p2o_opt.evaluation.measures import Subject
+from p2o_opt.graph.model import all_nodes, opset_of
+from p2o_opt.optimize.schedule import shape_float_islands
+from p2o_opt.profiles.quantize import QuantConfig
+from p2o_opt.profiles.schema import NEWEST_QDQ_OPSET
+from p2o_opt.quant.fp16.arm import to_arm_half
+from p2o_opt.quant.fp16.standard import to_half
+from p2o_opt.quant.int8.mixed_precision import Fallback
+from p2o_opt.quant.int8.quantizer import Quantizer, quantizer_for
+from p2o_opt.quant.int8.schemes import SCHEMES
+from p2o_opt.quant.qat import rounds_activations
+from p2o_opt.quant.weight_only.int4 import pack_int4
+from p2o_opt.quant.weight_only.int8 import pack_weights, quantize_dynamically
+from p2o_opt.runtime.session import Session
+from p2o_opt.workflow.baseline import Baseline
+from p2o_opt.workflow.candidate import Candidate, QuantResult
+from p2o_opt.workflow.diagnostics import Level
+from p2o_opt.workflow.monitor import Monitor
+from p2o_opt.workflow.recipe import Recipe, own_precision
+
+Distance = Callable[[Subject, Sequence[Sample]], float]  # a quick stand-in for the loss, which ranks layers
+_RANKED_WORK, _RANKED_SAMPLES = 10e9, (2, 12)  # multiply-adds for each run of layers, and the bounds on samples
+_HALF_SAMPLES = 32  # on which the ranges for float16 are measured
+
+
+def quantized(candidate: Candidate, baseline: Baseline, distance: Distance, monitor: Monitor) -> Candidate:
+    recipe = candidate.recipe
+    if recipe.precision == "fp32" or recipe.keeps_quantization:
+        return candidate
+    _require_opset(candidate.model, recipe)
+    idle = _idle_exclusions(candidate.model, recipe.quantize)
+    candidate = replace(candidate, diagnostics=candidate.diagnostics + Level.WARNING.of(*idle))
+    if recipe.precision == "int8":
+        return _static(candidate, baseline, distance, monitor)
+    return _half(candidate, baseline, monitor) if recipe.precision == "fp16" else _weights_only(candidate, baseline)
+
+
+def calibrated(candidate: Candidate, baseline: Baseline, samples: Sequence[Sample], monitor: Monitor) -> Quantizer:
+    recipe, model = candidate.recipe, candidate.model
+    kind, excluded = SCHEMES[recipe.quantize.coverage], functools.partial(_is_excluded, recipe)
+    shape_floats = functools.partial(shape_float_islands, schedule=recipe.schedule)
+    scheme = kind(recipe.quantize, excluded, rounds_activations(model))
+    return quantizer_for(model, scheme, samples, baseline.thresholds, monitor.progress, shape_floats)
+
+
+def allowed_layers(quantizer: Quantizer, settings: QuantConfig) -> list[str]:
+    return [name for name in quantizer.layers if _ruled(name, settings) != "fp32"]
+
+
+def _static(start: Candidate, baseline: Baseline, distance: Distance, monitor: Monitor) -> Candidate:
+    quantizer, settings = calibrated(start, baseline, baseline.dataset.calibration, monitor), start.recipe.quantize
+    scheme, allowed = quantizer.scheme, allowed_layers(quantizer, settings)
+    pinned = [name for name in allowed if scheme.takes_graph_whole or _ruled(name, settings)]
+    work = sum(size.multiply_adds for size in quantizer.layers.values())
+
+    def distance_of(model: ir.Model) -> float:
+        count = int(np.clip(_RANKED_WORK // max(work, 1), *_RANKED_SAMPLES))
+        few, exact = subsample(baseline.or_synthetic(baseline.dataset.calibration), count), not scheme.for_cpu_kernels
+        return distance(Subject(Session(model, exact=exact), model, quantizer.reference, exact), few)
+
+    fallback = Fallback(quantizer, [name for name in allowed if name not in pinned], distance_of)
+
+    def built(layers: Sequence[str]) -> Candidate:
+        result = quantizer.build(layers)
+        monitor.planned(result.plan)
+        in_float = [name for name in allowed if name not in layers]
+        method = "trained" if scheme.trained else "static"
+        account = QuantResult(method, start.model, quantizer.reference, result.layers, in_float)
+        return replace(start, model=result.model, quantized=account, safer=safer)
+
+    def safer(excess: float) -> Candidate | None:
+        kept = fallback.fewer(excess)
+        is_int8 = kept is not None and (kept or pinned or scheme.trained)  # a trained model has its own rounding
+        return built([*pinned, *(kept or ())]) if is_int8 else None
+
+    return built(allowed)
+
+
+def _half(candidate: Candidate, baseline: Baseline, monitor: Monitor) -> Candidate:
+    recipe, dataset = candidate.recipe, baseline.dataset
+    samples = subsample(baseline.or_synthetic(dataset.calibration or dataset.data), _HALF_SAMPLES)
+    excluded, progress = (
+        functools.partial(_is_excluded, recipe),
+        functools.partial(monitor.progress, "Measuring ranges"),
+    )
+    if recipe.cores.fp16_kernels:
+        half = to_arm_half(candidate.model, recipe.schedule, not recipe.opset_is_fixed, samples, excluded, progress)
+        model, names, unfit = half.model, half.layers, half.out_of_range
+    else:
+        model = candidate.model.clone()
+        names, unfit = to_half(model, samples, excluded, progress)
+    said = [f"{len(unfit)} nodes stay float32, as they could overflow; the first is {name!r}." for name in unfit[:1]]
+    account = QuantResult("fp16", candidate.model, candidate.model, names)
+    return replace(
+        candidate, model=model, diagnostics=candidate.diagnostics + Level.WARNING.of(*said), quantized=account
+    )
+
+
+def _weights_only(candidate: Candidate, baseline: Baseline) -> Candidate:
+    recipe, model = candidate.recipe, candidate.model.clone()
+
+    def chosen(node: ir.Node) -> bool:
+        return not _is_excluded(recipe, node)
+
+    if recipe.precision == "int8-dynamic":
+        method, names = "dynamic", quantize_dynamically(model, chosen, recipe.quantize) + pack_weights(model, chosen)
+    elif recipe.precision == "int4-weights":
+        method, names = "weights", pack_int4(model, chosen, recipe.quantize) + pack_weights(model, chosen)
+    else:
+        method, names = "weights", pack_weights(model, chosen, exactly=own_precision(baseline.model) != "fp32")
+    return replace(candidate, model=model, quantized=QuantResult(method, candidate.model, candidate.model, names))
+
+
+def _is_excluded(recipe: Recipe, node: ir.Node) -> bool:
+    names = node.op_type, node.outputs[0].name or ""
+    if recipe.precision != "int8" and _ruled(names[1], recipe.quantize) == "fp32":  # in int8, rules choose the layers
+        return True
+    return any(_matching(names, pattern) for pattern in recipe.quantize.exclude)
+
+
+def _matching(names: Sequence[str], pattern: str) -> list[str]:
+    return [name for name in names if name == pattern or fnmatch.fnmatchcase(name, pattern)]
+
+
+def _ruled(name: str, settings: QuantConfig) -> str | None:
+    """The precision that the last matching rule gives a layer."""
+    return next((to for pattern, to in reversed(settings.layers.items()) if _matching([name], pattern)), None)
+
+
+def _require_opset(model: ir.Model, recipe: Recipe) -> None:
+    precision = recipe.precision
+    needed = {"int8": 21 if recipe.quantize.activations == "uint16" else 13, "int8-dynamic": 11}.get(precision, 0)
+    if opset_of(model) < needed:
+        raise Unsupported(f"{precision} needs opset {needed} with this profile. Pass --opset {needed} or higher.")
+    if needed and opset_of(model) > NEWEST_QDQ_OPSET:
+        raise Unsupported(f"onnxruntime quantizes up to opset {NEWEST_QDQ_OPSET}. Pass a lower --opset.")
+
+
+def _idle_exclusions(model: ir.Model, settings: QuantConfig) -> list[str]:
+    names = sorted({name for node in all_nodes(model) for name in (node.op_type, node.outputs[0].name or "")})
+    idle = [pattern for pattern in settings.exclude if not _matching(names, pattern)]
+    return [f"No layer matches the exclusion {pattern!r}. {nearest(pattern, names)}" for pattern in idle]

@@ -1,0 +1,58 @@
+"""How long models take on the target: timed there, timed here, or estimated from what its kernels cost."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from p2o_opt.backends import Artifact, Backend
+from p2o_opt.data.samples import Feed
+from p2o_opt.profiles.cores import Cores
+from p2o_opt.runtime.costs import estimated_cost
+from p2o_opt.runtime.devices import find_device
+from p2o_opt.runtime.measure import take_turns
+from p2o_opt.runtime.providers import median_times
+
+_SECONDS = 0.4  # for each model; more while noise blurs a ratio
+
+
+@dataclass(frozen=True)
+class Timer:
+    backend: Backend
+    cores: Cores
+    provider: str
+    device: str | None = None  # ssh:// or adb://
+
+    @property
+    def can_time(self) -> bool:
+        return bool(self.device or self.cores.costs or self.backend.is_here)
+
+    @property
+    def _estimates(self) -> bool:
+        return bool(self.cores.costs) and not self.device
+
+    @property
+    def unit(self) -> str:
+        return "M" if self._estimates else "ms"
+
+    @property
+    def where(self) -> str:
+        if self._estimates:
+            return "by the profile's kernel costs, not timed"
+        return f"on one thread of {self.device or 'this machine'}" + (
+            "" if self.provider == "cpu" else f", in {self.provider}"
+        )
+
+    def times(self, models: Sequence[tuple[ir.Model, Artifact]], feed: Feed) -> list[float]:
+        """They are timed turn by turn, so only those of one call can be compared."""
+        if self._estimates:
+            return [sum(estimated_cost(model, feed, self.cores.costs).values()) / 1e6 for model, _ in models]
+        if self.device:
+            paths = [artifact.path for _, artifact in models]
+            return median_times(paths, feed, provider=self.provider, device=find_device(self.device))
+        engines = [self.backend.open(artifact, threads=1) for _, artifact in models]
+        runs = [functools.partial(lambda engine, turn: engine.run(feed), engine) for engine in engines]
+        times = np.array(take_turns(runs, _SECONDS))[:, 2:]  # the first runs allocate
+        return (np.median(times / times[0], axis=1) * np.median(times[0])).tolist()

@@ -1,0 +1,197 @@
+"""The accuracy gate, and the search that it steers."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+import p2o_opt
+from p2o_opt.cli import main
+from p2o_opt.data.dataset import Dataset
+from p2o_opt.data.samples import find_samples
+from p2o_opt.evaluation.accuracy import AccuracyGate
+from p2o_opt.graph.signature import Port
+from p2o_opt.quant.int8.mixed_precision import _cheapest_choices, _Run
+from p2o_opt.tasks import Loss
+from p2o_opt.workflow.timer import Timer
+from tests.graphs import build, saved
+from tests.support import DIGITS, session
+
+
+def fragile_classifier(g, x):
+    """The third layer's result is a small difference of large numbers, which 8 bits cannot hold."""
+    x = g.Tanh(g.conv(g.Relu(g.conv(x, 16, 3)), 16, 3))
+    x = g.Sub(g.Abs(g.Add(g.conv(x, 16, 3), 300)), 300)
+    x = g.conv(g.Tanh(g.conv(x, 16, 3)), 16, 3)
+    return g.Softmax(g.Mul(g.linear(g.Flatten(x), 10), 8))
+
+
+@pytest.fixture
+def fragile(tmp_path):
+    samples = np.random.default_rng(0).normal(size=(600, 8, 4, 4)).astype("float32")
+    np.save(tmp_path / "calib.npy", samples[:96])
+    np.save(tmp_path / "data.npy", samples[96:])
+    source = saved(build(fragile_classifier, ("N", 8, 4, 4)), tmp_path / "in.onnx")
+
+    def export(**options):
+        """The report, and the true loss where float's probabilities are those of the labels."""
+        options = {"precision": "int8", "calib": tmp_path / "calib.npy"} | options
+        report = p2o_opt.export(source, tmp_path / "out.onnx", **options)
+        want, got = (session(each).run(None, {"x": samples[96:]})[0] for each in (source, tmp_path / "out.onnx"))
+        return report, 100 * np.mean(want.max(1) - want[np.arange(len(want)), got.argmax(1)])
+
+    return export
+
+
+def test_the_layer_that_costs_the_task_goes_back_to_float(fragile, tmp_path):
+    report, lost = fragile(data=tmp_path / "data.npy")
+    account = report.quantization
+    assert (report.task, len(account.sent_back), account.held_out_samples) == ("classification", 1, 256)
+    assert lost < 1 < account.loss_without and account.loss.points < 1 and account.speed.all_quantized
+
+
+def test_the_estimate_is_near_the_true_loss(fragile, tmp_path):
+    report, lost = fragile(max_loss=100, data=tmp_path / "data.npy")
+    loss = report.quantization.loss
+    assert lost > 5 and not report.quantization.sent_back
+    assert abs(loss.points - lost) < 2 * loss.margin < lost
+
+
+@pytest.mark.parametrize("max_loss", [None, 2])
+def test_a_model_over_the_limit_is_never_written(max_loss, fragile, tmp_path):
+    (tmp_path / "all.toml").write_text('extends = "cpu"\n[quantize.layers]\n"*" = "int8"')
+    (tmp_path / "out.onnx").write_bytes(b"earlier")
+    with pytest.raises(p2o_opt.Error, match=f"--max-loss is {max_loss or 1}"):
+        fragile(profile=tmp_path / "all.toml", max_loss=max_loss)
+    assert (tmp_path / "out.onnx").read_bytes() == b"earlier"
+
+
+def test_a_model_that_fails_only_on_held_out_samples_gives_way_to_float(monkeypatch, tmp_path):
+    """The samples of --data are twenty times as large as any that calibration saw."""
+    monkeypatch.setattr(Timer, "times", lambda _, models, feed: [1 / (1 + len(model.graph)) for model, _ in models])
+    source = saved(build(lambda g, x: g.conv(g.Relu(g.conv(x, 16, 3)), 16, 3), ("N", 8, 4, 4)), tmp_path / "in.onnx")
+    samples = np.random.default_rng(0).normal(size=(32, 8, 4, 4)).astype("float32")
+    np.save(calib := tmp_path / "calib.npy", samples)
+    np.save(data := tmp_path / "data.npy", 20 * samples[::-1])
+    assert p2o_opt.export(source, tmp_path / "out.onnx", calib=calib).precision == "int8"
+    report = p2o_opt.export(source, tmp_path / "out.onnx", calib=calib, data=data)
+    assert report.precision == "fp32" and any("stays float32" in line for line in report.warnings)
+    with pytest.raises(p2o_opt.Error, match="--error-budget"):
+        p2o_opt.export(source, tmp_path / "out.onnx", calib=calib, data=data, precision="int8")
+
+
+@pytest.mark.parametrize("change", [lambda x: 255 * x, lambda x: 2 * x - 1, lambda x: x / 255])
+def test_arrays_on_another_scale_than_the_yaml_says_give_float_or_a_refusal(change, tmp_path):
+    np.save(calib := tmp_path / "calib.npy", change(np.load(DIGITS / "calib.npy")))
+    report = p2o_opt.export(DIGITS / "model", tmp_path / "out.onnx", calib=calib, profile="arm")
+    assert report.precision == "fp32" and any("gives 0 to 1" in line for line in report.warnings)
+    with pytest.raises(p2o_opt.Error, match="gives 0 to 1"):
+        p2o_opt.export(DIGITS / "model", tmp_path / "out.onnx", calib=calib, precision="int8")
+
+
+def after_a_decision(decide):
+    def graph(g, x):
+        first = g.Relu(g.conv(x, 16, 3))
+        x = g.Mul(first, decide(g, g.conv(first, 16, 3)))
+        return g.conv(g.Sub(g.Abs(g.Add(g.conv(x, 16, 3), 300)), 300), 16, 3)
+
+    return graph
+
+
+@pytest.mark.parametrize("decide", [lambda g, x: g.Ceil(g.Sigmoid(x)), lambda g, x: g.Cast(g.Greater(x, -99), to=1)])
+def test_the_layers_after_a_decision_are_measured(decide, tmp_path):
+    source = saved(build(after_a_decision(decide), (1, 8, 4, 4)), tmp_path / "in.onnx")
+    samples = np.random.default_rng(0).normal(size=(33, 8, 4, 4)).astype("float32")
+    np.save(tmp_path / "calib.npy", samples[1:])
+    report = p2o_opt.export(source, tmp_path / "out.onnx", calib=tmp_path / "calib.npy", precision="int8")
+    want, got = (session(each).run(None, {"x": samples[:1]})[0] for each in (source, tmp_path / "out.onnx"))
+    assert report.quantization.sent_back and np.linalg.norm(got - want) < 0.12 * np.linalg.norm(want)
+
+
+def test_a_model_that_adds_noise_is_measured_with_the_same_draws(tmp_path):
+    def vocoder(g, x):
+        latent = g.conv(x, 16, 3)
+        return g.conv(g.Add(latent, g.RandomNormalLike(latent)), 16, 3)
+
+    source = saved(build(vocoder, (1, 8, 4, 4)), tmp_path / "in.onnx")
+    assert 0 < p2o_opt.export(source, tmp_path / "out.onnx", precision="fp16").quantization.error < 0.005
+
+
+def test_an_error_budget_judges_in_place_of_the_task(fragile):
+    report, lost = fragile(error_budget=9)
+    assert report.quantization.loss is None and lost > 5
+
+
+def test_the_last_matching_rule_gives_a_layer_its_precision(fragile, tmp_path):
+    (tmp_path / "own.toml").write_text('extends = "cpu"\n[quantize.layers]\n"*" = "fp32"\nt0 = "int8"')
+    report, _ = fragile(profile=tmp_path / "own.toml", error_budget=9)
+    assert sum(layer.precision == "int8" for layer in report.quantization.layers) == 1
+
+
+def test_the_summary_gives_the_loss_and_how_sure_it_is(tmp_path):
+    flags = ["-o", tmp_path / "out.onnx", "--calib", DIGITS / "calib.npy", "--precision", "int8"]
+    printed = CliRunner().invoke(main, list(map(str, ["export", DIGITS / "model", *flags]))).stdout
+    assert "task loss" in printed and "±" in printed and "24 held-out samples" in printed and "checked in" in printed
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"precision": "fp16", "max_loss": 1}, "real samples"),
+        ({"max_loss": 1, "error_budget": 1}, "one of them"),
+        ({"precision": "fp16", "max_loss": 1, "metric": lambda *_: 0}, "one of them"),
+    ],
+)
+def test_a_loss_that_cannot_be_held_to_is_refused(options, message, tmp_path):
+    with pytest.raises(p2o_opt.Error, match=message):
+        p2o_opt.export(DIGITS / "model", tmp_path / "out.onnx", **options)
+
+
+def test_nothing_is_reported_on_samples_that_were_chosen_on(tmp_path):
+    np.save(tmp_path / "x.npy", np.arange(80, dtype="float32").reshape(40, 2))
+    ports = [Port("x", "float32", [1, 2])]
+    dataset = Dataset(
+        *(find_samples(path, ports) for path in (tmp_path / "x.npy", tmp_path / ".." / tmp_path.name / "x.npy"))
+    )
+    chosen_on, reported_on = ({sample()["x"][0, 0] for sample in part} for part in (dataset.calibration, dataset.test))
+    assert (len(chosen_on), len(reported_on), chosen_on & reported_on) == (30, 10, set())
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_no_other_choice_of_runs_is_both_faster_and_safer(seed):
+    random = np.random.default_rng(seed)
+    runs = [_Run([str(index)], *random.uniform(0.1, 1, 3) * [1, 3, 1]) for index in range(7)]
+
+    def time_and_sensitivity(flags):
+        changes = sum(run.conversion for run, a, b in zip(runs, [False, *flags], flags, strict=False) if a != b)
+        pairs = list(zip(runs, flags, strict=True))
+        return changes + sum(r.saving for r, f in pairs if not f), sum(r.sensitivity for r, f in pairs if f)
+
+    every = [time_and_sensitivity([bool(bits >> place & 1) for place in range(7)]) for bits in range(128)]
+    for kept in list(_cheapest_choices(runs))[:-1:10]:
+        time, sensitivity = time_and_sensitivity([run in kept for run in runs])
+        assert not any(a < time - 1e-9 and b < sensitivity - 1e-9 for a, b in every)
+
+
+def test_samples_in_which_nothing_is_found_do_not_pass_for_no_loss(tmp_path):
+    def silent_detector(g, x):
+        return g.Sigmoid(g.Add(g.conv(g.Relu(g.conv(g.Relu(g.conv(x, 16)), 16)), 1), -30))
+
+    source = saved(build(silent_detector, ("N", 3, "H", "W")), tmp_path / "in.onnx")
+    np.save(tmp_path / "x.npy", np.random.default_rng(0).normal(size=(12, 3, 32, 32)).astype("float32"))
+    options = {"calib": tmp_path / "x.npy", "task": "text_detection"}
+    report = p2o_opt.export(source, tmp_path / "out.onnx", **options)
+    assert report.precision == "fp32" and any("finds nothing" in line for line in report.warnings)
+    with pytest.raises(p2o_opt.Error, match="finds nothing"):
+        p2o_opt.export(source, tmp_path / "out.onnx", precision="int8", **options)
+
+
+def test_after_a_failed_check_the_next_must_pass_by_a_standard_error_and_few_may_try():
+    gate = AccuracyGate(SimpleNamespace(loss=lambda losses, samples: losses[samples[0]]), 1, [0], [1])
+    near = Loss(0.2, 0), Loss(0.9, 0.4)
+    assert gate.verdict(near).passes
+    assert not gate.verdict((Loss(1.01, 9), Loss(0, 0))).passes and gate.verdict(near).passes
+    assert not gate.verdict((Loss(0, 0), Loss(1.01, 9))).passes
+    assert gate.verdict((Loss(0.2, 0), Loss(0.7, 0.4))).passes and not gate.is_spent
+    assert not (gate.verdict(near).passes or gate.verdict(near).passes) and gate.is_spent
