@@ -1,10 +1,10 @@
-"""Write docs/paddle-lite.md: what stands for each of Paddle-Lite's graph passes."""
+"""Write contributing/paddle-lite.md: what stands for each of Paddle-Lite's graph passes."""
 
 from pathlib import Path
 
 from tests.optimize.examples import EXAMPLES
 
-PAGE = Path(__file__).parent.parent / "docs/paddle-lite.md"
+PAGE = Path(__file__).parent.parent / "contributing/paddle-lite.md"
 
 # Lite's pass, then our examples of its effect (tests/optimize/examples.py) or a case under tests/cases, then a remark.
 REWRITES = """
@@ -14,7 +14,7 @@ identity_dropout_eliminate_pass | ops/pir_dropout_upscale | No node, or a Mul fo
 assign_value_calc_offline_pass | ops/pir_assign_value_constants | It becomes a constant.
 fix_mismatched_precision_pass | ops/pir_multiclass_nms3_index | Types follow from the operator, not from the file.
 ssd_boxes_calc_offline_pass | ops/pir_prior_box_flip_clip | Constants, where the sizes are static.
-__xpu__bigru_fuse_pass | ops/legacy_rnn_lstm_bidirectional_two_layers | A two-way `rnn` is one node. Lite's own pattern is of LoD operators, which are refused.
+__xpu__bigru_fuse_pass | ops/legacy_rnn_lstm_bidirectional_two_layers | A two-way `rnn` is one node. Lite's own pattern is of LoD operators.
 lite_unsqueeze2_pad3d_squeeze2_fuse_pass | pad_in_five_dimensions |
 remove_scale1_pass identity_scale_eliminate_pass | scale_by_one | Only for exactly 1 and 0.
 elementwise_mul_constant_eliminate_pass | multiply_by_ones |
@@ -41,7 +41,7 @@ lite_instance_norm_activation_fuse_pass | instance_norm_scale | ONNX has no form
 control_flow_op_unused_inputs_and_outputs_eliminate_pass | unread_branch_result unread_loop_value |
 lite_greater_than_cast_fuse_pass | casts_in_a_row | One Cast stays, as Greater gives bool.
 __xpu__graph_dedup_pass | common_subexpression |
-__xpu__multi_encoder_fuse_pass | attention_scale layer_norm gelu masked_attention | Without `fused_attention`, Q, K and V stay three products: see below.
+__xpu__multi_encoder_fuse_pass | attention_scale layer_norm gelu | Attention stays in standard operators: see below.
 __xpu__multi_encoder_slice_link_fuse_pass | first_token |
 __xpu__softmax_topk_fuse_pass | softmax_argmax softmax_topk | For the largest only: further down, probabilities underflow to ties.
 __xpu__generate_sequence_fuse_pass | position_ids |
@@ -92,12 +92,12 @@ What stands for each of Paddle-Lite's 101 passes. `p2o-opt passes` describes our
 | Paddle-Lite | Here | Test | Remark |
 |---|---|---|---|
 {rewrites}
-Two rewrites measure within 3% of no change in onnxruntime, and are left out: one product for Q, K and V (128 tokens
-of 384 features), and one Split for sibling Slices (three of a 512x300 matrix).
+Four rewrites measure within 3% of no change in onnxruntime, and are left out. Three are of MiniLM's attention: one
+product for Q, K and V, onnxruntime's own Attention, and queries by keys in integers. The fourth is one Split for sibling Slices (three of a 512x300 matrix).
 
 ## Quantization
 
-[quantization.md](quantization.md) describes these, and `tests/quant` tests them.
+[methods.md](../docs/methods.md) describes these, and `tests/quant` tests them.
 
 | Paddle-Lite | Here |
 |---|---|

@@ -40,9 +40,9 @@ def test_a_page_runs(page, tmp_path, monkeypatch):
 
 
 def may_import():
-    """The table of docs/architecture.md. Its last column lists folders, or says "all above" and perhaps "but" some."""
+    """The table of contributing/architecture.md. Its last column lists folders, or says "all above" and perhaps "but" some."""
     table = {}
-    text = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
+    text = (ROOT / "contributing/architecture.md").read_text(encoding="utf-8")
     for folder, cell in re.findall(r"(?m)^\| `(\w+)/` \|[^|]*\|(.*)\|$", text):
         named = set(re.findall(r"\w+", cell))
         table[folder] = set(table) - named if "all above" in cell else named

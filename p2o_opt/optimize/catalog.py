@@ -5,7 +5,6 @@ import enum
 from p2o_opt.optimize import (
     activations,
     arm_float,
-    attention,
     blocks,
     channels,
     cleanup,
@@ -62,7 +61,6 @@ PHASES = {
     ),
     Phase.RESHAPE: (upsampling.conv_at_low_resolution, widths.drop_unread_channels, kernels.avoid_slow_kernels),
     Phase.RUNTIME: (
-        attention.fused_attention,
         blocks.shuffle_as_gather,
         blocks.conv_per_part,
         blocks.gate_in_weights,

@@ -6,10 +6,12 @@ _TO_ACCURACY = {"judge": "measure", "max_loss": "max_loss", "error_budget": "err
 
 
 def from_version_1(table: dict[str, Any]) -> dict[str, Any]:
-    """It had the accuracy keys in `[quantize]`, and some keys there set others."""
+    """It had the accuracy keys in `[quantize]`, where some keys set others, and two switches that gained nothing."""
+    if isinstance(table.get("passes"), dict):
+        table = table | {"passes": {name: on for name, on in table["passes"].items() if name != "fused_attention"}}
     if not isinstance(table.get("quantize"), dict):
         return table
-    quantize = dict(table["quantize"])
+    quantize = {key: value for key, value in table["quantize"].items() if key != "integer_attention"}
     accuracy = {new: quantize.pop(old) for old, new in _TO_ACCURACY.items() if old in quantize}
     if accuracy:
         accuracy.setdefault("measure", "task" if "max_loss" in accuracy else "error")

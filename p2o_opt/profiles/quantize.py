@@ -22,7 +22,6 @@ class QuantConfig(Struct, frozen=True):
     min_product_weights: int = 65536  # of a MatMul or Gemm; below it, converting the input costs what the product saves
     channel_multiple: Annotated[int, Meta(ge=1, le=64)] = 16  # channels are padded to this, which the fast kernels need
     integer_gelu: bool = True  # between convolutions, with a clipped sigmoid for its gate; elsewhere with tanh
-    integer_attention: bool = False  # the product of queries and keys
     # Time for the search, in what integers save on one multiply-add of a dense layer:
     depthwise_saving: Annotated[float, Meta(ge=0)] = 0.2  # on one multiply-add of a depthwise convolution
     conversion_cost: Annotated[float, Meta(ge=0)] = 50.0  # of an element, where float meets integers

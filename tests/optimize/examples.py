@@ -461,25 +461,6 @@ def resize_as_pytorch_writes_it(g, x, miss):
     return g.Resize(x, None, scales, mode="linear", coordinate_transformation_mode="pytorch_half_pixel")
 
 
-def attention(g, x, keys_from, mask=None):
-    def heads(source, perm):
-        return g.Transpose(g.Reshape(g.linear(source, 8), [0, 0, 2, 4]), perm=perm)
-
-    scores = g.MatMul(heads(x, [0, 2, 1, 3]), heads(keys_from, [0, 2, 3, 1]))
-    weights = g.Softmax(scores if mask is None else g.Add(scores, mask))
-    return g.Transpose(g.MatMul(weights, heads(x, [0, 2, 1, 3])), perm=[0, 2, 1, 3])
-
-
-@example("fused_attention", "Attention Reshape", TOKENS)
-def self_attention(g, x, miss):
-    return attention(g, x, g.Relu(x) if miss else x)
-
-
-@example("fused_attention", "ReduceMax Unsqueeze Shape Gather Shape Gather Concat Expand Attention Reshape", TOKENS)
-def masked_attention(g, x, miss):
-    return attention(g, x, g.Relu(x) if miss else x, g.Unsqueeze(g.ReduceMax(x, axes=[2], keepdims=0), axes=[1, 2]))
-
-
 def shuffled_halves(g, x, perm):
     return g.Reshape(g.Transpose(g.Reshape(x, [0, 2, 4, 4, 4]), perm=perm), [0, 8, 4, 4])
 

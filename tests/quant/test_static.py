@@ -78,17 +78,6 @@ def test_a_bilinear_resize_stays_in_integers(tmp_path):
     assert error < 0.04 and as_run(tmp_path / "out.onnx").count("QuantizeLinear") == 1
 
 
-@pytest.mark.parametrize(("ending", "products"), [("Softmax", 1), ("Tanh", 0)])
-def test_attention_multiplies_queries_by_keys_in_integers(ending, products, tmp_path):
-    def graph(g, x):
-        scores = g.MatMul(g.linear(x, 256), g.Transpose(g.linear(x, 256), perm=[0, 2, 1]))
-        return g.MatMul(getattr(g, ending)(g.Mul(scores, 1 / 16)), x)
-
-    (tmp_path / "own.toml").write_text('extends = "cpu"\n[quantize]\ninteger_attention = true')
-    _, error = quantized(graph, tmp_path, ("N", "T", 256), profile=tmp_path / "own.toml")
-    assert error < 0.08 and as_run(tmp_path / "out.onnx").count("MatMulIntegerToFloat") == products
-
-
 @pytest.mark.parametrize("approximate", [True, False])
 def test_a_gelu_that_stays_float_takes_the_quick_form(approximate, tmp_path):
     (tmp_path / "own.toml").write_text(f'extends = "cpu"\n[quantize]\ninteger_gelu = {str(approximate).lower()}')

@@ -66,6 +66,6 @@ def test_a_profile(stored):
     loaded = msgspec.json.decode(msgspec.json.encode(load_profile(stored / "profile.toml")))
     written = tomllib.loads((stored / "profile.toml").read_text(encoding="utf-8"))
     accuracy = loaded["accuracy"] | {"judge": loaded["accuracy"]["measure"]}
-    loaded["quantize"] |= accuracy  # where version 1 had them
+    loaded["quantize"] |= accuracy | {"integer_attention": False}  # as version 1 had them
     for table in ("passes", "onnxsim", "onnxoptimizer", "quantize", "target"):
         assert written[table].items() <= loaded[table].items()

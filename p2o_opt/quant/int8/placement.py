@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from p2o_opt.graph.layers import Layer, layer
-from p2o_opt.graph.query import RESHAPES, argument, constant, dims, operands, rank, sole_user
+from p2o_opt.graph.query import RESHAPES, argument, constant, dims, operands, rank
 from p2o_opt.optimize.affine import Affine, affine
 from p2o_opt.profiles.quantize import QuantConfig
 from p2o_opt.quant.int8.gated import gated
@@ -18,7 +18,6 @@ from p2o_opt.quant.int8.qparams import EVERYTHING, Range
 class Role(enum.Enum):
     CONV = "an integer convolution"
     PRODUCT = "a MatMul or Gemm of integers, with a float result"
-    SCORES = "attention's product of queries and keys, with a float result"
     COMPUTES = "has an integer kernel, and a scale of its own"
     MOVES = "moves integers about, and keeps their scale"
     CLAMPS = "bounds the integers, which their type often does already"
@@ -31,10 +30,9 @@ class Role(enum.Enum):
 
 Roles = dict[ir.Node, Role]
 PINNED = "pinned scale"  # in the meta of an Identity's result
-SCORES = "attention scores"  # in the meta of a MatMul's result
 _COMPUTE = ("Add", "Mul", "Concat", "GlobalAveragePool", "AveragePool", "Sigmoid", "LeakyRelu")
 _MOVE = (*RESHAPES, "Transpose", "MaxPool", "Slice", "Split", "DepthToSpace")
-_FOR_SPEED = (Role.CONV, Role.PRODUCT, Role.SCORES)  # the others are in integers only to stay in them
+_FOR_SPEED = (Role.CONV, Role.PRODUCT)  # the others are in integers only to stay in them
 _ROUNDING = (Role.CONV, Role.COMPUTES, Role.SCALES)  # these round their results, to a scale of their own
 
 
@@ -49,8 +47,6 @@ def role(node: ir.Node) -> Role | None:
         return Role.PINNED
     if source := layer(node):
         return {"Conv": Role.CONV, "MatMul": Role.PRODUCT, "Gemm": Role.PRODUCT}.get(source.op_type)
-    if SCORES in node.outputs[0].meta:
-        return Role.SCORES
     if node.op_type in ("Relu", "Clip"):
         return Role.CLAMPS if None not in clamp(node) else None
     if line := affine(node):
@@ -77,7 +73,7 @@ def data_inputs(node: ir.Node, kind: Role) -> list[ir.Value]:
     """The inputs that an integer node reads as integers."""
     if kind in (Role.RELABELS, Role.SCALES):
         return [value for value in operands(node) if constant(value) is None]
-    return operands(node) if kind in (Role.COMPUTES, Role.SCORES) else operands(node)[:1]
+    return operands(node) if kind is Role.COMPUTES else operands(node)[:1]
 
 
 def clamp(node: ir.Node) -> Range:
@@ -100,17 +96,6 @@ def _sensitive_to(node: ir.Node) -> Range:
     if activation := gated(node):
         return -activation.reach * (1 if activation.gains is None else activation.gains.max()), np.inf
     return (-9, 9) if node.op_type == "Sigmoid" else EVERYTHING
-
-
-def mark_attention_scores(graph: ir.Graph) -> None:
-    """The weights that Softmax makes of them stay float, since over many tokens most are under one 8-bit step."""
-    for node in graph:
-        if node.op_type == "MatMul" and all(constant(value) is None for value in node.inputs):
-            user = sole_user(node.outputs[0])
-            while user and user.op_type in ("Mul", "Div", "Add", "Sum"):  # a scale and a mask
-                user = sole_user(user.outputs[0])
-            if user and user.op_type == "Softmax":
-                node.outputs[0].meta[SCORES] = True
 
 
 def gains_nothing(source: Layer, settings: QuantConfig) -> bool:
@@ -193,7 +178,7 @@ def rounded_tensors(roles: Roles) -> list[ir.Value]:
 
 def is_integer(value: ir.Value, roles: Roles) -> bool:
     node = value.producer()
-    return node in roles and roles[node] not in (Role.PRODUCT, Role.SCORES)
+    return node in roles and roles[node] is not Role.PRODUCT
 
 
 def _enters(value: ir.Value, roles: Roles) -> bool:

@@ -16,7 +16,6 @@ from p2o_opt.quant.int8.placement import (
     data_inputs,
     gains_nothing,
     is_narrow,
-    mark_attention_scores,
     on_one_pixel,
 )
 from p2o_opt.quant.int8.preparation.rewrites import prepare
@@ -32,8 +31,6 @@ class CpuKernels(Scheme):
 
     def prepare(self, model: ir.Model) -> None:
         prepare(model, self.settings, self.excluded)
-        if self.settings.integer_attention:
-            mark_attention_scores(model.graph)
 
     def layers(self, graph: ir.Graph) -> list[str]:
         """Narrow ones stay float, unless that would leave none."""

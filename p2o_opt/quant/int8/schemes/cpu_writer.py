@@ -24,8 +24,6 @@ class Writer:
         editor, result = self.editor, node.outputs[0]
         if kind is Role.PINNED:
             return [self.pinned(operands(node)[0], result.meta[PINNED])]
-        if kind is Role.SCORES:
-            return [self.g.MatMul(*(editor.real(editor.as_integers(x, editor.quantize)) for x in operands(node)))]
         inputs = [editor.as_integers(value, self.entering) for value in data_inputs(node, kind)]
         x = inputs[0]
         if source := layer(node):
