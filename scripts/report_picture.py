@@ -53,7 +53,7 @@ def main(model: str, dictionary: str) -> None:
         page = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         page.set_viewport_size({"width": 1120, "height": 2000})
         page.goto((bundle / "report.html").as_uri())
-        bottom = page.evaluate("document.querySelector('.wide').getBoundingClientRect().bottom")
+        bottom = page.evaluate("document.querySelector('.grid > div:nth-child(4)').getBoundingClientRect().bottom")
         page.screenshot(path=ROOT / "docs/report.png", clip={"x": 0, "y": 0, "width": 1120, "height": bottom + 10})
 
 

@@ -40,7 +40,7 @@ def test_a_page_runs(page, tmp_path, monkeypatch):
 
 
 def may_import():
-    """The table of contributing/architecture.md. Its last column lists folders, or says "all above" and perhaps "but" some."""
+    """The architecture's table. Its last column lists folders, or says "all above" and perhaps "but" some."""
     table = {}
     text = (ROOT / "contributing/architecture.md").read_text(encoding="utf-8")
     for folder, cell in re.findall(r"(?m)^\| `(\w+)/` \|[^|]*\|(.*)\|$", text):

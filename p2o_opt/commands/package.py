@@ -19,7 +19,6 @@ from p2o_opt.data.labels import Labels
 from p2o_opt.deploy import bundle, contents, ocr, page, scores
 from p2o_opt.deploy.archive import files_under
 from p2o_opt.deploy.manifest import Manifest, Model, Pipeline
-from p2o_opt.deploy.pictures import worst_samples
 from p2o_opt.errors import InputError
 from p2o_opt.evaluation.measures import Metric
 from p2o_opt.exporter.locate import model_name
@@ -235,8 +234,7 @@ def _write_report(folder: Path, packed: Sequence[_Packed], evaluations: Sequence
     sections = []
     for each in packed:
         timing = _race(folder, each) if has_fp16_cores() or not each.entry.needs_fp16_cores else None
-        worst = worst_samples(each.baseline, folder / each.entry.file) if each.report.quantization else []
-        sections.append(page.Section(each.report, timing, SUMMARIES, worst))
+        sections.append(page.Section(each.report, timing, SUMMARIES))
     (folder / "report.html").write_bytes(page.render(title, sections, evaluations).encode(errors="replace"))
 
 

@@ -39,9 +39,6 @@ class Sample:
     def __str__(self) -> str:
         return str(self.origin)
 
-    def geometry(self) -> Geometry | None:
-        return self.prepared()[1] if self.prepared else None
-
 
 def find_samples(path: Path, ports: Sequence[Port], preprocessing: Preprocessing | None = None) -> list[Sample]:
     """The samples of a file, or of all array and image files under a folder, in order of name."""

@@ -8,7 +8,6 @@ from importlib import resources
 import jinja2
 
 from p2o_opt import __version__
-from p2o_opt.deploy.pictures import Comparison
 from p2o_opt.runtime.results import Benchmark, Result
 from p2o_opt.workflow.report import Report
 from p2o_opt.workflow.scoring import Evaluation
@@ -23,7 +22,6 @@ class Section:
     report: Report
     benchmark: Benchmark | None  # None if this machine cannot run the model
     passes: Mapping[str, str]  # what each does
-    worst: Sequence[Comparison] = ()
 
 
 def render(name: str, sections: Sequence[Section], evaluations: Sequence[Evaluation] = ()) -> str:

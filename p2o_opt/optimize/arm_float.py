@@ -18,7 +18,6 @@ from p2o_opt.optimize.engine import Declined, Pass
 banded_depthwise = Pass("banded_depthwise", "Write a depthwise Conv over a short, fixed height as a banded product")
 depthwise_by_rows = Pass("depthwise_by_rows", "Compute four rows of a large depthwise Conv from one copy of its input")
 winograd_by_rows = Pass("winograd_by_rows", "Compute four rows of a wide Conv with Winograd's fewer multiplications")
-pixel_conv_as_gemm = Pass("pixel_conv_as_gemm", "Write a Conv of a single pixel as a Gemm")
 resize_channels_last = Pass("resize_channels_last", "Run a bilinear Resize with the channels last")
 
 _FUSED = ("Relu", "HardSwish", "Clip", "LeakyRelu", "HardSigmoid", "Sigmoid", "Tanh")  # must stay right after the Conv
@@ -173,16 +172,6 @@ def down_the_columns(g: Builder, node: Node) -> Value | Declined | None:
 def _powers(points: int, terms: int) -> np.ndarray:
     """The matrix that evaluates a polynomial of so many terms at the first points, and at infinity."""
     return np.vstack([np.vander(_POINTS[: points - 1], terms, increasing=True), np.eye(terms)[-1]])
-
-
-@pixel_conv_as_gemm.on("Conv")
-def of_one_pixel(g: Builder, node: Node) -> Value | None:
-    """As in a squeeze-excite. Conv computes eight pixels where there is one."""
-    conv = layer(node)
-    if conv is None or not conv.is_pointwise or (dims(conv.x) or ())[2:] != (1, 1) or conv.weight.size < 2048:
-        return None
-    product = Layer("Gemm", g.Flatten(conv.x), conv.weight[:, :, 0, 0].T, conv.bias, {}).emit(g)
-    return g.Unsqueeze(product, axes=[2, 3])
 
 
 @resize_channels_last.on("Resize")

@@ -1,4 +1,4 @@
-"""Channels reordered or padded inside the weights of convolutions, at no cost at run time."""
+"""Channels reordered inside the weights of convolutions, at no cost at run time."""
 
 from dataclasses import replace
 
@@ -6,7 +6,7 @@ import numpy as np
 from onnx_ir import Node, Value
 
 from p2o_opt.graph.builder import Builder
-from p2o_opt.graph.channels import channel_shuffle, conv_before, padded_order, with_inputs, with_outputs
+from p2o_opt.graph.channels import channel_shuffle, conv_before, with_outputs
 from p2o_opt.graph.layers import Layer, layer
 from p2o_opt.graph.query import (
     argument,
@@ -18,9 +18,6 @@ from p2o_opt.graph.query import (
 from p2o_opt.optimize.engine import Pass
 
 fold_channel_shuffle = Pass("fold_channel_shuffle", "Fold a channel shuffle into the convolution before or after it")
-align_channels = Pass("align_channels", "Pad the channels between two convolutions to a multiple of 8")
-
-_ALIGNMENT = 8
 
 
 def reordered(g: Builder, x: Value, order: np.ndarray) -> Value | None:
@@ -55,13 +52,3 @@ def into_conv_after(g: Builder, node: Node) -> Value | None:
         return None
     x, order = shuffle
     return replace(conv, x=x, weight=conv.weight[:, np.argsort(order)]).emit(g)
-
-
-@align_channels.on("Conv")
-def pad_between(g: Builder, node: Node) -> Value | None:
-    second = layer(node)
-    if second is None or second.groups != 1 or second.inputs < _ALIGNMENT / 2 or not second.inputs % _ALIGNMENT:
-        return None
-    order = padded_order(second.inputs, _ALIGNMENT)
-    wider = reordered(g, second.x, order)
-    return wider and replace(with_inputs(second, order), x=wider).emit(g)

@@ -5,7 +5,7 @@ from onnx_ir import DataType, Node, Value
 
 from p2o_opt.graph.builder import Builder
 from p2o_opt.graph.layers import Layer, layer
-from p2o_opt.graph.pixels import TO_NHWC, shuffled, wide_shuffle
+from p2o_opt.graph.pixels import shuffled, wide_shuffle
 from p2o_opt.graph.query import (
     argument,
     attributes,
@@ -18,24 +18,22 @@ from p2o_opt.graph.query import (
     same_dim,
     sole_user,
 )
-from p2o_opt.optimize.affine import AFFINE_OPS, affine, biased_linear, chain
+from p2o_opt.optimize.affine import AFFINE_OPS, affine, chain
 from p2o_opt.optimize.engine import Pass
 
 scale_as_conv = Pass(
     "scale_as_conv", "Write a scale and shift between convolutions as a depthwise Conv, in their blocked layout"
 )
-head_as_conv = Pass("head_as_conv", "Write a recognizer's wide classifier as a 1x1 Conv, in the blocked layout")
 shuffle_whole_pixels = Pass("shuffle_whole_pixels", "Write DepthToSpace as copies of whole pixels")
 avoid_slow_kernels = Pass(
     "avoid_slow_kernels",
-    "Respell Softmax over channels, MatMul by a vector, Conv to one channel, and others that onnxruntime runs slowly",
+    "Rewrite Softmax over channels, MatMul by a vector, Conv to one channel, and others that onnxruntime runs slowly",
 )
 fused_hard_swish = Pass("fused_hard_swish", "Use onnxruntime's own FusedConv for a Conv with HardSwish")
 
 # On x86, onnxruntime keeps tensors in blocks of channels through these, and converts them back for any other operator.
 _KEEP_BLOCKS = ("Relu", "HardSwish", "HardSigmoid", "Sigmoid", "Tanh", "Clip", "LeakyRelu")
 _MAPPING = "coordinate_transformation_mode"
-_WIDE_HEAD = 1024  # classes
 _FEW_CLASSES = 32
 _READ_BLOCKS = ("Conv", "GlobalAveragePool", "AveragePool", "MaxPool")
 
@@ -130,16 +128,3 @@ def residual_sum(g: Builder, node: Node) -> Value | None:
     normed = any(user.op_type == "LayerNormalization" for user in result.consumers())
     residual = all(constant(value) is None and rank(value) == 3 for value in node.inputs)
     return g.Sum(*node.inputs) if normed and residual and result.dtype == DataType.FLOAT else None
-
-
-@head_as_conv.on("Softmax")
-def of_columns(g: Builder, node: Node) -> Value | None:
-    """A classifier for each column of a feature map one pixel high, as in a text recognizer."""
-    head = biased_linear(node.inputs[0])
-    if head is None or head.outputs < _WIDE_HEAD or (transpose := private_producer(head.x, "Transpose")) is None:
-        return None
-    squeeze = private_producer(transpose.inputs[0], "Squeeze")
-    if squeeze is None or argument(squeeze, "axes") != [2] or argument(transpose, "perm") != [0, 2, 1]:
-        return None
-    scores = Layer("Conv", operands(squeeze)[0], head.weight.T[:, :, None, None], head.bias, {}).emit(g)
-    return g.Softmax(g.Squeeze(g.Transpose(scores, perm=TO_NHWC), axes=[1]), **attributes(node))

@@ -3,12 +3,13 @@
 from typing import Any
 
 _TO_ACCURACY = {"judge": "measure", "max_loss": "max_loss", "error_budget": "error_budget"}
+_GONE = ("align_channels", "fused_attention", "head_as_conv", "pixel_conv_as_gemm")  # passes
 
 
 def from_version_1(table: dict[str, Any]) -> dict[str, Any]:
-    """It had the accuracy keys in `[quantize]`, where some keys set others, and two switches that gained nothing."""
+    """It had the accuracy keys in `[quantize]`, where some keys set others, and switches that gained nothing."""
     if isinstance(table.get("passes"), dict):
-        table = table | {"passes": {name: on for name, on in table["passes"].items() if name != "fused_attention"}}
+        table = table | {"passes": {name: on for name, on in table["passes"].items() if name not in _GONE}}
     if not isinstance(table.get("quantize"), dict):
         return table
     quantize = {key: value for key, value in table["quantize"].items() if key != "integer_attention"}

@@ -3,17 +3,12 @@ import shutil
 import numpy as np
 import pytest
 from msgspec.structs import replace
-from PIL import Image
 
 import p2o_opt
 from p2o_opt.deploy.bundle import verify_bundle
 from p2o_opt.deploy.page import Section, render
-from p2o_opt.deploy.pictures import Comparison, View, worst_samples
 from p2o_opt.graph.signature import Port
-from p2o_opt.workflow.load import load
-from p2o_opt.workflow.options import ModelOptions
 from p2o_opt.workflow.report import LayerError, LossReport, QuantReport, TrialReport, Tuning
-from tests.graphs import build, saved
 from tests.support import DIGITS
 
 MARKUP = '"></title></text><img src=x onerror="document.title=1"><script>document.title=1</script>{{ 7*7 }}'
@@ -46,7 +41,7 @@ def marked_up(bundle):
     )
     timed = p2o_opt.bench([path / "cpu/model.onnx"] * 2, runs=6, operators=True)
     timed = replace(timed, results=[replace(result, shapes={MARKUP: [1]}) for result in timed.results])
-    return render(MARKUP, [Section(report, timed, {}, [Comparison(MARKUP, 3, View(MARKUP, ""), View(MARKUP, ""))])])
+    return render(MARKUP, [Section(report, timed, {})])
 
 
 @pytest.fixture
@@ -94,31 +89,6 @@ def test_a_browser_shows_markup_as_text_and_bars_to_scale(marked_up, page):
     (x1, y1), (x2, y2), (x3, y3) = ((dot.bounding_box()["x"], dot.bounding_box()["y"]) for dot in dots)
     assert ((x1 - x2) / (x2 - x3), (y1 - y3) / (y1 - y2)) == pytest.approx((2, 3), rel=0.01)
     assert "0.40 ± 0.25 points" in page.inner_text(".tiles")
-
-
-def test_a_browser_shows_the_photo_on_which_the_answer_changes(bundle, page, tmp_path):
-    for name, gains in {"good": [9, 9, 9], "blind": [9, 9, 0]}.items():
-        w = np.diag(gains).astype(np.float32)
-        model = build(lambda g, x, w=w: g.Softmax(g.MatMul(g.Flatten(g.GlobalAveragePool(x)), w)), ("N", 3, "H", "W"))
-        saved(model, tmp_path / f"{name}.onnx")
-    for colour in ("red", "blue", "lime"):
-        Image.new("RGB", (1040, 200), colour).save(tmp_path / f"{colour}.png")
-    baseline = load(tmp_path / "good.onnx", ModelOptions(channels="RGB"), data=tmp_path)
-    (worst,) = worst_samples(baseline, tmp_path / "blind.onnx")
-    assert (worst.name, worst.reference.summary, worst.candidate.summary) == ("blue.png", "2", "0")
-    page.set_content(render("colours", [Section(bundle[1].reports[0], None, {}, [worst])]))
-    assert page.evaluate("[...document.images].map(image => image.naturalWidth)") == [520, 520]
-
-
-def test_a_sample_whose_answer_holds_is_not_shown_however_near_a_tie(tmp_path):
-    for name, gains in {"a": [9, 9, 9], "b": [12, 9, 9]}.items():
-        w = np.diag(gains).astype(np.float32)
-        model = build(lambda g, x, w=w: g.Softmax(g.MatMul(g.Flatten(g.GlobalAveragePool(x)), w)), ("N", 3, "H", "W"))
-        saved(model, tmp_path / f"{name}.onnx")
-    Image.new("RGB", (8, 8), (130, 120, 0)).save(tmp_path / "holds.png")
-    Image.new("RGB", (8, 8), (120, 130, 0)).save(tmp_path / "turns.png")
-    baseline = load(tmp_path / "a.onnx", ModelOptions(channels="RGB"), data=tmp_path)
-    assert [each.name for each in worst_samples(baseline, tmp_path / "b.onnx")] == ["turns.png"]
 
 
 def test_the_report_shows_the_tasks_score_beside_the_baselines(tmp_path, page):

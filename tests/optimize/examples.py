@@ -224,11 +224,6 @@ def conv_then_shuffle(g, x, miss):
     return shuffled(g, g.Relu(g.conv(x, groups=2 if miss else 1)), [0, 2, 1, 3, 4])
 
 
-@example("align_channels", "Conv Sigmoid Conv")
-def odd_channels(g, x, miss):
-    return g.conv(g.Sigmoid(g.conv(x, 16 if miss else 11)), kernel=3)
-
-
 @example("fuse_gemm", "Gemm Relu", ROWS)
 def fully_connected(g, x, miss):
     return g.Relu(g.linear(g.Unsqueeze(x, axes=[0]) if miss else x, 4))
@@ -412,11 +407,6 @@ def shift_before_scale(g, x, miss):
     return g.Add(g.Mul(g.Sub(x, 1e6 if miss else 2), 0.7), 0.7)
 
 
-@example("head_as_conv", "Conv Transpose Squeeze Softmax", ("N", 8, 1, "W"))
-def recognizer_head(g, x, miss):
-    return g.Softmax(g.linear(g.Transpose(g.Squeeze(x, axes=[2]), perm=[0, 2, 1]), 10 if miss else 1100))
-
-
 @example("banded_depthwise", "Transpose Pad Gather Reshape Conv Relu Reshape", ("N", 64, 6, 20))
 def short_depthwise(g, x, miss):
     return g.Relu(g.conv(x, 64, 5, groups=64, dilations=[1 + miss] * 2))
@@ -438,11 +428,6 @@ def large_depthwise(g, x, miss):
 )
 def wide_conv(g, x, miss):
     return g.Relu(g.conv(x, 64, 3, dilations=[1 + miss] * 2))
-
-
-@example("pixel_conv_as_gemm", "GlobalAveragePool Flatten Gemm Unsqueeze", ("N", 64, "H", "W"))
-def squeezed(g, x, miss):
-    return g.conv(g.GlobalAveragePool(x), 64, 3 if miss else 1)
 
 
 @example("resize_channels_last", "Shape Gather ReduceProd Mul Reshape Transpose Shape Gather Reshape Resize Transpose")
