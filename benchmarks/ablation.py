@@ -37,7 +37,7 @@ def nearest(made, weights, inverse, bias):
 
 
 def whole_range(histogram, levels, useful=(-np.inf, np.inf), symmetric=False):
-    return max(histogram.low, useful[0]), min(histogram.high, useful[1])
+    return (max(histogram.low, useful[0]), min(histogram.high, useful[1])), 0
 
 
 # Each step's function, under p2o_opt.quant, and what stands in for it.
@@ -46,8 +46,9 @@ STEPS = {
     "padded depthwise channels": ("int8.preparation.rewrites.pad_channels", nothing),
     "padded single layers": ("int8.preparation.rewrites.pad_single_layers", nothing),
     "SmoothQuant": ("int8.quantizer.smooth_quant", nothing),
-    "equalization": ("int8.quantizer.equalize", lambda *_: {}),
-    "MSE ranges": ("observers.HistogramObserver.best_range", whole_range),
+    "equalization": ("int8.quantizer.equalize", nothing),
+    "gradients": ("int8.observers.gradients", lambda *_: ()),
+    "MSE ranges": ("int8.observers.HistogramObserver.best_range", whole_range),
     "shared scales of a Concat": ("int8.algorithms.mse_ranges.Ranges._shared", nothing),
     "reconstruction, whole": ("int8.quantizer.reconstruct", nothing),
     "its least squares": ("int8.algorithms.reconstruction._correction", lambda *_: 0),

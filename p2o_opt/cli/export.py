@@ -1,5 +1,6 @@
 """`p2o-opt export`."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -9,7 +10,7 @@ from p2o_opt.cli.options import export_options
 from p2o_opt.cli.shell import file_size, json_option, print_json, print_table, progress_bar, say, warn
 
 if TYPE_CHECKING:
-    from p2o_opt.workflow.report import QuantReport, Report, Tuning
+    from p2o_opt.workflow.report import Footprint, QuantReport, Report, Tuning
 
 
 @click.command()
@@ -49,6 +50,7 @@ def print_report(report: "Report") -> None:
             ("task", report.task or "unknown; --task names it"),
             ("nodes", f"{before.nodes} -> {after.nodes}"),
             ("size", f"{file_size(before.bytes)} -> {file_size(after.bytes)}"),
+            *(_footprint(report.footprint) if report.footprint else ()),
             ("verified", verified),
             ("needs", f"onnxruntime {report.min_onnxruntime} or later"),
         ]
@@ -64,6 +66,15 @@ def print_report(report: "Report") -> None:
         print_quantization(report.quantization, report)
 
 
+def _footprint(footprint: "Footprint") -> Iterator[tuple[str, str]]:
+    yield "loads in", f"{footprint.load_ms:.0f} ms"
+    if footprint.peak_bytes and footprint.idle_bytes:
+        yield (
+            "peak memory",
+            f"{footprint.peak_bytes / 1e6:.0f} MB, {footprint.idle_bytes / 1e6:.0f} MB of it before loading",
+        )
+
+
 def print_tuning(tuning: "Tuning") -> None:
     say(f"Candidates ({tuning.unit} {tuning.where}; loss in {tuning.measure}, at most {tuning.limit:g})")
     rows = []
@@ -76,6 +87,8 @@ def print_tuning(tuning: "Tuning") -> None:
 
 
 def print_quantization(result: "QuantReport", report: "Report") -> None:
+    from p2o_opt.evaluation.accuracy import PERTURBED_LIMIT
+
     in_float = sum(layer.precision == "fp32" for layer in result.layers)
     rows = [("size", f"{report.after.bytes / result.float_bytes:.2f} of float ({file_size(result.float_bytes)})")]
     if result.layers:
@@ -88,6 +101,10 @@ def print_quantization(result: "QuantReport", report: "Report") -> None:
         rows.append(
             ("error", f"{result.error:.3g}" + ("" if loss else f" (budget {result.error_budget:.3g}) on {inputs}"))
         )
+    if result.perturbed is not None:
+        limit = PERTURBED_LIMIT * (loss.max_loss if loss else result.error_budget or 0)
+        where = f"on {result.perturbed_samples} samples in dusk, fog and the like"
+        rows.append(("perturbed", f"{result.perturbed:.2g} (at most {limit:.2g}) {where}"))
     rows.append(("checked in", result.checked_in))
     if speed := result.speed:
         times = f"{speed.quantized:.3g} {speed.unit} against {speed.float32:.3g} in float"

@@ -103,6 +103,7 @@ export_options = _all_of(
     click.option(
         "--tune-seconds", type=click.FloatRange(0, min_open=True), help="Bounds --precision auto.  [default: 300]"
     ),
+    click.option("--threads", type=click.IntRange(1), help="Time and tune for this many.  [default: 1]"),
     click.option("--onnxruntime", metavar="VERSION", help="The oldest release that must load the model, such as 1.18."),
     _list_option("--enable", "Turn passes on; `p2o-opt passes` lists them."),
     _list_option("--disable", "Turn passes off."),

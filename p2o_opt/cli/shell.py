@@ -5,6 +5,7 @@ import logging
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from p2o_opt.cli.compat import translated
 from p2o_opt.errors import Error
 from p2o_opt.files import as_text
 
+_QUIET_SECONDS = 4
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else.")
 
 
@@ -108,11 +110,24 @@ def file_size(count: int) -> str:
     return f"{count / 1e6:.2f} MB" if count >= 1e6 else f"{count / 1e3:.1f} kB"
 
 
+def _progress_lines() -> Callable[[str, int, int], None]:
+    """A quick command stays silent."""
+    start = last = time.monotonic()
+
+    def write(stage: str, done: int, total: int) -> None:
+        nonlocal last
+        if (now := time.monotonic()) > last + _QUIET_SECONDS:
+            last, share = now, f", {done + 1} of {total}" if total > 1 else ""
+            click.echo(f"[{now - start:4.0f} s] {printable(stage)}{share}", err=True)
+
+    return write
+
+
 @contextlib.contextmanager
-def progress_bar() -> Iterator[Callable[[str, int, int], None] | None]:
-    """A callback that draws on stderr, if that is a terminal."""
+def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
+    """A callback that draws a bar on stderr or, where that is a log, writes a line every few seconds."""
     if not sys.stderr.isatty():
-        yield None
+        yield _progress_lines()
         return
     from rich.console import Console
     from rich.progress import Progress

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from p2o_opt.data.samples import Sample, subsample
 
-_USUALLY_HELD_OUT = 24  # or an eighth of the samples if that is more, and never over a quarter
+USUALLY_HELD_OUT = 24  # or an eighth of the samples if that is more, and never over a quarter
 _MOST_REPORTED = 256
 
 
@@ -42,7 +42,7 @@ class Dataset:
 
     @property
     def _held_out(self) -> Sequence[Sample]:
-        return subsample(self.calib[1::4], min(max(_USUALLY_HELD_OUT, len(self.calib) // 8), _MOST_REPORTED))
+        return subsample(self.calib[1::4], min(max(USUALLY_HELD_OUT, len(self.calib) // 8), _MOST_REPORTED))
 
 
 def _identity(sample: Sample) -> object:

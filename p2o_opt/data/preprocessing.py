@@ -63,6 +63,13 @@ class Preprocessing(msgspec.Struct, frozen=True):
             first = Normalize(tuple(mean.tolist()), tuple((std * next_std).tolist()), first.scale * step.scale)
         return first
 
+    @property
+    def black_and_white(self) -> np.ndarray:
+        """What they become, as [2, channels]."""
+        step = self.normalization
+        ends = (np.array([[0], [255]]) * step.scale - np.resize(step.mean, 3)) / np.resize(step.std, 3)
+        return ends.astype(np.float32)
+
 
 def _checked(step: dict[str, Any]) -> Step:
     if str(step.get("op")) not in STEPS:

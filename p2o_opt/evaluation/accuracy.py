@@ -4,10 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
+import numpy as np
+
 from p2o_opt.data.samples import Sample
 from p2o_opt.tasks import Loss
 
 S = TypeVar("S", contravariant=True)  # what is measured: a model, or a pipeline
+PERTURBED_LIMIT = 1.5  # times the limit; float is less sure of such samples too
 _MOST_FAILED_CHECKS = 3  # each is a choice that is made on the held-out samples
 
 
@@ -21,7 +24,8 @@ class Measures(Protocol[S]):
 class Verdict:
     estimate: Loss = Loss(0.0, 0.0)  # noqa: RUF009 (it is frozen)
     check: Loss | None = None  # only what has passed the estimate is checked
-    excess: float = 0.0  # the loss that decides, as a share of the limit
+    excess: float = 0.0  # the loss that decides, as a share of its limit
+    perturbed: Loss | None = None
 
     @property
     def passes(self) -> bool:
@@ -34,12 +38,13 @@ class Verdict:
 
 @dataclass
 class AccuracyGate(Generic[S]):
-    """There is one for each model or pipeline. Its limit holds on both sets of samples."""
+    """There is one for each model or pipeline. It must be passed on each set of samples."""
 
     measure: Measures[S]
     limit: float
     calibration: Sequence[Sample]  # for the estimate, which steers the choice
     held_out: Sequence[Sample]  # for the check; nothing is fitted to these
+    perturbed: Sequence[Sample] = ()  # in other ways than those that were fitted to
     failed_checks: int = 0
 
     @property
@@ -49,11 +54,13 @@ class AccuracyGate(Generic[S]):
     def verdict(self, subject: S) -> Verdict:
         """After a failed check, a later candidate could pass by luck, so it must pass by a standard error."""
         estimate = self.measure.loss(subject, self.calibration or self.held_out)
-        if not self._share(estimate.points) <= 1 and self.calibration:
-            return Verdict(estimate, None, self._share(estimate.points))
+        perturbed = self.measure.loss(subject, self.perturbed) if self.perturbed else None
+        points = float(np.maximum(estimate.points, perturbed.points / PERTURBED_LIMIT if perturbed else -np.inf))
+        if not self._share(points) <= 1 and self.calibration:
+            return Verdict(estimate, None, self._share(points), perturbed)
         check = self.measure.loss(subject, self.held_out) if self.calibration and self.held_out else estimate
         doubt = min(check.margin / 2, check.points) if self.failed_checks else 0
-        verdict = Verdict(estimate, check, self._share(max(estimate.points, check.points + doubt)))
+        verdict = Verdict(estimate, check, self._share(float(np.maximum(points, check.points + doubt))), perturbed)
         self.failed_checks += not verdict.passes
         return verdict
 

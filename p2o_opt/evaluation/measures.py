@@ -4,7 +4,7 @@ import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import onnx_ir as ir
@@ -17,7 +17,7 @@ from p2o_opt.graph.model import census, named_values
 from p2o_opt.graph.query import operands, producer
 from p2o_opt.inference.engines import Engine
 from p2o_opt.runtime.session import Session
-from p2o_opt.tasks import Loss, Task
+from p2o_opt.tasks import Loss, SampleLoss, Task
 
 # From the float model's outputs and the quantized model's, for one sample, to an error: 0 is none.
 Metric = Callable[[list[np.ndarray], list[np.ndarray]], float]
@@ -34,6 +34,7 @@ class Subject:
     graph: ir.Model  # that the file was written from
     float_graph: ir.Model  # with the same tensor names
     exact: bool = False  # Q and DQ are to run as written, since this CPU's integer kernels are not the target's
+    losses: dict[Sample, SampleLoss] = field(default_factory=dict)  # of the task, as far as they are known
 
 
 class Answers:
@@ -104,8 +105,10 @@ class TaskLoss(Measure):
         self.task, self.name = task, f"points of {task.metric}"
 
     def loss(self, subject: Subject, samples: Sequence[Sample]) -> Loss:
-        pairs = self._outputs(subject, samples)
-        return self.task.pool([self.task.loss([*want.values()], [*got.values()], feed) for feed, want, got in pairs])
+        new = [sample for sample in samples if sample not in subject.losses]
+        for sample, (feed, want, got) in zip(new, self._outputs(subject, new), strict=True):
+            subject.losses[sample] = self.task.loss([*want.values()], [*got.values()], feed)
+        return self.task.pool([subject.losses[sample] for sample in samples])
 
     @property
     def has_distance(self) -> bool:

@@ -13,6 +13,7 @@ VERSION = 2
 MIN_OPSET, DEFAULT_OPSET, MAX_OPSET = 10, 17, 28
 Precision = Literal["fp32", "fp16", "int8", "int8-dynamic", "int8-weights", "int4-weights"]
 PRECISIONS: tuple[str, ...] = (*get_args(Precision), "auto")
+MAX_THREADS = 256
 NEWEST_QDQ_OPSET = 27  # onnxruntime has no QuantizeLinear beyond it
 
 
@@ -31,6 +32,7 @@ class Profile(Struct, frozen=True):
     opset: Annotated[int, Meta(ge=MIN_OPSET, le=MAX_OPSET)] | None = None
     precision: Literal[Precision, "auto"] | None = None  # by default the model's own, or auto with samples
     tune_seconds: Annotated[float, Meta(gt=0)] = 300.0
+    threads: Annotated[int, Meta(ge=1, le=MAX_THREADS)] = 1  # on which candidates are timed
     onnxruntime: str | None = None  # the oldest release that must load the model
     provider: str = "cpu"  # the execution provider on which candidates are timed
     passes: dict[str, bool] = {}

@@ -58,6 +58,15 @@ def peak_memory() -> int | None:
     return next((1024 * int(line.split()[1]) for line in lines if line.startswith(b"VmHWM:")), None)
 
 
+def cpu_name() -> str:
+    """On x86 with whether it has VNNI, which int8's speed depends on most."""
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text("ascii", "replace").splitlines() if info.exists() else []
+    facts = {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
+    name = facts.get("Model") or facts.get("model name") or platform.processor() or platform.machine()
+    return name + ("" if "flags" not in facts else " with VNNI" if "_vnni" in facts["flags"] else " without VNNI")
+
+
 def system() -> dict[str, str | int]:
     return {
         "os": platform.system(),

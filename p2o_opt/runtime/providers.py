@@ -51,6 +51,12 @@ def median_times(
         return [statistics.median(times) for times in job.race()]
 
 
+def footprint(path: Path, feed: Feed, provider: str, threads: int, device: Device) -> Outcome:
+    job = new_job(device, [Case(Workload(path, [feed], weight_files(path)), provider, {}, threads)], Schedule())
+    with os_errors(), job.submitted():
+        return job.alone(0)
+
+
 def options_by_provider(providers: Sequence[str], options: Mapping[str, str]) -> dict[str, dict[str, str]]:
     """A key written `PROVIDER:KEY` goes to that provider, and a plain one to all but the CPU."""
     by_provider: dict[str, dict[str, str]] = {provider: {} for provider in providers}

@@ -4,8 +4,10 @@ import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy as np
 import onnx_ir as ir
 
+from p2o_opt.data import perturb
 from p2o_opt.data.config import Config
 from p2o_opt.data.dataset import Dataset
 from p2o_opt.data.samples import Sample, subsample
@@ -23,6 +25,7 @@ from p2o_opt.workflow.diagnostics import Diagnostics, Level
 
 _COMPARED = 4  # of the user's samples
 _LOOP_SECONDS = 10
+_PERTURBED = 16, 128  # there is one for each calibration sample, within these bounds
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,18 @@ class Baseline:
     def image_size(self) -> tuple[int, int] | None:
         """The height and width that the model's preprocessing resizes to."""
         return self.config.preprocessing.size if self.config.preprocessing else None
+
+    @functools.cached_property
+    def picture(self) -> perturb.Picture | None:
+        return perturb.find_picture(self.inputs, self.config.preprocessing, self.dataset.calib or self.dataset.data)
+
+    @functools.cached_property
+    def fitted_to(self) -> Sequence[Sample]:
+        """The calibration samples and, if they are pictures, perturbed ones that cover what they lack."""
+        samples = self.dataset.calibration
+        if not (samples and self.picture):
+            return samples
+        return [*samples, *perturb.for_calibration(samples, self.picture, int(np.clip(len(samples), *_PERTURBED)))]
 
     @functools.cached_property
     def reference(self) -> Reference:

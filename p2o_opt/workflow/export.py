@@ -1,6 +1,7 @@
 """From a loaded model to the file that ships: build, compile, pass the gate, choose, write."""
 
 import contextlib
+import logging
 import math
 import shutil
 import tempfile
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from p2o_opt.backends.onnx_file import OnnxFile
 from p2o_opt.errors import InputError, Unsupported, VerificationError
-from p2o_opt.evaluation.accuracy import Verdict
+from p2o_opt.evaluation.accuracy import PERTURBED_LIMIT, Verdict
 from p2o_opt.evaluation.measures import Metric
 from p2o_opt.files import as_text, staged
 from p2o_opt.graph.plugins import plugins
@@ -31,6 +32,8 @@ from p2o_opt.workflow.summary import Choice, summary
 from p2o_opt.workflow.timer import Timer
 from p2o_opt.workflow.workbench import Trial, Workbench
 
+log = logging.getLogger(__name__)
+
 
 @contextlib.contextmanager
 def workbench(
@@ -46,7 +49,7 @@ def workbench(
     monitor.reached("baseline", baseline.model)
     is_other = profile.cores.costs or (profile.target != Target() and profile.provider == "cpu")
     backend = OnnxFile(profile.provider, profile.quantize, profile.name if is_other else "")
-    timer = Timer(backend, profile.cores, profile.provider, device)
+    timer = Timer(backend, profile.cores, profile.provider, profile.threads, device)
     with tempfile.TemporaryDirectory(prefix="p2o-opt-", ignore_cleanup_errors=True) as folder:
         yield Workbench(baseline, profile, metric, backend, timer, monitor, Path(folder, as_text(path.name)))
 
@@ -113,6 +116,7 @@ def _tried(bench: Workbench, candidate: Candidate) -> Trial | None:
                 engine.run(feed)
     except VerificationError as error:
         raise VerificationError(f"The exported file fails verification: {error}. Try --profile none.") from error
+    log.info("%s: %s", candidate.name, verdict)
     bench.trials.append(Trial(candidate, artifact, verdict))
     return bench.trials[-1]
 
@@ -123,6 +127,12 @@ def _over_the_limit(bench: Workbench) -> VerificationError:
     if math.isinf(loss.points):
         return VerificationError(f"In {precision} the model gives NaN or infinity. Use --exclude on its layers.")
     flag = "--error-budget" if gate.measure is bench.accuracy.error else "--max-loss"
+    if (perturbed := best.verdict.perturbed) and loss.points <= gate.limit < perturbed.points / PERTURBED_LIMIT:
+        return VerificationError(
+            f"In {precision} the model loses {perturbed.points:.3g} {gate.measure.name} on samples in dusk, fog and "
+            f"the like, where {flag} {gate.limit:g} allows {PERTURBED_LIMIT * gate.limit:g}. "
+            "Use --precision auto, or allow more."
+        )
     margin = f" ± {loss.margin:.2g}" if loss.margin else ""
     more = "more samples" if bench.baseline.dataset.has_samples else "real samples with --data"
     return VerificationError(

@@ -1,10 +1,13 @@
 """A model's accuracy gate: which measure holds it, to what limit, and whether its samples can tell at all."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from p2o_opt.data.samples import subsample
+from p2o_opt.data import perturb
+from p2o_opt.data.dataset import USUALLY_HELD_OUT
+from p2o_opt.data.samples import Sample, subsample
 from p2o_opt.errors import InputError
 from p2o_opt.evaluation.accuracy import AccuracyGate
 from p2o_opt.evaluation.measures import Answers, Measure, Metric, MetricError, Subject, TaskLoss, TensorError
@@ -16,13 +19,10 @@ from p2o_opt.workflow.baseline import Baseline
 from p2o_opt.workflow.quantization import Distance
 
 _LOOKED_AT = 32  # samples, for one with an answer
-_ESTIMATED_ELEMENTS, _ESTIMATED_SAMPLES = (
-    30_000_000,
-    (16, 256),
-)  # of the inputs of an estimate, and the bounds on samples
-_SILENCE = (
-    1.0  # the least energy that an output counts as having on synthetic inputs, in which a detector finds nothing
-)
+_ESTIMATED_ELEMENTS = 30_000_000  # in all the inputs of an estimate
+_ESTIMATED_SAMPLES = 16, 256  # the bounds on their number
+_PERTURBED_EACH = 3  # at most, for each sample
+_SILENCE = 1.0  # the least energy of an output on synthetic inputs, in which a detector finds nothing
 _OVERSHOOT, _LEAST_SPAN = 0.1, 0.6  # of the range that the model's preprocessing gives
 
 
@@ -55,10 +55,23 @@ def gate_for(baseline: Baseline, accuracy: Accuracy, metric: Metric | None = Non
         limit = DEFAULT_MAX_LOSS if accuracy.max_loss is None else accuracy.max_loss
         distance = by_task.distance if by_task.has_distance else distance
 
-    size = sum(array.size for array in dataset.calibration[0]().values()) if dataset.calibration else 1
-    estimated_on = subsample(dataset.calibration, int(np.clip(_ESTIMATED_ELEMENTS // size, *_ESTIMATED_SAMPLES)))
-    gate = AccuracyGate(measure, limit, estimated_on, baseline.or_synthetic(dataset.test))
+    gate = AccuracyGate(measure, limit, *_samples(baseline))
     return ModelGate(gate, measure, error, distance, _why_unfit(baseline, finds_something) if dataset.calib else "")
+
+
+def _samples(baseline: Baseline) -> tuple[Sequence[Sample], Sequence[Sample], Sequence[Sample]]:
+    """For the estimate, for the check, and the perturbed ones.
+
+    On the few photos that a small folder can spare, one hard photo would decide. Perturbed ones make up their number.
+    """
+    dataset, picture = baseline.dataset, baseline.picture
+    seen = dataset.calibration or dataset.data
+    size = sum(array.size for array in seen[0]().values()) if seen else 1
+    count = int(np.clip(_ESTIMATED_ELEMENTS // size, *_ESTIMATED_SAMPLES))
+    perturbed = perturb.for_the_gate(seen, picture, min(count, _PERTURBED_EACH * len(seen))) if picture else []
+    lacking = max(USUALLY_HELD_OUT - len(dataset.test), 0) if dataset.test and not dataset.data else 0
+    held_out = baseline.or_synthetic([*dataset.test, *subsample(perturbed, lacking)])
+    return subsample(dataset.calibration, count), held_out, perturbed
 
 
 def _finds_something(baseline: Baseline, answers: Answers) -> bool:
@@ -78,8 +91,7 @@ def _why_unfit(baseline: Baseline, finds_something: bool) -> str:
     image, preprocessing = image_port(baseline.inputs), baseline.config.preprocessing
     if image is None or preprocessing is None or not image.dtype.startswith("float"):
         return ""
-    step = preprocessing.normalization
-    ends = (np.array([[0], [255]]) * step.scale - np.resize(step.mean, 3)) / np.resize(step.std, 3)
+    ends = preprocessing.black_and_white
     images = (sample()[image.name] for sample in subsample(baseline.dataset.calibration, _LOOKED_AT))
     seen, width = np.array([(pixels.min(), pixels.max()) for pixels in images]), np.ptp(ends)
     if max(ends.min() - seen.min(), seen.max() - ends.max()) > _OVERSHOOT * width or np.ptp(seen) < _LEAST_SPAN * width:

@@ -14,7 +14,7 @@ from p2o_opt.files import StrPath
 from p2o_opt.graph.signature import Shapes
 from p2o_opt.optimize.schedule import switched
 from p2o_opt.profiles import load_profile
-from p2o_opt.profiles.schema import MAX_OPSET, MIN_OPSET, PRECISIONS, Profile
+from p2o_opt.profiles.schema import MAX_OPSET, MAX_THREADS, MIN_OPSET, PRECISIONS, Profile
 from p2o_opt.runtime.releases import late_passes
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -70,6 +70,7 @@ class ProfileOptions:
     error_budget: float | None = None
     max_loss: float | None = None
     tune_seconds: float | None = None
+    threads: int | None = None
     onnxruntime: str | None = None
 
     def __post_init__(self) -> None:
@@ -83,6 +84,8 @@ class ProfileOptions:
             )
         if self.tune_seconds is not None and not self.tune_seconds > 0:
             raise InputError(f"The time for tuning must be above 0, not {self.tune_seconds}.")
+        if self.threads is not None and not 1 <= self.threads <= MAX_THREADS:
+            raise InputError(f"The threads must number from 1 to {MAX_THREADS}, not {self.threads}.")
 
 
 def takes(*kinds: type) -> Callable[[F], F]:
@@ -128,6 +131,7 @@ def chosen_profile(name: StrPath, options: ProfileOptions, opset: int | None = N
         opset=opset or profile.opset,
         precision=chosen(precision, PRECISIONS, "precision") if precision else profile.precision,
         onnxruntime=release,
+        threads=options.threads or profile.threads,
         tune_seconds=options.tune_seconds or profile.tune_seconds,
         accuracy=accuracy,
         quantize=quantize,

@@ -47,12 +47,13 @@ def quantized(candidate: Candidate, baseline: Baseline, distance: Distance, moni
     return _half(candidate, baseline, monitor) if recipe.precision == "fp16" else _weights_only(candidate, baseline)
 
 
-def calibrated(candidate: Candidate, baseline: Baseline, samples: Sequence[Sample], monitor: Monitor) -> Quantizer:
+def calibrated(candidate: Candidate, baseline: Baseline, monitor: Monitor, is_draft: bool = False) -> Quantizer:
     recipe, model = candidate.recipe, candidate.model
     kind, excluded = SCHEMES[recipe.quantize.coverage], functools.partial(_is_excluded, recipe)
     shape_floats = functools.partial(shape_float_islands, schedule=recipe.schedule)
     scheme = kind(recipe.quantize, excluded, rounds_activations(model))
-    return quantizer_for(model, scheme, samples, baseline.thresholds, monitor.progress, shape_floats)
+    samples = baseline.fitted_to[:1] if is_draft else baseline.fitted_to
+    return quantizer_for(model, scheme, samples, baseline.thresholds, monitor.progress, shape_floats, is_draft)
 
 
 def allowed_layers(quantizer: Quantizer, settings: QuantConfig) -> list[str]:
@@ -60,14 +61,14 @@ def allowed_layers(quantizer: Quantizer, settings: QuantConfig) -> list[str]:
 
 
 def _static(start: Candidate, baseline: Baseline, distance: Distance, monitor: Monitor) -> Candidate:
-    quantizer, settings = calibrated(start, baseline, baseline.dataset.calibration, monitor), start.recipe.quantize
+    quantizer, settings = calibrated(start, baseline, monitor), start.recipe.quantize
     scheme, allowed = quantizer.scheme, allowed_layers(quantizer, settings)
     pinned = [name for name in allowed if scheme.takes_graph_whole or _ruled(name, settings)]
     work = sum(size.multiply_adds for size in quantizer.layers.values())
 
     def distance_of(model: ir.Model) -> float:
         count = int(np.clip(_RANKED_WORK // max(work, 1), *_RANKED_SAMPLES))
-        few, exact = subsample(baseline.or_synthetic(baseline.dataset.calibration), count), not scheme.for_cpu_kernels
+        few, exact = subsample(baseline.or_synthetic(baseline.fitted_to), count), not scheme.for_cpu_kernels
         return distance(Subject(Session(model, exact=exact), model, quantizer.reference, exact), few)
 
     fallback = Fallback(quantizer, [name for name in allowed if name not in pinned], distance_of)
@@ -90,7 +91,7 @@ def _static(start: Candidate, baseline: Baseline, distance: Distance, monitor: M
 
 def _half(candidate: Candidate, baseline: Baseline, monitor: Monitor) -> Candidate:
     recipe, dataset = candidate.recipe, baseline.dataset
-    samples = subsample(baseline.or_synthetic(dataset.calibration or dataset.data), _HALF_SAMPLES)
+    samples = subsample(baseline.or_synthetic(baseline.fitted_to or dataset.data), _HALF_SAMPLES)
     excluded, progress = (
         functools.partial(_is_excluded, recipe),
         functools.partial(monitor.progress, "Measuring ranges"),

@@ -43,6 +43,12 @@ class Speed(Struct, frozen=True):
     all_quantized: float | None = None  # if layers went back to float: the time without that
 
 
+class Footprint(Struct, frozen=True):
+    load_ms: float
+    peak_bytes: int | None  # of a process that runs only this model
+    idle_bytes: int | None  # of that process before it loaded the model
+
+
 class QuantReport(Struct, frozen=True):
     method: str  # "static", "trained", "dynamic", "weights" or "fp16"
     calibration_samples: int
@@ -56,6 +62,8 @@ class QuantReport(Struct, frozen=True):
     sent_back: list[str] = []  # the layers that went back to float to keep the loss within its limit
     loss_without: float | None = None  # the loss or error with those in integers, on the samples that were chosen on
     checked_in: str = ""  # the engine that ran the written file for the gate, or the simulation of it
+    perturbed_samples: int = 0
+    perturbed: float | None = None  # the loss or error on those
 
 
 class TrialReport(Struct, frozen=True):
@@ -96,4 +104,5 @@ class Report(Struct, frozen=True):
     min_onnxruntime: str = ""  # the oldest release that loads the file
     task: str | None = None
     tuning: Tuning | None = None
+    footprint: Footprint | None = None  # where it was timed on real samples
     remarks: list[str] = []  # worth knowing, but no cause for worry

@@ -46,6 +46,7 @@ def summary(bench: Workbench, choice: Choice, output: Path, tuned_profile: Path)
             f"This model needs onnxruntime {release} or newer, because of {cause}. "
             "--onnxruntime VERSION exports for an older one."
         )
+    is_timed = baseline.reference.real and (choice.times or (account and account.speed))
     return Report(
         source=as_text(baseline.source),
         format=baseline.format,
@@ -65,6 +66,7 @@ def summary(bench: Workbench, choice: Choice, output: Path, tuned_profile: Path)
         min_onnxruntime=release,
         task=baseline.task.name if baseline.task.known else None,
         tuning=_tuning(bench, choice.winner, choice.times, tuned_profile) if choice.times else None,
+        footprint=bench.timer.footprint(choice.winner.artifact, baseline.reference.feeds[0]) if is_timed else None,
         remarks=texts(said, Level.REMARK),
     )
 
@@ -94,7 +96,7 @@ def _account(bench: Workbench, choice: Choice, quantized: QuantResult) -> QuantR
     if isinstance(gate.measure, TaskLoss):
         loss = LossReport(task.name, task.metric, checked.points, checked.margin, gate.limit)
         subject = candidate.running_in(bench.backend.open(winner.artifact))
-        error = bench.accuracy.error.loss(subject, subsample(gate.held_out, _ERROR_SAMPLES)).points
+        error = bench.accuracy.error.loss(subject, subsample(dataset.test, _ERROR_SAMPLES)).points
     layers = {node.outputs[0].name or "": node.op_type for node in all_nodes(quantized.reference) if layer(node)}
     errors = tensor_errors(quantized.reference, candidate.model, layers, gate.held_out[0]()) if is_small else {}
     rows = [
@@ -114,6 +116,8 @@ def _account(bench: Workbench, choice: Choice, quantized: QuantResult) -> QuantR
         speed=_speed(bench, choice, quantized, first) if bench.timer.can_time and (is_small or choice.times) else None,
         sent_back=list(quantized.fallback),
         loss_without=first.verdict.loss.points if quantized.fallback else None,
+        perturbed_samples=len(gate.perturbed),
+        perturbed=winner.verdict.perturbed.points if winner.verdict.perturbed else None,
         checked_in=winner.artifact.simulation or bench.backend.engine,
     )
 

@@ -12,8 +12,9 @@ from p2o_opt.data.samples import Feed
 from p2o_opt.profiles.cores import Cores
 from p2o_opt.runtime.costs import estimated_cost
 from p2o_opt.runtime.devices import find_device
-from p2o_opt.runtime.measure import take_turns
-from p2o_opt.runtime.providers import median_times
+from p2o_opt.runtime.measure import cpu_name, take_turns
+from p2o_opt.runtime.providers import footprint, median_times
+from p2o_opt.workflow.report import Footprint
 
 _SECONDS = 0.4  # for each model; more while noise blurs a ratio
 
@@ -23,6 +24,7 @@ class Timer:
     backend: Backend
     cores: Cores
     provider: str
+    threads: int = 1
     device: str | None = None  # ssh:// or adb://
 
     @property
@@ -41,9 +43,9 @@ class Timer:
     def where(self) -> str:
         if self._estimates:
             return "by the profile's kernel costs, not timed"
-        return f"on one thread of {self.device or 'this machine'}" + (
-            "" if self.provider == "cpu" else f", in {self.provider}"
-        )
+        threads = "one thread" if self.threads == 1 else f"{self.threads} threads"
+        provider = "" if self.provider == "cpu" else f", in {self.provider}"
+        return f"on {threads} of {self.device or cpu_name()}{provider}"
 
     def times(self, models: Sequence[tuple[ir.Model, Artifact]], feed: Feed) -> list[float]:
         """They are timed turn by turn, so only those of one call can be compared."""
@@ -51,8 +53,17 @@ class Timer:
             return [sum(estimated_cost(model, feed, self.cores.costs).values()) / 1e6 for model, _ in models]
         if self.device:
             paths = [artifact.path for _, artifact in models]
-            return median_times(paths, feed, provider=self.provider, device=find_device(self.device))
-        engines = [self.backend.open(artifact, threads=1) for _, artifact in models]
+            return median_times(
+                paths, feed, provider=self.provider, threads=self.threads, device=find_device(self.device)
+            )
+        engines = [self.backend.open(artifact, threads=self.threads) for _, artifact in models]
         runs = [functools.partial(lambda engine, turn: engine.run(feed), engine) for engine in engines]
         times = np.array(take_turns(runs, _SECONDS))[:, 2:]  # the first runs allocate
         return (np.median(times / times[0], axis=1) * np.median(times[0])).tolist()
+
+    def footprint(self, artifact: Artifact, feed: Feed) -> Footprint | None:
+        """Of a fresh process on the target. An estimate has none."""
+        if self._estimates or not self.can_time:
+            return None
+        outcome = footprint(artifact.path, feed, self.provider, self.threads, find_device(self.device))
+        return Footprint(outcome.load_ms, outcome.peak_bytes, outcome.idle_bytes)

@@ -9,7 +9,6 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
-from p2o_opt.data.samples import subsample
 from p2o_opt.graph.model import census
 from p2o_opt.graph.plugins import plugins
 from p2o_opt.optimize.catalog import PHASES, Phase
@@ -27,7 +26,7 @@ Change = tuple[str, Callable[[Recipe], Recipe]]  # with its name
 WORTH_A_LOSS = 0.97  # of float's time
 _GAIN = 0.98  # a change must beat the timing's noise
 _NEAR = 1.25  # times the best time; a float model that is slower is not worth tuning
-_FOR_SETTINGS = 0.1  # of the time, for those of each precision; the rest is for quantizing
+_FOR_SETTINGS = 0.04  # of the time, for those of each precision; the rest is for quantizing
 _STEM_LEVELS = 3
 # The keys of `[quantize]` that trade no accuracy for time, the likeliest to pay first.
 _INT8_SETTINGS = {
@@ -107,21 +106,20 @@ def _fastest_float(bench: Workbench) -> Recipe | None:
 
 
 def _fastest_int8(bench: Workbench, recipe: Recipe) -> Recipe | None:
-    """By drafts that are calibrated on one sample and not refitted. None if the fastest does not beat float."""
-    start, samples = optimized(bench.baseline, recipe, Monitor()), subsample(bench.baseline.dataset.calibration, 1)
+    """By drafts. None if the fastest does not beat float."""
+    bench.monitor.progress("Timing drafts in int8")
+    start = optimized(bench.baseline, recipe, Monitor())
     latest: dict[str, Quantizer] = {}
 
     def quantizer_of(recipe: Recipe) -> Quantizer:
         if (key := repr(recipe.with_settings(layers={}).quantize)) not in latest:
             latest.clear()
-            latest[key] = calibrated(replace(start, recipe=recipe), bench.baseline, samples, Monitor())
+            latest[key] = calibrated(replace(start, recipe=recipe), bench.baseline, Monitor(), is_draft=True)
         return latest[key]
 
     def draft(recipe: Recipe) -> Candidate:
         quantizer = quantizer_of(recipe)
-        return replace(
-            start, recipe=recipe, model=quantizer.build(allowed_layers(quantizer, recipe.quantize), False).model
-        )
+        return replace(start, recipe=recipe, model=quantizer.build(allowed_layers(quantizer, recipe.quantize)).model)
 
     best = draft(recipe)
     if _is_for_cpu_kernels(recipe):

@@ -61,7 +61,7 @@ def test_a_barrier_is_needed(name, monkeypatch, tmp_path):
     made = quantizer_for(function, shape)[1]
 
     def kernels():
-        return as_run(saved(made.build(made.layers, refit=False).model, tmp_path / "int8.onnx"))
+        return as_run(saved(made.build(made.layers).model, tmp_path / "int8.onnx"))
 
     on = kernels()
     for module in (barriers, quantizer):

@@ -80,7 +80,7 @@ def test_the_integer_gelu_follows_the_formula(opset, activations):
 
     _, quantizer = quantizer_for(gelu, ("N", 16, "H", "W"), opset, activations=activations)
     x = np.linspace(-6, 4, 3200, dtype="float32").reshape(1, 16, 10, 20)
-    got = session(quantizer.build(quantizer.layers, refit=False).model).run(None, {"x": x})[0]
+    got = session(quantizer.build(quantizer.layers).model).run(None, {"x": x})[0]
     error = got - x * (1 + np.vectorize(math.erf)(x / math.sqrt(2))) / 2
     assert np.abs(error).max() < 0.09
     assert np.abs(error[x < -3.5]).max() < 0.001

@@ -9,8 +9,8 @@ from p2o_opt.data.samples import Sample
 from p2o_opt.graph.model import named_values
 from p2o_opt.profiles.quantize import QuantConfig
 from p2o_opt.quant.int8.algorithms.smoothquant import smooth_quant
+from p2o_opt.quant.int8.observers import HistogramObserver
 from p2o_opt.quant.int8.qparams import qparams_over
-from p2o_opt.quant.observers import HistogramObserver
 from tests.graphs import build, feed_for, random_graph, saved
 from tests.quant.support import quantizer_for
 from tests.support import DIGITS, as_run, integer_kernels, session
@@ -109,7 +109,7 @@ def test_no_new_tensor_takes_the_name_of_one_that_is_gone():
 
     _, quantizer = quantizer_for(graph)
     assert "QuantizeLinear.1" in named_values(quantizer.reference)
-    assert "QuantizeLinear.1" not in named_values(quantizer.build(quantizer.layers, refit=False).model)
+    assert "QuantizeLinear.1" not in named_values(quantizer.build(quantizer.layers).model)
 
 
 def fragile(g, x):
@@ -229,7 +229,7 @@ def test_the_chosen_range_has_about_the_least_error(seed):
         return np.mean(np.square((np.rint(values / qparams.scale) * qparams.scale).clip(*qparams.span) - values))
 
     searched = min(error((values.min() * a, values.max() * b)) for a in np.linspace(0.5, 1, 8) for b in (0.6, 0.8, 1))
-    assert error(histogram.best_range(255)) <= 1.03 * searched
+    assert error(histogram.best_range(255)[0]) <= 1.03 * searched
 
 
 def test_a_recognizers_pool_and_head_run_in_integers(tmp_path):

@@ -10,7 +10,7 @@ from p2o_opt.graph.builder import Builder
 from p2o_opt.graph.layers import LAYER_OPS
 from p2o_opt.graph.model import all_nodes, copy_of, opset_of, rebuilt, tidy
 from p2o_opt.graph.query import argument, constant, operand, operands, reads, subgraphs
-from p2o_opt.quant.observers import watch
+from p2o_opt.quant.taps import tapped
 
 LARGEST = 65504 / 4  # leaves room for inputs that are larger than the samples
 SMALLEST = 2.0**-14  # the least number that has all of float16's digits
@@ -124,7 +124,7 @@ def measure_peaks(model: ir.Model, samples: Sequence[Sample], progress: Callable
     probe.graph.outputs.append(vector)
     tidy(probe)
     largest = np.zeros(len(names) + 1)
-    for _, peaks in watch(probe, [probe.graph.outputs[-1].name or ""], samples, progress):
+    for (peaks,) in map(dict.values, tapped(probe, [probe.graph.outputs[-1].name or ""], samples, progress)):
         largest = np.fmax(largest, peaks)
     return dict(zip(names, largest[1:].tolist(), strict=True))
 

@@ -4,33 +4,30 @@ import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
 import onnx_ir as ir
 
 from p2o_opt.data.samples import Sample, subsample
 from p2o_opt.graph.layers import Layer, layer
 from p2o_opt.graph.model import RESERVED, named_values, tidy
-from p2o_opt.graph.query import sole_user
 from p2o_opt.quant.int8.algorithms.cross_layer_equalization import equalize
 from p2o_opt.quant.int8.algorithms.mse_ranges import Ranges
 from p2o_opt.quant.int8.algorithms.reconstruction import FloatResults, reconstruct, targets_for
 from p2o_opt.quant.int8.algorithms.smoothquant import smooth_quant
 from p2o_opt.quant.int8.algorithms.stepper import Stepper
 from p2o_opt.quant.int8.barriers import shield_float_layers
-from p2o_opt.quant.int8.gated import gated, spell_out
+from p2o_opt.quant.int8.gated import spell_out
+from p2o_opt.quant.int8.observers import HistogramObserver, Observer, observe
 from p2o_opt.quant.int8.plan import Plan
 from p2o_opt.quant.int8.qdq import Editor
 from p2o_opt.quant.int8.qparams import QParams
 from p2o_opt.quant.int8.schemes import Scheme
-from p2o_opt.quant.observers import HistogramObserver, Observer, observe
 from p2o_opt.quant.qat import pin_qparams
 
 Progress = Callable[[str, int, int], None]
 _EQUALIZED_ON = 32  # samples
 _REFIT_SAMPLES = 48
-_MAX_REFIT_ELEMENTS = 30_000_000  # in all the samples that refitting runs
+_MAX_REFIT_ELEMENTS = 16_000_000  # in all the samples that refitting runs
 _COUNTED = 600_000  # values of each tensor, over all samples
-_LEAST_WEIGHT = 0.02  # of a channel in the choice of its tensor's range, relative to the mean
 
 
 @dataclass(frozen=True)
@@ -64,26 +61,41 @@ def quantizer_for(
     thresholds: Mapping[str, float],
     progress: Progress,
     shape_floats: Callable[[ir.Model], None] = lambda model: None,
+    is_draft: bool = False,
 ) -> "Quantizer":
-    """`model` is optimized, has float weights, and is not changed. `thresholds` are the ranges that training saw."""
-    prepared, settings, sensitivity = model.clone(), scheme.settings, {}
+    """`model` is optimized, has float weights, and is not changed. `thresholds` are the ranges that training saw.
+
+    A draft is for timing: it has nearly the same kernels, and none of the steps that only make it accurate.
+    """
+    prepared, settings = model.clone(), scheme.settings
     if not scheme.trained:
-        some, equalizing = subsample(samples[::2], _EQUALIZED_ON), functools.partial(progress, "Equalizing")
         scheme.prepare(prepared)
+    if is_fitted := not (scheme.trained or is_draft):
+        some, equalizing = subsample(samples[::2], _EQUALIZED_ON), functools.partial(progress, "Equalizing")
         if not scheme.takes_graph_whole:
             smooth_quant(prepared, settings, scheme.layers(prepared.graph), some, equalizing)
-        sensitivity = equalize(
-            prepared, settings, set(scheme.layers(prepared.graph)), some, equalizing, scheme.for_cpu_kernels
+        equalize(
+            prepared,
+            settings,
+            set(scheme.layers(prepared.graph)),
+            *_weighed_first(some, 0.5),
+            equalizing,
+            scheme.for_cpu_kernels,
         )
     reference = spell_out(prepared.clone())
     prepared.graph.meta[RESERVED] = set(named_values(reference))  # tensors are compared by name
     values = named_values(prepared)
     layers = {name: each for name in scheme.layers(prepared.graph) if (each := layer(values[name].producer()))}
     statistics = _calibrate(
-        reference, scheme, layers, scheme.may_round(prepared, layers), sensitivity, samples, progress
+        prepared, layers if is_fitted else {}, scheme.may_round(prepared, layers), samples, progress
     )
     pin_qparams(prepared, settings.activations)
-    ranges = Ranges(settings.activations, settings.symmetric, statistics.histograms, thresholds)
+    seen = {
+        value: statistics.histograms[name]
+        for name, value in named_values(prepared).items()
+        if name in statistics.histograms
+    }
+    ranges = Ranges(settings.activations, settings.symmetric, seen, thresholds)
     floats = (value for value in named_values(prepared).values() if value.dtype == ir.DataType.FLOAT)
     qparams = {value.name: grid for value in floats if (grid := scheme.qparams(ranges, value))}
     sizes = {name: _size(name, each, statistics.histograms) for name, each in layers.items()}
@@ -103,10 +115,10 @@ class Quantizer:
     progress: Progress
     shape_floats: Callable[[ir.Model], None]
 
-    def build(self, layers: Collection[str], refit: bool = True) -> IntegerModel:
-        """It depends on no earlier build. Without `refit` it is quick and has the same kernels, for timing."""
+    def build(self, layers: Collection[str]) -> IntegerModel:
+        """It depends on no earlier build."""
         model, editor = self._written(layers)
-        if refit and self.statistics.refit_samples:
+        if self.statistics.refit_samples:
             feeds = [sample() for sample in self.statistics.refit_samples]
             stepper = Stepper(model, feeds, literal=not self.scheme.for_cpu_kernels)
             progress = functools.partial(self.progress, "Refitting layers")
@@ -141,32 +153,28 @@ class Quantizer:
 
 def _calibrate(
     model: ir.Model,
-    scheme: Scheme,
     layers: Mapping[str, Layer],
     tensors: Collection[ir.Value],
-    sensitivity: Mapping[str, np.ndarray],
     samples: Sequence[Sample],
     progress: Progress,
 ) -> Statistics:
-    """One pass over the samples finds each tensor's histogram, and the targets that refitting aims at."""
+    """One pass over the samples finds each tensor's histogram, and the targets for refitting these layers."""
     if not samples:
         return Statistics()
-    size, counted = sum(array.size for array in samples[0]().values()), max(_COUNTED // len(samples), 2000)
-    refitted = [] if scheme.trained else subsample(samples, max(2, min(_REFIT_SAMPLES, _MAX_REFIT_ELEMENTS // size)))
-    targets = targets_for(layers, len(refitted)) if refitted else {}
-    floats = [x for x in tensors if x.type == ir.TensorType(ir.DataType.FLOAT)]
-    seen = {x.name or "": _histogram(x, counted, sensitivity.get(x.name or "")) for x in floats}
+    (ordered, count), counted = _weighed_first(samples), max(_COUNTED // len(samples), 2000)
+    refitted = ordered[:count] if layers else []
+    targets = targets_for(layers, count)
+    seen = {x.name or "": HistogramObserver(counted) for x in tensors if x.type == ir.TensorType(ir.DataType.FLOAT)}
     observers: list[tuple[str, Observer]] = [*seen.items(), *((each.tensor, each) for each in targets.values())]
-    observe(model, observers, list(dict.fromkeys([*refitted, *samples])), functools.partial(progress, "Calibrating"))
+    observe(model, observers, ordered, functools.partial(progress, "Calibrating"), len(refitted))
     return Statistics(seen, refitted, targets)
 
 
-def _histogram(value: ir.Value, counted: int, sensitivity: np.ndarray | None) -> HistogramObserver:
-    if sensitivity is None or not sensitivity.any():
-        return HistogramObserver(counted)
-    consumer = gated(sole_user(value))
-    floors = None if consumer is None or consumer.gains is None else -consumer.reach * consumer.gains
-    return HistogramObserver(counted, sensitivity / sensitivity.mean() + _LEAST_WEIGHT, floors)
+def _weighed_first(samples: Sequence[Sample], share: float = 1) -> tuple[list[Sample], int]:
+    """The samples, starting with as many from all over as gradients and refitting can afford; and how many that is."""
+    size = sum(array.size for array in samples[0]().values()) if samples else 1
+    first = subsample(samples, max(2, int(share * min(_REFIT_SAMPLES, _MAX_REFIT_ELEMENTS // size))))
+    return list(dict.fromkeys([*first, *samples])), len(first)
 
 
 def _size(name: str, source: Layer, seen: Mapping[str, HistogramObserver]) -> LayerSize:

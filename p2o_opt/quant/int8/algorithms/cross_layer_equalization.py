@@ -19,17 +19,16 @@ from p2o_opt.graph.model import named_values, opset_of, tidy
 from p2o_opt.optimize.affine import affine
 from p2o_opt.profiles.quantize import QuantConfig
 from p2o_opt.quant.int8.algorithms.scale_groups import ScaleGroup, is_conv, scale_groups
-from p2o_opt.quant.int8.algorithms.sensitivity import sensitivities
-from p2o_opt.quant.int8.gated import gated, spell_out, substitute
+from p2o_opt.quant.int8.gated import gated, substitute
+from p2o_opt.quant.int8.observers import ChannelObserver, observe
 from p2o_opt.quant.int8.placement import assign_roles, before_layers, rounded_tensors, useful_range
 from p2o_opt.quant.int8.qparams import EVERYTHING
-from p2o_opt.quant.observers import ChannelObserver, observe
 
 _FILLING = 1.5  # times the root mean square of all parts: a channel with this part in the results fills the range
 _LEAST_FILL = 1 / 8  # of the tensor's range, for a channel that hardly matters
 _QUIETEST = 1 / 32  # of the median channel: one that the samples hardly wake may be larger on other inputs
 _PRODUCTS_PER_ELEMENT = 100  # multiply-adds that take as long as one elementwise integer kernel takes for one element
-_OTHER_NOISE = 0.03**2  # what the weights add, and no equalization removes
+_OTHER_NOISE = 0.005**2  # what the weights add, and no equalization removes
 _KERNEL_START = 3000  # elements that take as long as starting a kernel
 _TINY = 1e-30
 
@@ -39,7 +38,10 @@ class _Map:
     """What is known of a feature map, for each channel."""
 
     seen: ChannelObserver
-    sensitivity: np.ndarray
+
+    @property
+    def sensitivity(self) -> np.ndarray:
+        return self.seen.sensitivity
 
     @property
     def elements(self) -> int:
@@ -70,11 +72,12 @@ def equalize(
     settings: QuantConfig,
     layers: Collection[str],
     samples: Sequence[Sample],
+    with_gradients: int,
     progress: Callable[[int, int], None],
     may_add_nodes: bool,
-) -> dict[str, np.ndarray]:
-    """In place, keeping the outputs. Returns the sensitivity of each channel of each feature map, as scaled."""
-    maps = _measured(model, samples, progress)
+) -> None:
+    """In place, keeping the outputs. The first `with_gradients` samples tell how much each channel matters."""
+    maps = _measured(model, samples, progress, with_gradients)
     rounded = [value for value in rounded_tensors(assign_roles(model.graph, layers, lambda _: True)) if value in maps]
     inner = before_layers(model.graph)
     options = [
@@ -83,29 +86,25 @@ def equalize(
         if any(value in group.labels for value in rounded) and _can_scale(group, inner, may_add_nodes)
     ]
     noise, time = sum(maps[value].noise() for value in rounded), _time(maps, rounded)
-    sensitivity = {value.name or "": each.sensitivity for value, each in maps.items()}
     model.graph.initializers.clear()  # so that a replaced weight is freed at once
     for option in sorted(options, key=lambda option: (option.cost > 0, -option.saved / max(option.cost, 1))):
         left = (max(noise - option.saved, 0) + _OTHER_NOISE) / (noise + _OTHER_NOISE)
         if option.cost and -np.log(left) * time <= settings.noise_per_time * option.cost:
             continue
         noise -= option.saved
-        for value, labels in option.group.labels.items():
-            sensitivity[value.name or ""] = maps[value].sensitivity / np.square(option.gains[labels])
         _apply(option, opset_of(model))
     tidy(model)
-    return sensitivity
 
 
-def _measured(model: ir.Model, samples: Sequence[Sample], progress: Callable[[int, int], None]) -> dict[ir.Value, _Map]:
+def _measured(
+    model: ir.Model, samples: Sequence[Sample], progress: Callable[[int, int], None], with_gradients: int
+) -> dict[ir.Value, _Map]:
     values = named_values(model).values()
     seen = {value: ChannelObserver(count, useful_range(value)) for value in values if (count := channels(value))}
     if not any(map(is_conv, model.graph)):
         return {}
-    with np.errstate(invalid="ignore"):
-        observe(spell_out(model.clone()), [(value.name or "", each) for value, each in seen.items()], samples, progress)
-    seen = {value: each for value, each in seen.items() if np.isfinite([each.low, each.high]).all()}
-    return {value: _Map(seen[value], each) for value, each in sensitivities(model.graph, seen).items()}
+    observe(model, [(value.name or "", each) for value, each in seen.items()], samples, progress, with_gradients)
+    return {value: _Map(each) for value, each in seen.items() if np.isfinite([each.low, each.high]).all()}
 
 
 def _time(maps: Mapping[ir.Value, _Map], rounded: Collection[ir.Value]) -> float:

@@ -1,5 +1,8 @@
 """A scale for each tensor: from training where it chose one, else from calibration, else from its hints."""
 
+import functools
+import math
+import statistics
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -9,10 +12,12 @@ import onnx_ir as ir
 from p2o_opt.graph.query import operands, producer, sole_user
 from p2o_opt.optimize.affine import affine
 from p2o_opt.quant.int8.gated import gated
+from p2o_opt.quant.int8.observers import HistogramObserver
 from p2o_opt.quant.int8.placement import PINNED, Role, role, useful_range
 from p2o_opt.quant.int8.qparams import QParams, Range, qparams_over, symmetric_over
-from p2o_opt.quant.observers import HistogramObserver
 
+_FOR_ROOM = 0.1  # the share by which all the rounding's noise may grow, for values that no sample reached
+_MOST_ROOM = 2  # times the extremes that were seen
 _COARSER = 1.7  # than its own, for a tensor to share a scale; rounding twice would cost about as much
 
 
@@ -20,7 +25,7 @@ _COARSER = 1.7  # than its own, for a tensor to share a scale; rounding twice wo
 class Ranges:
     dtype: str
     symmetric: bool
-    seen: Mapping[str, HistogramObserver]
+    seen: Mapping[ir.Value, HistogramObserver]
     thresholds: Mapping[str, float]
     _of_group: dict[ir.Value, QParams | None] = field(default_factory=dict)
 
@@ -48,19 +53,29 @@ class Ranges:
         if value not in self._of_group:
             group = _copied_together(value)
             made = [each for each in group if not _copies(each.producer())]
-            spans = [self._span(each) for each in made if each.name in self.seen]
+            spans = [self._span(each) for each in made if each in self.seen]
             shared = None
             if any(producer(each, "Concat") for each in group) and (known := list(filter(None, spans))):
                 shared = qparams_over((min(low for low, _ in known), max(high for _, high in known)), self.dtype)
             self._of_group.update(dict.fromkeys(group, shared))
         return self._of_group[value]
 
+    @functools.cached_property
+    def _fitted(self) -> dict[ir.Value, tuple[Range, float]]:
+        levels = int(np.iinfo(self.dtype).max) - int(np.iinfo(self.dtype).min)
+        return {x: each.best_range(levels, useful_range(x), self.symmetric) for x, each in self.seen.items()}
+
+    @functools.cached_property
+    def _spare_noise(self) -> float:
+        """What each tensor may add by a wider range. Most add next to none, and so get room for larger values."""
+        return _FOR_ROOM * statistics.fmean(noise for _, noise in self._fitted.values())
+
     def _span(self, value: ir.Value) -> Range | None:
-        (low, high), seen = useful_range(value), self.seen.get(value.name or "")
+        (low, high), seen = useful_range(value), self.seen.get(value)
         if seen:
-            return seen.best_range(
-                int(np.iinfo(self.dtype).max) - int(np.iinfo(self.dtype).min), (low, high), self.symmetric
-            )
+            (bottom, top), noise = self._fitted[value]
+            room = math.sqrt(1 + self._spare_noise / noise) if noise else 1
+            return max(bottom * room, seen.low * _MOST_ROOM, low), min(top * room, seen.high * _MOST_ROOM, high)
         if saturates := _saturation(value):
             return max(saturates[0], low), min(saturates[1], high)
         hint = self._hint(value)

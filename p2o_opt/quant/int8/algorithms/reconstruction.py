@@ -21,28 +21,36 @@ _MOST_POSITIONS, _FEWEST_POSITIONS = 16_000, 2_000  # at which one layer is fitt
 _POSITIONS_PER_WEIGHT = 16  # of one output
 _CHEAP_NUMBERS = 1_000_000  # a narrow layer gets more positions, until its patches hold this many
 _MOST_HELD = 80_000_000  # numbers, in the targets of all layers together
+_EVEN_ODDS = 0.3  # that each position has besides, relative to the mean
+_MOST_PULL = 2  # of one position's error on the fit, relative to the median error
 _WIDEST_FIT = 1600  # inputs to one output; the work grows with the square
 _RIDGE = 0.01  # how firmly weights are held to their trained values, relative to the mean variance of the inputs
 
 
 class FloatResults:
-    """Observes what a float layer gives at a seeded choice of positions, in the first few samples.
+    """Observes what a float layer gives in the first few samples, mostly at the positions that matter to the results.
 
     Of a layer that widens much, such as a recognizer's head, it keeps what the layer reads, which is smaller.
     """
 
     def __init__(self, name: str, source: Layer, positions: int, samples: int) -> None:
         self.source, self.samples, self.each = source, samples, -(-positions // samples)
-        self.keeps_input = source.outputs > _patch_size(source)
+        self.keeps_input = source.outputs > _patch_size(source) and (source.is_pointwise or not source.is_conv)
         self.tensor = source.x.name or "" if self.keeps_input else name
         self._rows: list[np.ndarray] = []
+        self._positions: list[np.ndarray] = []
 
-    def add(self, values: np.ndarray) -> None:
-        index = len(self._rows)
-        if index < self.samples and self.keeps_input:
-            self._rows.append(self.patches(values, index, 0))
-        elif index < self.samples:
-            self._rows.append(self._chosen(np.moveaxis(values, self.source.axis, -1), values.ndim - 1, index))
+    def add(self, values: np.ndarray, gradient: np.ndarray | None = None) -> None:
+        if (index := len(self._rows)) == self.samples:
+            return
+        by_position = np.moveaxis(values, self.source.axis, -1)
+        turns = np.random.default_rng(index).standard_exponential(math.prod(by_position.shape[:-1]))
+        if gradient is not None:  # a draw without replacement, with these odds (Efraimidis and Spirakis, 2006)
+            odds = np.square(gradient).sum(self.source.axis).ravel()
+            turns /= odds + _EVEN_ODDS * odds.mean() + 1e-30
+        first = np.argpartition(turns, self.each)[: self.each] if self.each < len(turns) else np.arange(len(turns))
+        self._positions.append(np.sort(first))
+        self._rows.append(self._chosen(by_position, values.ndim - 1, index))
 
     def patches(self, x: np.ndarray, index: int, fill: float) -> np.ndarray:
         """What the layer sees at the positions chosen for a sample, as [positions, inputs and their window]."""
@@ -52,17 +60,14 @@ class FloatResults:
         """As [groups, positions, outputs of a group], less the bias."""
         source, rows = self.source, np.concatenate(self._rows)
         if self.keeps_input:
-            return _grouped(rows, source) @ rows_of(source).reshape(
-                source.groups, source.outputs // source.groups, -1
-            ).swapaxes(1, 2)
+            return (rows @ rows_of(source).T)[None]
         return _grouped(rows if source.bias is None else rows - source.bias.astype(np.float32), source)
 
     def _chosen(self, array: np.ndarray, axes: int, index: int) -> np.ndarray:
         """The first `axes` axes are positions."""
-        extent = (1, *array.shape[:axes])
-        count = math.prod(extent)
-        chosen = np.sort(np.random.default_rng(index).choice(count, min(self.each, count), replace=False))
-        return array[None][np.unravel_index(chosen, extent)].reshape(len(chosen), math.prod(array.shape[axes:]))
+        chosen = self._positions[index]
+        rows = array[None][np.unravel_index(chosen, (1, *array.shape[:axes]))]
+        return rows.reshape(len(chosen), math.prod(array.shape[axes:]))
 
 
 def targets_for(layers: Mapping[str, Layer], samples: int) -> dict[str, FloatResults]:
@@ -102,7 +107,7 @@ def reconstruct(
         got *= scale
         wanted = targets[name].results()
         if wanted.shape[1] == got.shape[1] > 0 and np.isfinite(wanted).all():
-            _fit(made, wanted, got)
+            _fit(made, _without_outliers(wanted, got, made.source), got)
 
 
 def _patch_size(source: Layer) -> int:
@@ -125,6 +130,14 @@ def _windows(conv: Layer, x: np.ndarray, fill: float) -> np.ndarray:
     view = np.lib.stride_tricks.sliding_window_view(x, reach, tuple(range(2, x.ndim)))
     every = tuple(slice(None, None, n) for n in (1, 1, *strides, *dilations))
     return np.moveaxis(view[every], 1, count + 1)
+
+
+def _without_outliers(wanted: np.ndarray, got: np.ndarray, source: Layer) -> np.ndarray:
+    """Caps each position's error, as Huber's loss does. A few clipped inputs would otherwise decide the whole fit."""
+    unchanged = got @ rows_of(source).reshape(len(got), -1, got.shape[2]).swapaxes(1, 2)
+    error = wanted - unchanged
+    sizes = np.sqrt(np.einsum("gpo,gpo->p", error, error))
+    return unchanged + error * np.minimum(_MOST_PULL * np.median(sizes) / (sizes + 1e-30), 1)[:, None]
 
 
 def _fit(made: QuantizedLayer, wanted: np.ndarray, got: np.ndarray) -> None:

@@ -17,9 +17,9 @@ from p2o_opt.graph.layers import Layer, layer
 from p2o_opt.graph.model import opset_of, tidy
 from p2o_opt.graph.query import constant, dims, operands, producer
 from p2o_opt.profiles.quantize import QuantConfig
-from p2o_opt.quant.int8.gated import spell_out, substitute
+from p2o_opt.quant.int8.gated import substitute
+from p2o_opt.quant.int8.observers import ChannelObserver, observe
 from p2o_opt.quant.int8.placement import assign_roles, is_integer
-from p2o_opt.quant.observers import ChannelObserver, observe
 from p2o_opt.quant.weights import finest_scales, must_not_saturate, rows_of
 
 _STRENGTHS = (0.25, 0.5, 0.75, 1)
@@ -46,7 +46,7 @@ def smooth_quant(
             seen[product.x] = ChannelObserver(product.inputs, axis=-1)
     if not seen:
         return
-    observe(spell_out(model.clone()), [(x.name or "", each) for x, each in seen.items()], samples, progress)
+    observe(model, [(x.name or "", each) for x, each in seen.items()], samples, progress)
     model.graph.initializers.clear()
     for x, each in seen.items():
         _smooth(consumers[x], each, settings, opset_of(model))
