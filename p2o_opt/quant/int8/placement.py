@@ -91,7 +91,8 @@ def useful_range(value: ir.Value) -> Range:
 def _sensitive_to(node: ir.Node) -> Range:
     if role(node) is Role.CLAMPS:
         return clamp(node)
-    if role(node) is Role.MOVES and len(node.outputs) == 1:
+    blends = node.op_type == "Resize" and argument(node, "mode") == "linear"  # a blend of clipped values is another
+    if role(node) is Role.MOVES and len(node.outputs) == 1 and not blends:
         return useful_range(node.outputs[0])
     if activation := gated(node):
         return -activation.reach * (1 if activation.gains is None else activation.gains.max()), np.inf

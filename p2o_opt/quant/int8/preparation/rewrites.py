@@ -26,14 +26,14 @@ def prepare(model: ir.Model, settings: QuantConfig, excluded: Callable[[ir.Node]
     def pool_as_conv(g: Builder, node: ir.Node) -> ir.Value | None:
         """A small window that is never padded is a depthwise convolution.
 
-        A pool also takes an input that is smaller than its window, and a Conv does not. So a dynamic axis may only
-        have a window of 2, which all but a single pixel fills.
+        A pool also takes an input that is smaller than its window, and a Conv does not. So the input must be
+        known to fill it.
         """
         x, kernel = operands(node)[0], argument(node, "kernel_shape")
         channels, plain = g.size(x, 1), set(node.attributes) <= {"kernel_shape", "strides", "pads", "count_include_pad"}
         if not (channels and plain) or any(argument(node, "pads", ())) or math.prod(kernel) > 25 or excluded(node):
             return None
-        if x.dtype != ir.DataType.FLOAT or any((g.size(x, axis) or 2) < n for axis, n in enumerate(kernel, 2)):
+        if x.dtype != ir.DataType.FLOAT or any((g.size(x, axis) or 1) < n for axis, n in enumerate(kernel, 2)):
             return None
         weight = np.full((channels, 1, *kernel), 1 / math.prod(kernel))
         return Layer("Conv", x, weight, None, {"group": channels, "strides": argument(node, "strides")}).emit(g)
@@ -48,7 +48,8 @@ def prepare(model: ir.Model, settings: QuantConfig, excluded: Callable[[ir.Node]
         if not (product and source and line) or gains_nothing(source, settings) or excluded(product):
             return None
         vectors, ndim = line.along(-1, source.outputs), source.ndim or 0
-        if vectors is None or ndim < 3:
+        may_be_empty = not all(g.size(source.x, axis) for axis in range(1, ndim - 1))
+        if vectors is None or ndim < 3 or (may_be_empty and g.opset < 14):  # which has `allowzero`
             return None
         if (source.x, node.graph) not in flattened:  # once, for all the products that read it
             flattened[source.x, node.graph] = (
@@ -58,7 +59,7 @@ def prepare(model: ir.Model, settings: QuantConfig, excluded: Callable[[ir.Node]
         x, leading = flattened[source.x, node.graph]
         rows = replace(source.shift_outputs(vectors[1]), op_type="Gemm", x=x).emit(g)
         rows.name = product.outputs[0].name
-        return g.Reshape(rows, g.vector(leading, source.outputs))
+        return g.Reshape(rows, g.vector(leading, source.outputs), allowzero=1 if may_be_empty else None)
 
     @rules.on("ReduceMean")
     def mean_as_pool(g: Builder, node: ir.Node) -> ir.Value | None:
