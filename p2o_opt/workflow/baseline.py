@@ -18,6 +18,7 @@ from p2o_opt.exporter.locate import ModelFiles
 from p2o_opt.graph.model import census
 from p2o_opt.graph.plugins import before_plugins, unverified
 from p2o_opt.graph.signature import Port, port
+from p2o_opt.inference.engines import Engine
 from p2o_opt.quant.qat import with_float_weights
 from p2o_opt.runtime.session import Session
 from p2o_opt.tasks import Task
@@ -46,6 +47,10 @@ class Baseline:
     @property
     def inputs(self) -> list[Port]:
         return [port(value) for value in self.model.graph.inputs]
+
+    def engine(self, threads: int = 0) -> Engine:
+        """What runs the model as the user gave it."""
+        return Session(self.model, threads=threads)
 
     @property
     def image_size(self) -> tuple[int, int] | None:
