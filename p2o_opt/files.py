@@ -1,13 +1,15 @@
-"""Outputs that appear whole or not at all, and messages for files that are not what their names say."""
+"""Outputs that appear whole and replace no input, and messages for files that are not what their names say."""
 
 import contextlib
 import errno
 import mmap
 import os
 import shutil
+import stat
 import tempfile
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from contextvars import ContextVar
 from pathlib import Path
 
 from p2o_opt.errors import InputError
@@ -15,6 +17,7 @@ from p2o_opt.limits import MAX_TEXT_BYTES
 
 StrPath = str | os.PathLike[str]
 _MAPPED: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
+_INPUTS: ContextVar[dict[Path, None]] = ContextVar("the inputs of the command that is running")
 
 
 @contextlib.contextmanager
@@ -31,23 +34,64 @@ def os_errors() -> Iterator[None]:
         ) from error
 
 
-def check_output(output: Path, inputs: Iterable[Path] = ()) -> None:
-    """Refuse, before any work is done, an output file that cannot or must not be written."""
-    if output.is_dir():
-        raise InputError(f"The output {output} is a folder. Give a file name, such as {output / 'model.onnx'}.")
-    if not _is_device(output) and not (folder := _link_target(output).parent).is_dir():
-        shown = folder if output.is_symlink() else output.parent
+@contextlib.contextmanager
+def protecting(*inputs: StrPath | None) -> Iterator[None]:
+    """The span of a command, in which no output may replace these, or any file that `reads` is told of."""
+    token = _INPUTS.set(dict.fromkeys(inputs_so_far()))
+    try:
+        reads(*inputs)
+        with os_errors():
+            yield
+    finally:
+        _INPUTS.reset(token)
+
+
+def reads(*paths: StrPath | None) -> None:
+    """Count these among the command's inputs. `read_text` and `mapped` do it for their files."""
+    _INPUTS.get({}).update(dict.fromkeys(Path(path) for path in paths if path))
+
+
+def inputs_so_far() -> list[Path]:
+    return list(_INPUTS.get({}))
+
+
+def check_output(output: Path, may_be_folder: bool = False) -> None:
+    """Refuse an output that cannot or must not be written. Call it before long work; `staged` calls it again."""
+    if output.is_dir() and not may_be_folder:
+        raise InputError(f"The output {output} is a folder. Give the name of a file in it.")
+    if _is_device(output):
+        return
+    target = _link_target(output)
+    if not target.parent.is_dir():
+        shown = target.parent if output.is_symlink() else output.parent
         raise InputError(f"The folder {shown} does not exist. Create it, or choose another output.")
-    if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
-        raise InputError(f"The output {output} would overwrite an input. Choose another name with -o.")
+    for path in [*inputs_so_far(), Path()] if target.exists() else ():
+        if os.path.exists(path) and (target.samefile(path) or _link_target(path).is_relative_to(target)):  # noqa: PTH110
+            raise InputError(f"The output {output} would overwrite an input, {path}. Choose another name for it.")
+
+
+def keep_access(old: Path, new: Path) -> None:
+    """Let those use the new file or folder who could use the one that it replaces, and nobody else."""
+    mode = stat.S_IMODE(old.stat().st_mode)
+    if hasattr(os, "chown"):
+        try:
+            os.chown(new, -1, old.stat().st_gid)
+        except OSError:  # the rights of the old group must not pass to another
+            mode &= ~stat.S_IRWXG
+    with contextlib.suppress(OSError):  # some file systems, such as FAT, have no permissions
+        shutil.copystat(old, new)  # with Linux's access lists
+        os.utime(new)
+        new.chmod(mode)
 
 
 @contextlib.contextmanager
 def staged(output: Path) -> Iterator[Path]:
     """A path with the output's name in a hidden folder. What is written there moves into place if all goes well.
 
-    A link keeps pointing at the new file, and a device or a pipe is written into.
+    Other files that are written beside it move too. Each keeps the permissions of the file that it replaces, or else
+    takes those of the output. A link keeps pointing at the new file, and a device or a pipe is written into.
     """
+    check_output(output)
     target = None if _is_device(output) else _link_target(output)
     with tempfile.TemporaryDirectory(prefix=".p2o-opt-", dir=target.parent if target else None) as folder:
         draft = Path(folder) / as_text(output.name)
@@ -55,13 +99,19 @@ def staged(output: Path) -> Iterator[Path]:
         companions = [path for path in Path(folder).iterdir() if path != draft]
         if target is None:
             if companions:
-                raise InputError(f"This model takes two files, and {output} is a device. Give a file name.")
+                raise InputError(f"This model takes several files, and {output} is a device. Give a file name.")
             with draft.open("rb") as source, output.open("wb") as device:
                 shutil.copyfileobj(source, device)
             return
-        for path in companions:
-            _move(path, target.with_name(path.name))
-        _move(draft, target)
+        moves = {path: _link_target(target.with_name(path.name)) for path in companions} | {draft: target}
+        for source, destination in moves.items():
+            check_output(destination)
+            with source.open("r+b") as file:
+                os.fsync(file.fileno())
+            if old := next(filter(Path.is_file, (destination, target)), None):
+                keep_access(old, source)
+        for source, destination in moves.items():
+            source.replace(destination)
 
 
 def _is_device(path: Path) -> bool:
@@ -72,13 +122,6 @@ def _link_target(path: Path) -> Path:
     return Path(os.path.realpath(path))
 
 
-def _move(source: Path, target: Path) -> None:
-    if source.is_file():
-        with source.open("r+b") as file:
-            os.fsync(file.fileno())
-    source.replace(target)
-
-
 def as_text(path: StrPath) -> str:
     """A path for JSON or a page, where bytes that are not UTF-8 cannot stand."""
     return os.fspath(path).encode(errors="surrogateescape").decode(errors="replace")
@@ -86,6 +129,7 @@ def as_text(path: StrPath) -> str:
 
 def mapped(path: Path) -> mmap.mmap:
     """A file's bytes, which cost memory only while they are in use."""
+    reads(path)
     with path.open("rb") as file:
         data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     _MAPPED.add(data)
@@ -124,6 +168,7 @@ def checkpoint(path: Path) -> InputError:
 
 def read_text(path: Path) -> str:
     """A text file that a user may have typed."""
+    reads(path)
     if path.stat().st_size > MAX_TEXT_BYTES:
         raise InputError(f"{path} is larger than a settings file may be ({MAX_TEXT_BYTES:,} bytes). Check the path.")
     try:

@@ -5,6 +5,8 @@ import shutil
 import sys
 import zipfile
 
+import numpy as np
+import onnx
 import pytest
 from click.testing import CliRunner
 
@@ -12,7 +14,8 @@ import p2o_opt
 from p2o_opt.cli import main
 from p2o_opt.cli.compat import translated
 from p2o_opt.exporter.locate import locate, model_name
-from p2o_opt.files import staged
+from p2o_opt.files import protecting, staged
+from tests.boards import dense
 from tests.graphs import build, saved
 from tests.support import DIGITS
 
@@ -68,6 +71,57 @@ def test_names_that_are_not_utf8(tmp_path):
     result = CliRunner().invoke(main, ["export", str(folder), "-o", f"{folder}/{name}.onnx", "--profile", "none"])
     assert result.exit_code == 0, result.output
     assert (folder / f"{name}.onnx").is_file()
+
+
+@pytest.mark.parametrize(
+    "name", ["model/inference.yml", "model/inference.pdiparams", "names.txt", "photos/0.png", "parent", "linked"]
+)
+def test_no_output_replaces_an_input(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(DIGITS / "model", "model")
+    (tmp_path / "photos").mkdir()
+    os.link(shutil.copy(DIGITS / "seven.png", "photos/0.png"), "linked")
+    (tmp_path / "names.txt").write_text("\n".join("abcdefghij"))
+    (tmp_path / "parent").write_text('extends = "cpu"')
+    (tmp_path / "own.toml").write_text('extends = "parent"')
+    before = (tmp_path / name).read_bytes()
+    with pytest.raises(p2o_opt.Error, match=r"overwrite an input|name it \.onnx"):
+        p2o_opt.export("model", name, class_names="names.txt", data="photos", profile="own.toml")
+    assert (tmp_path / name).read_bytes() == before
+
+
+def test_external_weights_and_dumped_graphs_are_inputs_too(tmp_path):
+    model = onnx.load(dense(tmp_path / "m.onnx"))
+    source = tmp_path / "01-baseline.onnx"
+    onnx.save(model, source, save_as_external_data=True, location="weights", size_threshold=0)
+    for output, options in [("weights", {}), ("out.onnx", {"dump": tmp_path})]:
+        with pytest.raises(p2o_opt.Error, match="overwrite an input"):
+            p2o_opt.export(source, tmp_path / output, **options)
+    weights = [
+        onnx.numpy_helper.to_array(onnx.load(path).graph.initializer[0]) for path in (source, tmp_path / "m.onnx")
+    ]
+    np.testing.assert_array_equal(*weights)
+
+
+def test_no_part_is_written_if_one_would_replace_an_input(tmp_path):
+    (weights := tmp_path / "m.bin").write_text("mine")
+    with pytest.raises(p2o_opt.Error, match=r"m\.bin"), protecting(weights), staged(tmp_path / "m.param") as draft:
+        draft.write_text("graph")
+        draft.with_suffix(".bin").write_text("weights")
+    assert list(tmp_path.iterdir()) == [weights] and weights.read_text() == "mine"
+
+
+@linux_only
+def test_what_was_private_stays_private(tmp_path):
+    model = dense(tmp_path / "m.onnx")
+    modes = {"out.onnx": 0o600, "b": 0o700, "b/cpu/model.onnx": 0o640, "b.zip": 0o400}
+    for again in (False, True):
+        p2o_opt.export(model, tmp_path / "out.onnx")
+        for name in ("b", "b.zip"):
+            p2o_opt.package(model, tmp_path / name, report=False)
+        for name, mode in () if again else modes.items():
+            (tmp_path / name).chmod(mode)
+    assert {name: (tmp_path / name).stat().st_mode & 0o777 for name in modes} == modes
 
 
 def test_paddle2onnx_habits(tmp_path):

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from p2o_opt.errors import InputError
-from p2o_opt.files import StrPath, as_text, check_output, os_errors, staged
+from p2o_opt.files import StrPath, as_text, check_output, os_errors, protecting, staged
 from p2o_opt.graph.signature import Shapes
 from p2o_opt.inference.providers import ProfiledNode, left_to_others, short_name
 from p2o_opt.runtime.devices import find_device
@@ -54,10 +54,11 @@ def bench(
     options = options_by_provider(providers, provider_options or {})
     report_progress = progress or (lambda *_: None)
     with os_errors():
-        if save:
-            check_output(Path(save), [*paths, *([Path(data)] if data else [])])
-        saved = read_benchmark(Path(compare)) if compare else None
+        saved = read_benchmark(Path(compare)) if compare else None  # which --save may bring up to date
+    with protecting(*paths, data, binary):
         loads = workloads(paths, input_shapes or {}, Path(data) if data else None)
+        if save:
+            check_output(Path(save))
         cases = [Case(load, p, options[p], n) for p, n, load in itertools.product(providers, threads, loads)]
         job = new_job(target, cases, Schedule(seconds, runs, warmup, operators))
         outcomes = []

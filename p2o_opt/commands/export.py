@@ -7,7 +7,7 @@ from typing import Any
 from p2o_opt.errors import InputError
 from p2o_opt.evaluation.measures import Metric
 from p2o_opt.exporter.locate import model_name
-from p2o_opt.files import StrPath, check_output, os_errors
+from p2o_opt.files import StrPath, check_output, protecting, reads
 from p2o_opt.workflow import export as workflow
 from p2o_opt.workflow.load import load
 from p2o_opt.workflow.monitor import Monitor, Progress
@@ -37,12 +37,13 @@ def export(
     if path.suffix.lower() in _OTHER_FORMATS:
         raise InputError(f"The output is an ONNX file, so name it .onnx and not {path.suffix}. `package` writes .ort.")
     of_model, of_profile = split_options(options)
-    with os_errors():
-        check_output(path, [Path(given) for given in (model, calib, data, profile, of_model.dictionary) if given])
+    with protecting(model, calib, data, *of_model.files.values()):
+        check_output(path)
         settings = chosen_profile(profile, of_profile, of_model.opset)
-        if settings.precision == "auto" or (calib and not settings.precision):
-            check_output(workflow.tuned_profile(path), [Path(profile)])
         baseline = load(model, replace(of_model, opset=settings.opset), calib, data)
-        check_output(path, filter(None, (baseline.files.program, baseline.files.weights)))
+        reads(baseline.files.program, *(sample.path for sample in (*baseline.dataset.calib, *baseline.dataset.data)))
+        check_output(path)
+        if settings.precision == "auto" or (calib and not settings.precision):
+            check_output(workflow.tuned_profile(path))
         with workflow.workbench(baseline, settings, path, Monitor(progress, dump), metric, device) as bench:
             return workflow.write(bench, workflow.choose(bench, strict), path)

@@ -22,7 +22,7 @@ from p2o_opt.deploy.manifest import Manifest, Model, Pipeline
 from p2o_opt.errors import InputError
 from p2o_opt.evaluation.measures import Metric
 from p2o_opt.exporter.locate import model_name
-from p2o_opt.files import StrPath, os_errors
+from p2o_opt.files import StrPath, protecting
 from p2o_opt.graph.model import save
 from p2o_opt.inference.cores import has_fp16_cores
 from p2o_opt.optimize.schedule import SUMMARIES
@@ -87,10 +87,8 @@ def package(
         """Operators are lowered for one opset, so only profiles that ask for different ones convert again."""
         return _load(sources, replace(of_model, opset=opset), calib, data, monitor)
 
-    with os_errors():
+    with protecting(*sources, calib, data, labels, *of_model.files.values()):
         variants = _by_folder([chosen_profile(name, of_profile, of_model.opset) for name in listed(profiles)])
-        given = [*sources, calib, data, labels, of_model.weights, of_model.dictionary]
-        bundle.check_destination(Path(output), [Path(path) for path in given if path])
         with bundle.staged_bundle(Path(output)) as folder:
             packed: list[_Packed] = []
             evaluations: list[Evaluation] = []

@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
 import msgspec
@@ -15,7 +15,7 @@ from p2o_opt.deploy import manifest
 from p2o_opt.deploy.archive import Members, Opener, files_under, members, pack, suffix_of
 from p2o_opt.deploy.manifest import File, Manifest
 from p2o_opt.errors import Error, InputError, VerificationError
-from p2o_opt.files import os_errors, staged
+from p2o_opt.files import check_output, keep_access, os_errors, staged
 from p2o_opt.limits import MAX_TEXT_BYTES
 
 SUMS, RUNNER = "SHA256SUMS", "run.py"
@@ -64,7 +64,9 @@ def verify_bundle(path: Path) -> list[str]:
                 faults[SUMS] = "changed"
     if faults:
         listed = "".join(f"\n  {name} is {fault}" for name, fault in sorted(faults.items()))
-        raise VerificationError(f"The bundle {path} is not as it was packaged. Copy or package it again.{listed}")
+        raise VerificationError(
+            f"The bundle {path} is not as it was packaged. Copy it again, or package a new one.{listed}"
+        )
     return names
 
 
@@ -95,13 +97,9 @@ def _copied(files: Members, name: str, folder: Path) -> Path:
     return folder / "model.onnx"
 
 
-def check_destination(output: Path, inputs: Iterable[Path] = ()) -> None:
-    """Only a bundle with nothing added to it, or an empty folder, gives way to a new bundle."""
-    if not output.resolve().parent.is_dir():
-        raise InputError(f"The folder {output.parent} does not exist. Create it, or choose another output.")
-    for path in [*inputs, Path.cwd()]:
-        if path.resolve().is_relative_to(output.resolve()):
-            raise InputError(f"The output {output} would replace {path}, which is in use. Choose another with -o.")
+def _check_destination(output: Path) -> None:
+    """Only an empty folder gives way to a new bundle, or a bundle in which nothing was added or edited."""
+    check_output(output, may_be_folder=True)
     if output.is_dir() and suffix_of(output):
         raise InputError(f"The output {output} is a folder with an archive's name. Choose another with -o.")
     if not output.exists() or (output.is_dir() and not any(output.iterdir())):
@@ -113,22 +111,34 @@ def check_destination(output: Path, inputs: Iterable[Path] = ()) -> None:
     if not replaceable:
         raise InputError(f"{output} exists and is not a bundle, so it is left alone. Choose another output with -o.")
     with _contents(output) as files:
-        added = [n for n in files.keys() - {SUMS, *_sums(files)} if _LITTER.isdisjoint(PurePosixPath(n).parts)]
-    if added:
+        packaged = _sums(files)
+        with contextlib.suppress(ValueError, RecursionError):  # the manifest's sums outlive a new SHA256SUMS
+            packaged |= {name: file.sha256 for name, file in _manifest(files, output).files.items()}
+        own = [
+            name
+            for name, opener in files.items()
+            if name != SUMS
+            and _LITTER.isdisjoint(PurePosixPath(name).parts)
+            and (opener is None or name not in packaged or _digest(opener) != packaged[name])
+        ]
+    if own:
+        listed = ", ".join(sorted(own)[:5]) + (", ..." if len(own) > 5 else "")
         raise InputError(
-            f"{output} holds {min(added)!r}, which is not the bundle's. Move it, or choose another output."
+            f"{output} holds files that were added or edited since it was packaged: {listed}. "
+            "Move them out, or choose another output with -o."
         )
 
 
 @contextlib.contextmanager
 def staged_bundle(output: Path) -> Iterator[Path]:
     """An empty folder that becomes the output, as a folder or an archive, if all goes well."""
+    _check_destination(output)
     output = output.resolve()
     with tempfile.TemporaryDirectory(prefix=".p2o-opt-", dir=output.parent) as name:
         draft, old = Path(name, "new"), Path(name, "old")
         draft.mkdir()
         yield draft
-        check_destination(output)  # again, since the work may have taken minutes
+        _check_destination(output)  # again, since the work may have taken minutes
         if suffix_of(output):
             with staged(output) as archive:
                 pack(draft, archive)
@@ -136,6 +146,9 @@ def staged_bundle(output: Path) -> Iterator[Path]:
         for path in files_under(draft).values():
             with path.open("r+b") as file:
                 os.fsync(file.fileno())
+        for path in [*sorted(draft.rglob("*"), reverse=True), draft]:
+            if (replaced := output / path.relative_to(draft)).exists():
+                keep_access(replaced, path)
         try:
             if output.exists():
                 output.rename(old)

@@ -18,6 +18,10 @@ from p2o_opt.files import StrPath
 
 _CLEANUP_SECONDS = 15
 _SSH_FAILED = 255  # ssh's own status; any other is the remote command's
+# QNN's Skel library runs on the DSP, whose loader has a path of its own. Semicolons divide it, and it replaces the
+# system's folders, so those follow.
+_DSP_FOLDERS = "/vendor/dsp/cdsp;/vendor/lib/rfsa/adsp;/system/lib/rfsa/adsp;/usr/lib/rfsa/adsp;/dsp"
+_DSP_LIBRARIES = f'ADSP_LIBRARY_PATH="$PWD/bin;${{ADSP_LIBRARY_PATH:-{_DSP_FOLDERS}}}"'
 
 
 class DeviceError(Error):
@@ -127,7 +131,7 @@ class Board(Device, abc.ABC):
         program = f"bin/{self.binary.name}"
         prepare = f"cd {shlex.quote(folder)} && chmod 700 {shlex.quote(program)}"
         libraries = 'LD_LIBRARY_PATH="$PWD/bin${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"'
-        return self._run_line(f"{prepare} && {libraries} {shlex.join([program, *arguments])}")
+        return self._run_line(f"{prepare} && {libraries} {_DSP_LIBRARIES} {shlex.join([program, *arguments])}")
 
     def _run_line(self, line: str) -> str:
         return self._call(self._shell(f"{line}; exit $?"))  # the shell stays, so that a crash is not a lost link

@@ -2,12 +2,13 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
 import onnx_ir as ir
 
-from p2o_opt.files import StrPath
+from p2o_opt.files import StrPath, staged
 from p2o_opt.graph.model import all_nodes, save
 from p2o_opt.quant.int8.plan import Plan
 
@@ -29,13 +30,15 @@ class Monitor:
         self.stages += 1
         log.info("%s: %d nodes", stage, sum(1 for _ in all_nodes(model)))
         if self.dump:
-            save(model, self._dumped(f"{self.stages:02}-{stage}.onnx"))
+            with self._dumped(f"{self.stages:02}-{stage}.onnx") as draft:
+                save(model, draft)
 
     def planned(self, plan: Plan) -> None:
         """It has the number of the graph that follows."""
         if self.dump:
-            self._dumped(f"{self.stages + 1:02}-plan.tsv").write_bytes(str(plan).encode())
+            with self._dumped(f"{self.stages + 1:02}-plan.tsv") as draft:
+                draft.write_bytes(str(plan).encode())
 
-    def _dumped(self, name: str) -> Path:
+    def _dumped(self, name: str) -> AbstractContextManager[Path]:
         Path(self.dump or "").mkdir(parents=True, exist_ok=True)
-        return Path(self.dump or "", name)
+        return staged(Path(self.dump or "", name))

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
+from p2o_opt.data.options import PRESETS
 from p2o_opt.errors import InputError, chosen
 from p2o_opt.files import StrPath
 from p2o_opt.graph.signature import Shapes
@@ -18,6 +19,7 @@ from p2o_opt.profiles.schema import MAX_OPSET, MAX_THREADS, MIN_OPSET, PRECISION
 from p2o_opt.runtime.releases import late_passes
 
 F = TypeVar("F", bound=Callable[..., Any])
+FILE_OPTIONS = ("weights", "dictionary", "preset", "class_names")  # of ModelOptions; a preset may also be a name
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,12 @@ class ModelOptions:
     @property
     def weights_path(self) -> Path | None:
         return Path(self.weights) if self.weights else None
+
+    @property
+    def files(self) -> dict[str, Path]:
+        """The user's files, by the option that names each."""
+        given = {name: Path(path) for name in FILE_OPTIONS if (path := getattr(self, name))}
+        return {name: path for name, path in given.items() if name != "preset" or str(path).lower() not in PRESETS}
 
     @property
     def edits_graph(self) -> bool:

@@ -246,11 +246,26 @@ def test_only_a_bundle_is_replaced(model, bundle, tmp_path):
         archive.writestr("a.jpg", "")
     before = contents(tmp_path)
     for name in ("bundle", "app", "photos.zip", "app/manifest.json"):
-        with pytest.raises(InputError, match=r"not a bundle|not the bundle's"):
+        with pytest.raises(InputError, match=r"not a bundle|added or edited"):
             p2o_opt.package(model, tmp_path / name)
-    with pytest.raises(InputError, match="in use"):
+    with pytest.raises(InputError, match="overwrite an input"):
         p2o_opt.package(bundle / "none/model.onnx", bundle)
     assert contents(tmp_path) == before and not is_bundle(DIGITS / "model") and not is_bundle(model)
+
+
+@pytest.mark.parametrize("name", ["cpp/main.cpp", "run.py", "manifest.json"])
+def test_an_edit_in_a_bundle_survives(model, bundle, tmp_path, name):
+    with (bundle / name).open("a") as file:
+        file.write("\n")
+    pack(bundle, tmp_path / "b.zip")
+    before = contents(tmp_path)
+    for output in (bundle, tmp_path / "b.zip"):
+        with pytest.raises(InputError, match=f"edited since it was packaged: {name}"):
+            p2o_opt.package(model, output, report=False)
+    assert contents(tmp_path) == before
+    (bundle / name).rename(tmp_path / "mine")  # as the message advises
+    p2o_opt.package(model, bundle, report=False)
+    assert name in verify_bundle(bundle)
 
 
 def test_a_failure_leaves_the_old_bundle_and_nothing_else(model, bundle, tmp_path):

@@ -130,3 +130,13 @@ def test_openssh_reads_the_address_as_it_is_meant(text, settings):
     """With -G, ssh prints its settings and connects to nothing."""
     ssh, *arguments = find_device(text)._shell("true")
     assert settings <= set(subprocess.check_output([ssh, "-G", "-F", "none", *arguments], text=True).splitlines())
+
+
+@pytest.mark.parametrize("url", ["adb"], indirect=True)
+def test_the_dsp_finds_the_libraries_that_came_with_the_binary(url, tmp_path, monkeypatch):
+    put_on_path(tmp_path / "build", "run_model", 'ls "${ADSP_LIBRARY_PATH%%;*}"', monkeypatch)
+    (tmp_path / "build/libQnnHtpV75Skel.so").touch()
+    (tmp_path / "job").mkdir()
+    board = find_device(url, binary=tmp_path / "build/run_model")
+    with board.holding(tmp_path / "job", {}) as folder:
+        assert "libQnnHtpV75Skel.so" in board.run_binary(folder, [])
