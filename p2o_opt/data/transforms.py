@@ -5,13 +5,12 @@ PaddleOCR and PaddleClas list `PreProcess.transform_ops`, PaddleDetection `Prepr
 """
 
 import itertools
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 from p2o_opt.data.preprocessing import Preprocessing
-from p2o_opt.inference.steps import Crop, Decode, LimitSide, Normalize, Pad, Scale, ScaleLine, Step, Stretch
+from p2o_opt.inference.steps import Crop, Decode, FitText, LimitSide, Normalize, Pad, Scale, ScaleLine, Step, Stretch
 from p2o_opt.limits import MAX_PREPROCESSING_STEPS
 
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -213,18 +212,17 @@ def _normalize(settings: Settings, default: tuple[tuple[float, ...], tuple[float
 
 
 def _text_detector_resize(settings: Settings, paddlex_name: str) -> Step:
+    """PaddleOCR 3's pipeline sets aside the side limits of PaddleX's files, which would shrink a scan to 960 pixels."""
     max_side = settings.integer("max_side_limit", 4000)
     if "image_shape" in settings:
         size = settings.pair("image_shape")
         return Scale(within=(size[0], 0), multiple=32) if settings.flag("keep_ratio", False) else Stretch(size)
+    if paddlex_name or not settings.table.keys() & {"limit_side_len", "resize_long"}:
+        settings.unread -= {"limit_side_len", "limit_type", "resize_long"}
+        return FitText(max_side=max_side)
     if "limit_side_len" in settings:
         return LimitSide(settings.integer("limit_side_len"), settings.get("limit_type", "min"), max_side)
-    if paddlex_name:  # PaddleX takes `resize_long` for the limit, whose kind goes by the model's family
-        limit, kind = (960, "max") if re.fullmatch(r"PP-OCRv\d+_[a-z]+_det", paddlex_name) else (736, "min")
-        return LimitSide(settings.integer("resize_long", limit), settings.get("limit_type", kind), max_side)
-    if "resize_long" in settings:
-        return Scale(long=settings.integer("resize_long"), rounding="down", multiple=128)
-    return LimitSide(736, "min", max_side)
+    return Scale(long=settings.integer("resize_long"), rounding="down", multiple=128)
 
 
 def _static_detector_resize(settings: Settings) -> list[Step]:

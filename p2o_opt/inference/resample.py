@@ -34,8 +34,14 @@ _PILLOW = {"pillow_linear": (_triangle, 1), "pillow_cubic": (_catmull_rom, 2), "
 INTERPOLATIONS = (*_OPENCV, *_PILLOW)
 
 
-def resample(pixels: np.ndarray, size: tuple[int, int], interpolation: str, factor: float | None = None) -> np.ndarray:
+def resample(
+    pixels: np.ndarray, size: tuple[int, int], interpolation: str, factor: float | None = None, as_float: bool = False
+) -> np.ndarray:
     """Given the `factor` that leads to `size`, OpenCV samples at slightly different places."""
+    if as_float:
+        if interpolation == "linear" and not factor and 2 * size[0] < len(pixels):
+            return _shrunk_as_float(pixels, size)
+        pixels = pixels.astype(np.float32, copy=False)
     if interpolation in _PILLOW:
         kernel, radius = _PILLOW[interpolation]
         columns = _filter_rows(pixels.swapaxes(0, 1), size[1], kernel, radius)
@@ -43,6 +49,13 @@ def resample(pixels: np.ndarray, size: tuple[int, int], interpolation: str, fact
     if factor:
         return np.atleast_3d(cv2.resize(pixels, None, fx=factor, fy=factor, interpolation=_OPENCV[interpolation]))
     return np.atleast_3d(cv2.resize(pixels, (size[1], size[0]), interpolation=_OPENCV[interpolation]))
+
+
+def _shrunk_as_float(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """OpenCV's linear resize reads two rows for each that it writes, so no others need to become floats."""
+    rows, weights = np.divmod((np.arange(size[0]) + 0.5) * len(pixels) / size[0] - 0.5, 1)
+    above, below = (resample(pixels[rows.astype(int) + step].astype(np.float32), size, "linear") for step in (0, 1))
+    return above + (below - above) * weights.astype(np.float32)[:, None, None]
 
 
 def _filter_rows(pixels: np.ndarray, count: int, kernel: Callable[[np.ndarray], np.ndarray], radius: int) -> np.ndarray:

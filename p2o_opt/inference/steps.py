@@ -6,7 +6,7 @@ Sizes are (height, width). As JSON, a step is its fields, with its class's name 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -30,6 +30,7 @@ class Picture:
     content: tuple[int, int]  # the size without padding
     scale: tuple[float, float] = (1.0, 1.0)
     offset: tuple[float, float] = (0.0, 0.0)
+    as_float: bool = False  # its bytes are resized as floats
 
     @property
     def size(self) -> tuple[int, int]:
@@ -39,7 +40,7 @@ class Picture:
         check_size(size)
         y, x = (factor, factor) if factor else (size[0] / self.size[0], size[1] / self.size[1])
         return Picture(
-            resample(self.pixels, size, interpolation, factor),
+            resample(self.pixels, size, interpolation, factor, self.as_float),
             size,
             (self.scale[0] * y, self.scale[1] * x),
             (self.offset[0] * y, self.offset[1] * x),
@@ -73,7 +74,7 @@ class Decode(Step):
         pixels = picture.pixels
         if self.channels == "RGB" and pixels.shape[2] == 3:
             pixels = cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
-        return replace(picture, pixels=pixels.astype(np.float32) if self.as_float else pixels)
+        return replace(picture, pixels=pixels.astype(np.float32, copy=False) if self.as_float else pixels)
 
 
 @dataclass(frozen=True)
@@ -158,6 +159,17 @@ class LimitSide(Step):
 
 
 @dataclass(frozen=True)
+class FitText(LimitSide):
+    """The size is chosen for each photo, from the text that is found in it: see ocr/search.py.
+
+    Where a photo must become one tensor, as for calibration, it is sized as in PaddleOCR 3's pipeline.
+    """
+
+    limit: int = 64
+    kind: str = "min"
+
+
+@dataclass(frozen=True)
 class ScaleLine(Step):
     """A line of text, to the height of `size`. It may be wider than `size`, and is squeezed beyond `max_width`."""
 
@@ -207,8 +219,11 @@ class Normalize(Step):
         _require(all((self.scale, *self.std)), "scale and std must not be zero")
 
     def __call__(self, picture: Picture) -> Picture:
-        mean, std = _each_channel(self.mean, picture), _each_channel(self.std, picture)
-        return replace(picture, pixels=(picture.pixels.astype(np.float32) * np.float32(self.scale) - mean) / std)
+        planes = np.array(cv2.split(picture.pixels), np.float32)  # numpy is slow along an axis of three
+        planes *= np.float32(self.scale)
+        planes -= _each_channel(self.mean, picture)
+        planes /= _each_channel(self.std, picture)
+        return replace(picture, pixels=planes.transpose(1, 2, 0))
 
 
 @dataclass(frozen=True)
@@ -227,16 +242,28 @@ class Pad(Step):
     def __call__(self, picture: Picture) -> Picture:
         height, width = (_round_up(max(picture.size[axis], self.size[axis]), self.multiple[axis]) for axis in (0, 1))
         check_size((height, width))
+        if (height, width) == picture.size:
+            return replace(picture, pixels=picture.pixels.astype(np.float32, copy=False))
         top, left = ((height - picture.size[0]) // 2, (width - picture.size[1]) // 2) if self.centre else (0, 0)
-        canvas = np.full((height, width, picture.pixels.shape[2]), _each_channel(self.fill, picture))
+        canvas = np.full((picture.pixels.shape[2], height, width), _each_channel(self.fill, picture)).transpose(1, 2, 0)
         canvas[top : top + picture.size[0], left : left + picture.size[1]] = picture.pixels
         return replace(picture, pixels=canvas, offset=(picture.offset[0] + top, picture.offset[1] + left))
 
 
 STEPS: dict[str, type[Step]] = {
-    step.__name__: step for step in (Decode, Stretch, Scale, LimitSide, ScaleLine, Crop, Normalize, Pad)
+    step.__name__: step for step in (Decode, Stretch, Scale, LimitSide, FitText, ScaleLine, Crop, Normalize, Pad)
 }
 RESIZES = (Stretch, Scale, LimitSide, ScaleLine)
+
+
+def applied(steps: Sequence[Step], photo: np.ndarray) -> Picture:
+    """A resize that follows the decoding gives the same pixels ahead of it, and then a large photo is never copied."""
+    picture = Picture(photo, (photo.shape[0], photo.shape[1]))
+    if len(steps) > 1 and isinstance(steps[0], Decode) and isinstance(steps[1], RESIZES):
+        picture, steps = replace(picture, as_float=steps[0].as_float), [steps[1], steps[0], *steps[2:]]
+    for step in steps:
+        picture = step(picture)
+    return picture
 
 
 def to_json(step: Any) -> dict[str, Any]:
@@ -250,7 +277,8 @@ def from_json(step: Mapping[str, Any]) -> Step:
 
 
 def _each_channel(values: tuple[float, ...], picture: Picture) -> np.ndarray:
-    return np.resize(np.array(values, np.float32), picture.pixels.shape[2])
+    """As [channels, 1, 1]."""
+    return np.array([[[values[each % len(values)]]] for each in range(picture.pixels.shape[2])], np.float32)
 
 
 def _round_up(size: int, multiple: int) -> int:

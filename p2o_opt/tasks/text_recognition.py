@@ -1,4 +1,4 @@
-"""A line of text, read by CTC."""
+"""A line of text, read by CTC or by attention."""
 
 import unicodedata
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from rapidfuzz.distance import Levenshtein
 
 from p2o_opt.data.samples import Feed
 from p2o_opt.inference.decoders.common import probabilities
-from p2o_opt.inference.decoders.text_recognition import BLANK, character, in_written_order, starts_character
+from p2o_opt.inference.decoders.text_recognition import BLANK, CTC, Alphabet, alphabet_of, in_written_order
 from p2o_opt.tasks.endings import ends_in, is_float, shape, takes_image
 from p2o_opt.tasks.regret import divergence, regret
 from p2o_opt.tasks.statistics import SampleLoss
@@ -75,7 +75,7 @@ class TextRecognition(Task[Reading]):
         """Each line is a choice among the readings that either model finds likely."""
         lost = 0.0
         for line in zip(probabilities(reference[0]), probabilities(candidate[0]), strict=True):
-            want, got = text_probabilities(np.stack(line), self.labels)
+            want, got = text_probabilities(np.stack(line), self.labels, alphabet_of(self.parameters))
             lost += regret(want, got)
         return SampleLoss(lost, len(reference[0]))
 
@@ -83,36 +83,42 @@ class TextRecognition(Task[Reading]):
         return divergence(probabilities(reference[0]), probabilities(candidate[0])).sum(axis=1).mean()
 
 
-def text_probabilities(lines: np.ndarray, dictionary: Sequence[str]) -> np.ndarray:
+def text_probabilities(lines: np.ndarray, dictionary: Sequence[str], alphabet: Alphabet = CTC) -> np.ndarray:
     """From one line's probabilities [model, frame, class] to those of the likely texts, as [model, text].
 
     Case, punctuation and inner spaces all tell one text from another.
     """
-    classes = np.union1d(BLANK, np.flatnonzero(lines.max(axis=(0, 1)) > _UNLIKELY))
+    every = np.arange(lines.shape[2])
+    is_special = (every < alphabet.before) | (every >= len(every) - alphabet.after)
+    classes = every[is_special | (lines.max(axis=(0, 1)) > _UNLIKELY)]
     lines, texts = lines[..., classes].clip(0, 1).astype(np.float64), dict[str, np.ndarray]()
-    for reading in sorted(set().union(*map(_likely_readings, lines))):
-        text = "".join(character(classes[index], dictionary) for index in reading).strip()
-        texts[text] = texts.get(text, 0) + np.array([reading_probability(frames, reading) for frames in lines])
+    for reading in sorted(set().union(*(_likely_readings(frames, alphabet) for frames in lines))):
+        text = "".join(alphabet.character(classes[index], dictionary) for index in reading).strip()
+        likelihoods = [reading_probability(frames, reading, alphabet) for frames in lines]
+        texts[text] = texts.get(text, 0) + np.array(likelihoods)
     return np.stack(list(texts.values()), axis=1)
 
 
-def _likely_readings(frames: np.ndarray) -> set[tuple[int, ...]]:
+def _likely_readings(frames: np.ndarray, alphabet: Alphabet) -> set[tuple[int, ...]]:
     """The best path's reading, and those of the best paths that leave it at one frame."""
     best = frames.argmax(axis=1)
     odds = frames / np.maximum(frames.max(axis=1, keepdims=True), 1e-30)
-    readings = {tuple(best[starts_character(best)].tolist())}
+    readings = {tuple(best[alphabet.written(best, frames.shape[1])].tolist())}
     for place in np.argsort(-odds, axis=None, kind="stable"):
         if len(readings) > _RIVALS or odds.flat[place] < _UNLIKELY:
             break
         frame, rival = divmod(place, odds.shape[1])
         path = best.copy()
         path[frame] = rival
-        readings.add(tuple(path[starts_character(path)].tolist()))
+        readings.add(tuple(path[alphabet.written(path, frames.shape[1])].tolist()))
     return readings
 
 
-def reading_probability(frames: np.ndarray, reading: tuple[int, ...]) -> float:
-    """The sum over all paths that give the reading, by CTC's forward algorithm."""
+def reading_probability(frames: np.ndarray, reading: tuple[int, ...], alphabet: Alphabet = CTC) -> float:
+    """The sum over all paths that give the reading, by CTC's forward algorithm. Attention has only one path."""
+    if alphabet.end is not None:
+        path = [*reading, alphabet.end][: len(frames)]
+        return float(frames[np.arange(len(path)), path].prod())
     states = np.full(2 * len(reading) + 1, BLANK)
     states[1::2] = reading
     may_skip = states[2:] != states[:-2]

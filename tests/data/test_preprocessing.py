@@ -56,13 +56,13 @@ def config(tmp_path):
 
 
 SIZES = [
-    (ocr("DetResizeForTest: null"), (72, 128), (736, 1312)),
+    (ocr("DetResizeForTest: null"), (72, 128), (64, 128)),
     (ocr("DetResizeForTest: {limit_side_len: 96, limit_type: max}"), (72, 128), (64, 96)),
     (ocr("DetResizeForTest: {limit_side_len: 960, limit_type: max}"), (72, 120), (64, 128)),
     (ocr("DetResizeForTest: {limit_side_len: 64}"), (30, 120), (64, 256)),
     (ocr("DetResizeForTest: {limit_side_len: 736}"), (3, 200), (64, 4000)),
     (ocr("DetResizeForTest: {resize_long: 200}"), (72, 128), (128, 256)),
-    (PADDLEX + ocr("DetResizeForTest: {resize_long: 200}"), (72, 128), (64, 128)),
+    (PADDLEX + ocr("DetResizeForTest: {resize_long: 200}"), (320, 640), (320, 640)),
     (ocr("DetResizeForTest: {image_shape: [32, 64]}"), (72, 128), (32, 64)),
     (ocr("DetResizeForTest: {image_shape: [32, 64], keep_ratio: true}"), (20, 100), (32, 160)),
     (ocr("RecResizeImg: {image_shape: [3, 48, 320]}"), (20, 50), (48, 320)),
