@@ -12,6 +12,10 @@ class InputError(Error):
     """A file or an option cannot be used as it is."""
 
 
+class UsageError(InputError):
+    """Options that do not go together, as when one would have no effect."""
+
+
 class Unsupported(Error):
     """The model is sound, but cannot be converted exactly as asked."""
 

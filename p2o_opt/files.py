@@ -7,13 +7,15 @@ import os
 import shutil
 import stat
 import tempfile
+import tomllib
 import weakref
 from collections.abc import Iterator
 from contextvars import ContextVar
 from pathlib import Path
+from typing import Any
 
 from p2o_opt.errors import InputError
-from p2o_opt.limits import MAX_TEXT_BYTES
+from p2o_opt.limits import MAX_PROFILE_DOTS, MAX_TEXT_BYTES
 
 StrPath = str | os.PathLike[str]
 _MAPPED: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
@@ -35,15 +37,21 @@ def os_errors() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def protecting(*inputs: StrPath | None) -> Iterator[None]:
-    """The span of a command, in which no output may replace these, or any file that `reads` is told of."""
+def counting_inputs(*inputs: StrPath | None) -> Iterator[None]:
+    """A span in which no output may replace these, those of an outer span, or any file that `reads` is told of."""
     token = _INPUTS.set(dict.fromkeys(inputs_so_far()))
     try:
         reads(*inputs)
-        with os_errors():
-            yield
+        yield
     finally:
         _INPUTS.reset(token)
+
+
+@contextlib.contextmanager
+def protecting(*inputs: StrPath | None) -> Iterator[None]:
+    """The span of a command that writes files."""
+    with counting_inputs(*inputs), os_errors():
+        yield
 
 
 def reads(*paths: StrPath | None) -> None:
@@ -175,3 +183,14 @@ def read_text(path: Path) -> str:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path)
+    if text.count(".") > MAX_PROFILE_DOTS:
+        raise InputError(f"{path} has more than {MAX_PROFILE_DOTS:,} dots. Shorten it: `exclude` takes wildcards.")
+    try:
+        return tomllib.loads(text)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        advice = " Write a Windows path in 'single quotes'." if "\\" in text else ""
+        raise InputError(f"{path} is not valid TOML: {error}.{advice}") from error

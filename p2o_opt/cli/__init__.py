@@ -10,7 +10,7 @@ from p2o_opt.cli.shell import CommandGroup
 @click.group(cls=CommandGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__, "--version", "-v")
 def main() -> None:
-    """Take a PaddlePaddle inference model to a small, fast, verified ONNX model."""
+    """Take a PaddlePaddle inference model to a small, fast, verified model for edge hardware."""
 
 
 for _command in (

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import p2o_opt
-from p2o_opt.cli.options import input_shape_option, parsed
+from p2o_opt.cli.command import command
+from p2o_opt.cli.options import input_shape_option, pairs, parsed, sizes
 from p2o_opt.cli.shell import json_option, print_json, print_table, progress_bar, say, warn
 from p2o_opt.errors import Error
 
@@ -16,7 +17,7 @@ _POSITIVE = click.FloatRange(0, min_open=True)
 _LISTED = 12  # rows of operators, and of nodes left to another provider
 
 
-@click.command(context_settings={"show_default": True})
+@command("old.onnx new.onnx --data photos --max-ratio 1.1")
 @click.argument("models", nargs=-1, required=True)
 @click.option("--provider", "providers", multiple=True, default=["cpu"], metavar="NAME", help="Such as openvino, qnn.")
 @click.option(
@@ -35,7 +36,7 @@ _LISTED = 12  # rows of operators, and of nodes left to another provider
     callback=parsed(lambda entries: [int(count) for entry in entries for count in entry.split(",")]),
     help="Counts to sweep; 0 lets onnxruntime choose.",
 )
-@input_shape_option
+@input_shape_option(callback=pairs(sizes), help="Set an input's shape.")
 @click.option("--data", metavar="PATH", help="Real samples to run on, as for `export`.")
 @click.option("--seconds", type=_POSITIVE, default=3, help="Time for each row; up to 4 times that if noisy.")
 @click.option("--runs", type=click.IntRange(1), help="Time exactly this many runs instead.")

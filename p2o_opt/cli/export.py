@@ -6,19 +6,23 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import p2o_opt
-from p2o_opt.cli.options import export_options
-from p2o_opt.cli.shell import file_size, json_option, print_json, print_table, progress_bar, say, warn
+from p2o_opt.cli.command import command
+from p2o_opt.cli.options import export_options, profile_option
+from p2o_opt.cli.shell import conclude, file_size, json_option, print_table, progress_bar, say
 
 if TYPE_CHECKING:
     from p2o_opt.workflow.report import Footprint, QuantReport, Report, Tuning
 
 
-@click.command()
+@command(
+    "inference_model -o model.onnx",
+    "inference_model -o model.onnx --profile arm --calib photos",
+    "--config release/p2o.toml",
+)
 @click.argument("model")
-@click.option("-o", "--output", metavar="OUT.onnx", help="[default: the model's name, in this folder]")
-@click.option("--profile", default="cpu", show_default=True, metavar="NAME|FILE", help="See `p2o-opt profiles`.")
+@click.option("-o", "--output", metavar="FILE", help="[default: the model's name, in this folder]")
+@profile_option(default="cpu", show_default=True, help="The hardware; see `p2o-opt profiles`.")
 @export_options
-@click.option("--device", metavar="URL", help="Time on this board: ssh://[USER@]HOST[:PORT] or adb://[SERIAL].")
 @json_option
 def export(as_json: bool, **arguments: Any) -> None:
     """Convert, optimize and verify a model.
@@ -27,11 +31,7 @@ def export(as_json: bool, **arguments: Any) -> None:
     """
     with progress_bar() as progress:
         report = p2o_opt.export(**arguments, progress=progress)
-    if as_json:
-        print_json(report)
-    else:
-        print_report(report)
-    warn(report.warnings)
+    conclude(report, as_json, print_report)
 
 
 def print_report(report: "Report") -> None:

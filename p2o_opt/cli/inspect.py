@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import p2o_opt
-from p2o_opt.cli.options import model_options
-from p2o_opt.cli.shell import json_option, print_json, print_table, say, warn
+from p2o_opt.cli.command import command
+from p2o_opt.cli.options import model_options, profile_option
+from p2o_opt.cli.shell import conclude, json_option, print_table, say
 
 if TYPE_CHECKING:
     from p2o_opt.commands.inspect import Fit, Inspection
@@ -15,20 +16,20 @@ if TYPE_CHECKING:
 _FORMATS = {"pir": "Paddle 3 program (PIR)", "legacy": "Paddle 1 or 2 program", "onnx": "ONNX model"}
 
 
-@click.command()
+@command("inference_model", "inference_model --profile rknn --check", "bundle.zip")
 @click.argument("model")
-@click.option("--profile", metavar="NAME|FILE", help="Say whether this target would take the model.")
+@profile_option(help="Say whether this target would take the model.")
+@click.option("--check", is_flag=True, help="Exit with 1 if the model does not convert, or the target would refuse it.")
 @model_options
 @click.option("--tensors", is_flag=True, help="List the names that --outputs takes.")
 @json_option
-def inspect(as_json: bool, **arguments: Any) -> None:
+def inspect(as_json: bool, check: bool, **arguments: Any) -> None:
     """Show a model's inputs, outputs and operators, and what a target would refuse."""
     result = p2o_opt.inspect(**arguments)
-    if as_json:
-        print_json(result)
-    else:
-        _print_inspection(result)
-    warn(result.warnings)
+    failure = "The model does not convert." if result.refusal else ""
+    if result.target and not result.target.runs:
+        failure = failure or f"The profile {result.target.profile} does not take this model."
+    conclude(result, as_json, _print_inspection, failure if check else "")
 
 
 def _print_inspection(result: "Inspection") -> None:

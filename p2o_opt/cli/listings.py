@@ -2,11 +2,18 @@
 
 import click
 
+from p2o_opt.cli.command import command
+from p2o_opt.cli.options import profile_names, profile_option
 from p2o_opt.cli.shell import json_option, print_json, print_table, say
 
 
-@click.command()
-@click.argument("name", required=False)
+@command("", "arm > my-board.toml")
+@click.argument(
+    "name",
+    required=False,
+    metavar="[NAME]",
+    shell_complete=lambda _, __, start: [name for name in profile_names() if name.startswith(start)],
+)
 @json_option
 def profiles(name: str | None, as_json: bool) -> None:
     """List the profiles, or show all the settings of one."""
@@ -25,8 +32,8 @@ def profiles(name: str | None, as_json: bool) -> None:
     say(as_toml(profile).rstrip())
 
 
-@click.command()
-@click.option("--profile", default="cpu", show_default=True, metavar="NAME|FILE", help="Whose switches to show.")
+@command("--profile arm")
+@profile_option(default="cpu", show_default=True, help="Whose switches to show.")
 @json_option
 def passes(profile: str, as_json: bool) -> None:
     """List the optimization passes, and which are on."""

@@ -1,9 +1,13 @@
 """The options that commands share. Each arrives under the name of the Python function's argument."""
 
-from collections.abc import Callable
+import functools
+import importlib
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 import click
+
+from p2o_opt.cli.command import option
 
 F = TypeVar("F", bound=Callable[..., Any])
 Callback = Callable[[click.Context, click.Parameter, Any], Any]
@@ -11,6 +15,9 @@ Callback = Callable[[click.Context, click.Parameter, Any], Any]
 
 def _numbers(kind: type) -> Callable[[str], tuple]:
     return lambda text: tuple(kind(part) for part in text.strip("[]() ").rstrip(",").split(","))
+
+
+sizes, _floats = _numbers(int), _numbers(float)
 
 
 def parsed(parse: Callable[[Any], Any]) -> Callback:
@@ -23,30 +30,24 @@ def parsed(parse: Callable[[Any], Any]) -> Callback:
     return callback
 
 
-def pairs(parse: Callable[[str], Any]) -> Callback:
-    def split(entry: str) -> tuple[str, Any]:
-        name, value = entry.rsplit("=", 1)
-        return name, parse(value)
+def pairs(parse: Callable[[str], Any], split: Callable[[str, str, int], list[str]] = str.rsplit) -> Callback:
+    def table(entries: Sequence[str]) -> dict[str, Any]:
+        values: dict[str, Any] = {}
+        for name, text in (split(entry, "=", 1) for entry in entries):
+            if values.setdefault(name, value := parse(text)) != value:
+                raise click.BadParameter(f"{name!r} is given two values.")
+        return values
 
-    return parsed(lambda entries: dict(map(split, entries)))
+    return parsed(table)
 
 
 def _names(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> list[str]:
     return [name.strip() for entry in given for name in entry.split(",") if name.strip()]
 
 
-def _list_option(flag: str, text: str) -> Callable[[F], F]:
-    return click.option(flag, multiple=True, metavar="NAME,...", callback=_names, help=text)
-
-
-input_shape_option = click.option(
-    "--input-shape",
-    "input_shapes",
-    multiple=True,
-    metavar="NAME=1,3,48,320",
-    callback=pairs(_numbers(int)),
-    help="Set an input's shape; -1 is a dynamic size.",
-)
+def _keys_of(module: str, table: str) -> Callable[[], Iterable[str]]:
+    """For the shell's completion. Only then is the module imported."""
+    return lambda: getattr(importlib.import_module(f"p2o_opt.{module}"), table)
 
 
 def choice(*choices: str) -> click.Choice:
@@ -55,59 +56,84 @@ def choice(*choices: str) -> click.Choice:
 
 def _all_of(*options: Callable[[F], F]) -> Callable[[F], F]:
     def add(command: F) -> F:
-        for option in reversed(options):
-            command = option(command)
+        for each in reversed(options):
+            command = each(command)
         return command
 
     return add
 
 
-model_options = _all_of(
-    click.option("--weights", metavar="FILE", help="The weights, if they are not beside the program."),
-    click.option("--opset", type=int, help="The ONNX opset, obeyed or refused.  [default: 17, or the profile's]"),
-    input_shape_option,
-    _list_option("--outputs", "Cut the model at these tensors."),
-    click.option("--cut-nms", is_flag=True, help="End a detector before NMS, and record its parameters."),
-    click.option(
-        "--freeze", multiple=True, metavar="NAME=1,1", callback=pairs(_numbers(float)), help="Make an input a constant."
-    ),
-    click.option("--rename", multiple=True, metavar="OLD=NEW", callback=pairs(str), help="Rename an input or output."),
-    click.option("--image-input", is_flag=True, help="Take uint8 NHWC images, and normalize them in the graph."),
-    click.option("--preset", metavar="NAME|FILE", help="A toolkit's preprocessing, such as ppocr-det, or a YAML file."),
-    click.option("--resize", metavar="FORM", help="none, H,W, fit:H,W, line:H,W, crop:SHORT,SIZE, max:N or min:N."),
-    click.option("--mean", metavar="R,G,B", callback=parsed(_numbers(float)), help="For images with pixels in 0..1."),
-    click.option("--std", metavar="R,G,B", callback=parsed(_numbers(float)), help="Likewise."),
-    click.option("--channels", type=choice("RGB", "BGR"), help="The channel order that the model expects."),
-    click.option("--dictionary", metavar="FILE", help="A recognizer's characters, one a line, for the metadata."),
-    click.option("--class-names", metavar="FILE", help="The names of the classes, one a line."),
-    click.option("--task", metavar="NAME", help="What the outputs mean.  [default: from the YAML or the graph]"),
+POSITIVE = click.FloatRange(0, min_open=True)
+profile_names = _keys_of("profiles", "BUILT_IN")
+_pass_names = _keys_of("optimize.schedule", "SUMMARIES")
+_LIST: dict[str, Any] = {"multiple": True, "metavar": "NAME,...", "callback": _names}
+_graph, _photos, _answers, _accuracy, _target = (
+    functools.partial(option, section=title)
+    for title in ("The graph", "Photos", "Answers", "Precision and accuracy", "The target and the passes")
 )
 
-export_options = _all_of(
-    click.option(
-        "--precision",
-        type=choice("fp32", "fp16", "int8", "int8-dynamic", "int8-weights", "int4-weights", "auto"),
-        help="auto takes the fastest within --max-loss.  [default: the profile's, or what the model has, "
-        "or auto with --calib]",
+profile_option = functools.partial(option, "--profile", metavar="NAME|FILE", names=profile_names)
+input_shape_option = functools.partial(
+    option, "--input-shape", "input_shapes", multiple=True, metavar="NAME=1,3,48,320"
+)
+
+model_options = _all_of(
+    _graph("--weights", metavar="FILE", help="The weights, if they are not beside the program."),
+    _graph(
+        "--opset", type=int, metavar="N", help="The ONNX opset, obeyed or refused.  [default: 17, or the profile's]"
     ),
-    click.option("--calib", metavar="PATH", help="Samples to calibrate on: a folder of images or .npz, or one file."),
-    click.option("--data", metavar="PATH", help="Samples to verify and report on.  [default: some of --calib]"),
-    click.option(
+    input_shape_option(section="The graph", callback=pairs(sizes), help="Set an input's shape; -1 is a dynamic size."),
+    _graph("--outputs", **_LIST, help="Cut the model at these tensors."),
+    _graph("--cut-nms", is_flag=True, help="End a detector before NMS, and record its parameters."),
+    _graph("--freeze", multiple=True, metavar="NAME=1,1", callback=pairs(_floats), help="Make an input a constant."),
+    _graph("--rename", multiple=True, metavar="OLD=NEW", callback=pairs(str), help="Rename an input or output."),
+    _graph("--image-input", is_flag=True, help="Take uint8 NHWC images, and normalize them in the graph."),
+    _photos(
+        "--preset",
+        metavar="NAME|FILE",
+        names=_keys_of("data.options", "PRESETS"),
+        help="A toolkit's preprocessing, such as ppocr-det, or a YAML file.",
+    ),
+    _photos("--resize", metavar="FORM", help="none, H,W, fit:H,W, line:H,W, crop:SHORT,SIZE, max:N or min:N."),
+    _photos("--mean", metavar="R,G,B", callback=parsed(_floats), help="For images with pixels in 0..1."),
+    _photos("--std", metavar="R,G,B", callback=parsed(_floats), help="Likewise."),
+    _photos("--channels", type=choice("RGB", "BGR"), help="The channel order that the model expects."),
+    _answers(
+        "--task",
+        metavar="NAME",
+        names=_keys_of("tasks", "TASKS"),
+        help="What the outputs mean.  [default: from the YAML or the graph]",
+    ),
+    _answers("--class-names", metavar="FILE", help="The names of the classes, one a line."),
+    _answers("--dictionary", metavar="FILE", help="A recognizer's characters, one a line."),
+)
+
+_PRECISIONS = ("fp32", "fp16", "int8", "int8-dynamic", "int8-weights", "int4-weights", "auto")
+export_options = _all_of(
+    _accuracy(
+        "--precision",
+        type=choice(*_PRECISIONS),
+        metavar="NAME",
+        help=f"{', '.join(_PRECISIONS[:-1])}; or auto, the fastest within --max-loss.  "
+        "[default: the profile's, or auto with --calib, or what the model has]",
+    ),
+    _accuracy("--calib", metavar="PATH", help="Samples to calibrate on: a folder of images or .npz, or one file."),
+    _accuracy("--data", metavar="PATH", help="Samples to verify and report on.  [default: some of --calib]"),
+    _accuracy(
         "--max-loss",
         type=click.FloatRange(0),
         metavar="POINTS",
         help="No model that loses more of its task's score is written.  [default: 1]",
     ),
-    _list_option("--exclude", "Keep layers in float, by name, glob or operator."),
-    click.option("--error-budget", type=click.FloatRange(0, min_open=True), help="Limit the relative error instead."),
-    click.option(
-        "--tune-seconds", type=click.FloatRange(0, min_open=True), help="Bounds --precision auto.  [default: 300]"
-    ),
-    click.option("--threads", type=click.IntRange(1), help="Time and tune for this many.  [default: 1]"),
-    click.option("--onnxruntime", metavar="VERSION", help="The oldest release that must load the model, such as 1.18."),
-    _list_option("--enable", "Turn passes on; `p2o-opt passes` lists them."),
-    _list_option("--disable", "Turn passes off."),
-    click.option("--strict", is_flag=True, help="Refuse any lowering or rewrite that changes the meaning."),
+    _accuracy("--error-budget", type=POSITIVE, metavar="ERROR", help="Limit the relative error instead."),
+    _accuracy("--exclude", **_LIST, help="Keep layers in float, by name, glob or operator."),
+    _accuracy("--tune-seconds", type=POSITIVE, metavar="S", help="Bounds --precision auto.  [default: 300]"),
+    _accuracy("--strict", is_flag=True, help="Refuse any lowering or rewrite that changes the meaning."),
+    _target("--device", metavar="URL", help="Time on this board: ssh://[USER@]HOST[:PORT] or adb://[SERIAL]."),
+    _target("--threads", type=click.IntRange(1), metavar="N", help="Time and tune for this many.  [default: 1]"),
+    _target("--onnxruntime", metavar="VERSION", help="The oldest release that must load the model, such as 1.18."),
+    _target("--enable", **_LIST, names=_pass_names, help="Turn passes on; `p2o-opt passes` lists them."),
+    _target("--disable", **_LIST, names=_pass_names, help="Turn passes off."),
+    _target("--dump", metavar="FOLDER", help="Write the graph after each stage there."),
     model_options,
-    click.option("--dump", metavar="FOLDER", help="Write the graph after each stage there."),
 )

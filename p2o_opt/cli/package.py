@@ -6,32 +6,33 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import p2o_opt
+from p2o_opt.cli.command import command
 from p2o_opt.cli.evaluate import print_evaluation
 from p2o_opt.cli.export import print_quantization, print_tuning
-from p2o_opt.cli.options import export_options
-from p2o_opt.cli.shell import file_size, json_option, print_json, print_table, progress_bar, say, warn
+from p2o_opt.cli.options import export_options, profile_option
+from p2o_opt.cli.shell import conclude, file_size, json_option, print_table, progress_bar, say
 
 if TYPE_CHECKING:
     from p2o_opt.commands.package import Bundle
 
 
-@click.command()
+@command(
+    "inference_model -o bundle.zip --profile cpu --profile arm --calib photos",
+    "det cls rec -o ocr --dictionary keys.txt --calib photos",
+)
 @click.argument("model", nargs=-1, required=True, metavar="MODEL...")
-@click.option("-o", "--output", required=True, metavar="BUNDLE", help="A folder, or a .zip, .tar or .tar.gz.")
-@click.option(
-    "--profile",
+@click.option("-o", "--output", required=True, metavar="PATH", help="A folder, or a .zip, .tar or .tar.gz.")
+@profile_option(
     "profiles",
     multiple=True,
     default=["cpu"],
     show_default=True,
-    metavar="NAME|FILE",
     help="Repeat it for a model of each. NAME:int8 gives one its own precision.",
 )
 @click.option("--ort", is_flag=True, help="Add the .ort form, and the operator list for a minimal onnxruntime.")
 @click.option("--report/--no-report", default=True, help="Time the models and add report.html.  [default: yes]")
 @click.option("--labels", metavar="PATH", help="Those of --data, as for `evaluate`: score the task beside float.")
 @export_options
-@click.option("--device", metavar="URL", help="Time on this board: ssh://[USER@]HOST[:PORT] or adb://[SERIAL].")
 @json_option
 def package(as_json: bool, **arguments: Any) -> None:
     """Export models into a bundle that is ready to ship.
@@ -42,11 +43,7 @@ def package(as_json: bool, **arguments: Any) -> None:
     """
     with progress_bar() as progress:
         bundle = p2o_opt.package(**arguments, progress=progress)
-    if as_json:
-        print_json(bundle)
-    else:
-        _print_bundle(bundle)
-    warn(bundle.warnings)
+    conclude(bundle, as_json, _print_bundle)
 
 
 def _print_bundle(bundle: "Bundle") -> None:

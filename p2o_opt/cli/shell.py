@@ -1,7 +1,6 @@
 """What all commands share: failures as short messages, and printing."""
 
 import contextlib
-import logging
 import signal
 import sys
 import threading
@@ -12,61 +11,75 @@ from typing import Any
 import click
 
 from p2o_opt.cli.compat import translated
-from p2o_opt.errors import Error
+from p2o_opt.errors import Error, UsageError
 from p2o_opt.files import as_text
 
 _QUIET_SECONDS = 4
-json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else.")
+_JSON = "prints JSON"  # in the context's meta
+
+
+def _remember_json(context: click.Context, _: click.Parameter, as_json: bool) -> bool:
+    context.meta[_JSON] = as_json
+    return as_json
+
+
+json_option = click.option(
+    "--json", "as_json", is_flag=True, callback=_remember_json, help="Print one JSON object, also on a failure."
+)
 
 
 class CommandGroup(click.Group):
-    """Gives every command `--debug` and `-v`, and takes the command lines of the tools that p2o-opt replaces."""
-
-    def add_command(self, cmd: click.Command, name: str | None = None) -> None:
-        def remember(context: click.Context, _: click.Parameter, debug: bool) -> None:
-            context.meta["debug"] = debug
-
-        debug = click.option("--debug", is_flag=True, expose_value=False, callback=remember, help="Show tracebacks.")
-        verbose = click.option(
-            "-v",
-            "--verbose",
-            is_flag=True,
-            expose_value=False,
-            callback=_log,
-            help="Say what each pass does, or why not.",
-        )
-        super().add_command(debug(verbose(cmd)), name)
+    """Takes the command lines of the tools that p2o-opt replaces too."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        return super().parse_args(ctx, translated(args))
+        ctx.meta[_JSON] = "--json" in args  # parsing may fail before it gets that far
+        with _failures(ctx):
+            return super().parse_args(ctx, args if ctx.resilient_parsing else translated(args))
 
     def invoke(self, ctx: click.Context) -> Any:
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that drafts are removed
-        try:
+        with _failures(ctx):
             return super().invoke(ctx)
-        except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
+
+
+@contextlib.contextmanager
+def _failures(context: click.Context) -> Iterator[None]:
+    try:
+        yield
+    except (click.exceptions.Exit, click.Abort, BrokenPipeError):
+        raise
+    except Exception as error:
+        failure = _as_failure(error)
+        if context.meta[_JSON]:
+            print_json({"error": failure.format_message(), "version": 1})
+        if failure is error or context.meta.get("debug"):
             raise
-        except Exception as error:
-            if ctx.meta.get("debug"):
-                raise
-            if isinstance(error, Error):
-                raise click.ClickException(printable(str(error))) from error
-            message = f"Unexpected failure ({printable(repr(error))[:300]}). Run again with --debug, and report it."
-            raise click.ClickException(message) from error
+        raise failure from error
 
 
-class _ToStderr(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        click.echo(printable(record.getMessage()), err=True)
+def _as_failure(error: Exception) -> click.ClickException:
+    if isinstance(error, click.ClickException):
+        return error
+    if isinstance(error, Error):
+        return (click.UsageError if isinstance(error, UsageError) else click.ClickException)(printable(str(error)))
+    return click.ClickException(
+        f"Unexpected failure ({printable(repr(error))[:300]}). Run again with --debug, and report it."
+    )
 
 
-def _log(context: click.Context, _: click.Parameter, verbose: bool) -> None:
-    logger, handler = logging.getLogger("p2o_opt"), _ToStderr()
-    if verbose:
-        logger.setLevel(logging.INFO)
-        logger.addHandler(handler)
-        context.call_on_close(lambda: logger.removeHandler(handler))
+def conclude(result: Any, as_json: bool, show: Callable[[Any], None], failure: str = "") -> None:
+    """Print a result and its warnings. If it fails a limit, that is its `error`, and the exit status is 1."""
+    import msgspec
+
+    if as_json:
+        print_json(msgspec.to_builtins(result) | ({"error": failure} if failure else {}))
+    else:
+        show(result)
+    warn(result.warnings)
+    if failure:
+        click.echo(f"Error: {printable(failure)}", err=True)
+        raise click.exceptions.Exit(1)
 
 
 def printable(text: str) -> str:

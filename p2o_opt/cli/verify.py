@@ -5,15 +5,16 @@ from typing import Any
 import click
 
 import p2o_opt
-from p2o_opt.cli.options import choice, model_options, pairs
+from p2o_opt.cli.command import command
+from p2o_opt.cli.options import POSITIVE, choice, model_options, pairs
 from p2o_opt.cli.shell import json_option, print_json, print_table, say, warn
 
 
-@click.command()
+@command("inference_model model.onnx --data photos", "bundle.zip")
 @click.argument("model")
 @click.argument("other", required=False)
 @click.option("--data", metavar="PATH", help="Samples to compare on.  [default: synthetic inputs]")
-@click.option("--tolerance", type=click.FloatRange(0, min_open=True), help="[default: 0.001; wider for int8 and fp16]")
+@click.option("--tolerance", type=POSITIVE, metavar="ERROR", help="[default: 0.001; wider for int8 and fp16]")
 @click.option(
     "--reference",
     type=choice("auto", "paddle", "baseline"),
@@ -21,7 +22,14 @@ from p2o_opt.cli.shell import json_option, print_json, print_table, say, warn
     help="What runs a Paddle MODEL.  [default: Paddle if it is installed, else the baseline conversion]",
 )
 @click.option("--provider", metavar="NAME", help="The execution provider that runs OTHER.  [default: CPU]")
-@click.option("--provider-option", "provider_options", multiple=True, metavar="KEY=VALUE", callback=pairs(str))
+@click.option(
+    "--provider-option",
+    "provider_options",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=pairs(str, str.split),
+    help="Passed to the provider.",
+)
 @model_options
 @json_option
 def verify(as_json: bool, **arguments: Any) -> None:
