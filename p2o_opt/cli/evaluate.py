@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import p2o_opt
+from p2o_opt.cli.command import command
 from p2o_opt.cli.options import model_options
 from p2o_opt.cli.shell import json_option, print_json, print_table, progress_bar, say, warn
 
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
     from p2o_opt.workflow.scoring import Evaluation
 
 
-@click.command()
+@command("old.onnx new.onnx --data photos --labels labels.txt")
 @click.argument("models", metavar="MODEL [OTHER]...", nargs=-1, required=True)
 @click.option("--data", metavar="PATH", required=True, help="A folder of images or .npz, or one .npy or .npz.")
 @click.option(

@@ -5,11 +5,12 @@ from typing import Any
 import click
 
 import p2o_opt
+from p2o_opt.cli.command import command
 from p2o_opt.cli.options import model_options
 from p2o_opt.cli.shell import json_option, print_json, progress_bar, say, warn
 
 
-@click.command()
+@command("model.onnx photo.jpg --draw answer.png", "bundle photos --json")
 @click.argument("model")
 @click.argument("photos", nargs=-1, required=True, metavar="PHOTO...")
 @click.option(
