@@ -5,9 +5,11 @@ import onnx_ir as ir
 
 from p2o_opt.graph.builder import Builder, const
 from p2o_opt.graph.model import all_nodes, opset_of, tidy
-from p2o_opt.graph.query import argument, constant, operand, operands, private_producer, producer, scalar
+from p2o_opt.graph.query import RESHAPES, argument, constant, operand, operands, private_producer, producer, scalar
 from p2o_opt.quant.int8.placement import PINNED, clamp
 from p2o_opt.quant.int8.qparams import QParams
+
+_MOVES = (*RESHAPES, "Identity", "Transpose", "Expand", "Tile", "Slice")
 
 
 def is_quantized(model: ir.Model) -> bool:
@@ -39,6 +41,8 @@ def with_float_weights(model: ir.Model, keep_rounding: bool) -> ir.Model:
 def without_rounding(model: ir.Model) -> ir.Model:
     """A copy in which activations saturate but are not rounded. Two such models can be compared exactly."""
     model = model.clone()
+    for node in list(all_nodes(model)):
+        _hoist(node)
     for node in list(all_nodes(model)):
         if quantize := _pair(node):
             x, scale, zero_point = operands(quantize)[0], scalar(operand(node, 1)), constant(operand(node, 2))
@@ -72,6 +76,22 @@ def pin_qparams(model: ir.Model, dtype: str) -> None:
             low, high = low if bottom <= low + 1 else bottom, min(high, top)  # -128 for Paddle's -127 saves a node
         _bypass(node, x).meta[PINNED] = QParams(qparams.scale, qparams.zero_point, dtype, low, high)
     tidy(model)
+
+
+def _hoist(node: ir.Node) -> None:
+    """Put a DequantizeLinear before the nodes that only move its integers about."""
+    if node.op_type != "DequantizeLinear" or scalar(operand(node, 1)) is None:
+        return
+    while move := producer(node.inputs[0], *_MOVES):
+        floats, result = ir.Value(type=node.outputs[0].type, shape=operands(move)[0].shape), node.outputs[0]
+        moved = ir.Value(name=result.name, type=result.type, shape=result.shape)
+        earlier = ir.Node("", node.op_type, [move.inputs[0], *node.inputs[1:]], outputs=[floats])
+        later = ir.Node("", move.op_type, [floats, *move.inputs[1:]], move.attributes.values(), outputs=[moved])
+        assert node.graph is not None
+        node.graph.insert_before(node, [earlier, later])
+        result.replace_all_uses_with(moved, replace_graph_outputs=True)
+        node.graph.remove(node, safe=True)
+        node = earlier
 
 
 def _pair(node: ir.Node) -> ir.Node | None:

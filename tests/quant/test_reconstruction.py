@@ -1,5 +1,7 @@
 """Refitting, GPTQ and bias correction each remove error that nothing else does."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -51,7 +53,8 @@ def test_least_squares_undoes_an_error_upstream(monkeypatch):
 @pytest.mark.parametrize("seed", range(3))
 def test_bias_correction_removes_the_mean_error(seed):
     source, quantizer = quantizer_for(lambda g, x: g.conv(g.Add(g.Tanh(x), 9), 16), seed=seed)
-    plain, refitted = (quantizer.build(quantizer.layers, refit).model for refit in (False, True))
+    unfitted = replace(quantizer, statistics=replace(quantizer.statistics, refit_samples=()))
+    plain, refitted = (each.build(each.layers).model for each in (unfitted, quantizer))
     feed = feed_for(source, 99, SIZES)
     want = session(source).run(None, feed)[0]
     offsets = [np.abs((session(each).run(None, feed)[0] - want).mean((0, 2, 3))).mean() for each in (plain, refitted)]

@@ -286,3 +286,36 @@ def test_a_shortcut_from_a_float_stem_keeps_the_channels_last(tmp_path):
     assert quantized(residual, tmp_path, shape=("N", 3, "H", "W"))[1] < 0.08
     kinds = as_run(tmp_path / "out.onnx")
     assert (kinds.count("Transpose"), kinds.count("NhwcMaxPool")) == (2, 1)
+
+
+def test_nothing_is_clipped_before_a_bilinear_resize():
+    """Calibration sees only inputs that need no resizing, on which the Relu could as well come first."""
+
+    def graph(g, x):
+        sizes = g.vector(g.shape(x, 0), 32, 12, 16)
+        return g.conv(g.Relu(g.Resize(g.conv(x, 32, 3), sizes=sizes, mode="linear")), 16)
+
+    source, quantizer = quantizer_for(graph)
+    feed = feed_for(source, 99, {"N": 1, "H": 24, "W": 32})
+    want, got = (session(each).run(None, feed)[0] for each in (source, quantizer.build(quantizer.layers).model))
+    assert np.linalg.norm(got - want) < 0.06 * np.linalg.norm(want)
+
+
+@pytest.mark.parametrize("opset", [13, 17])
+@pytest.mark.parametrize(
+    ("graph", "shape", "sizes"),
+    [
+        (
+            lambda g, x: g.conv(g.AveragePool(g.conv(x, 32), kernel_shape=[2, 2], strides=[2, 2]), 16),
+            ("N", 8, "H", "W"),
+            {"N": 1, "H": 1, "W": 10},
+        ),
+        (lambda g, x: g.linear(x, 1024), ("N", "T", 64), {"N": 1, "T": 0}),
+    ],
+    ids=["one row", "no tokens"],
+)
+def test_it_takes_the_smallest_input_that_its_source_takes(graph, shape, sizes, opset):
+    source, quantizer = quantizer_for(graph, shape, opset)
+    feed = feed_for(source, 99, sizes)
+    want, got = (session(each).run(None, feed)[0] for each in (source, quantizer.build(quantizer.layers).model))
+    assert got.shape == want.shape and np.linalg.norm(got - want) <= 0.06 * np.linalg.norm(want)

@@ -20,6 +20,7 @@ from p2o_opt.quant.int8.placement import before_layers
 Array = np.ndarray
 _TEMPERATURE = 1.5  # which gives sure answers some weight too
 _AVERAGES = ("Resize", "AveragePool", "MaxPool", "GlobalAveragePool", "GlobalMaxPool", "Pad")
+_QUIET, _SILENT = 1 / 8, 1e-3  # of a result's size: a part that is quieter counts as that loud, until it is silent
 _TINY = 1e-30
 
 
@@ -58,7 +59,7 @@ def gradients(graph: ir.Graph, tensors: Mapping[str, Array], seed: int) -> Itera
         is_last = not inner.intersection(node.outputs)
         for y in floats(node.outputs):
             if y.is_graph_output() or (is_last and layer(node) and y not in pending):
-                pending[y] = pending.get(y, 0) + _unit(_noise(random, held(y)), held(y))
+                pending[y] = pending.get(y, 0) + _of_results(held(y), random)
         arriving = {y: pending.pop(y) for y in node.outputs if y in pending}
         yield from ((y.name or "", each) for y, each in arriving.items())
         for x, share in shares(node, arriving, is_last):
@@ -82,6 +83,15 @@ def _unit(gradient: Array, x: Array) -> Array:
 
 def _sigmoid(x: Array) -> Array:
     return 0.5 + 0.5 * np.tanh(x / 2)
+
+
+def _of_results(y: Array, random: np.random.Generator) -> Array:
+    """One tensor may hold parts of very different sizes, such as boxes and their scores."""
+    squares, loudness = np.square(y) / (_energy(y) + _TINY), np.ones(y.shape, np.float32)
+    for axis in (axis for axis in range(1, y.ndim) if y.size >= 16 * y.shape[axis]):
+        others = tuple(other for other in range(y.ndim) if other != axis)
+        loudness = np.minimum(loudness, np.sqrt(squares.mean(others, keepdims=True)).clip(_SILENT) / _QUIET)
+    return _unit(_noise(random, y), y) / loudness
 
 
 def _of_logits(node: ir.Node, logits: Array, random: np.random.Generator) -> Array:
