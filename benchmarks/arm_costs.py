@@ -1,7 +1,7 @@
 """Measure what onnxruntime's kernels cost on an ARM core, and print the `[cores.costs]` table of a profile.
 
-    python benchmarks/arm_costs.py --arm-env DIR [--cpu cortex-a72 --no-fp16]   # instructions, on the emulator
-    python benchmarks/arm_costs.py --device ssh://pi@board [--no-fp16]          # nanoseconds, on a board
+    python benchmarks/arm_costs.py --arm-env DIR [--cpu cortex-a72 --no-fp16 --unsigned]  # emulated instructions
+    python benchmarks/arm_costs.py --device ssh://pi@board [--no-fp16]                    # nanoseconds, on a board
 
 Each kernel runs alone on several shapes, and its prices are fitted to the amounts of work that the product counts.
 """
@@ -159,6 +159,19 @@ def probes(kinds, zoom):
             yield from passes(kind, (kind, 1, height * zoom, width * zoom, channels))
 
 
+def unsigned(model, feed):
+    """The probe with uint8 activations. A layer's weights stay signed."""
+    node = model.graph.node[0]
+    weights = {node.input[3], node.input[5]} if node.op_type in ("QLinearConv", "QLinearMatMul") else set()
+    for tensor in model.graph.initializer:
+        if tensor.data_type == onnx.TensorProto.INT8 and tensor.name not in weights:
+            tensor.data_type = onnx.TensorProto.UINT8
+    for port in model.graph.input:
+        if port.type.tensor_type.elem_type == onnx.TensorProto.INT8 and port.name not in weights:
+            port.type.tensor_type.elem_type = onnx.TensorProto.UINT8
+    return model, {name: x.view("u1") if x.dtype == "i1" and name not in weights else x for name, x in feed.items()}
+
+
 def work_of(model, feed):
     graph = ir.from_proto(model)
     if model.graph.node[0].op_type == "NhwcFusedConv":
@@ -200,9 +213,11 @@ def main():
     parser.add_argument("--python", help="the board's interpreter")
     parser.add_argument("--cpu", default="cortex-a76", help="the emulated core")
     parser.add_argument("--no-fp16", action="store_true", help="for a core without fp16 arithmetic")
+    parser.add_argument("--unsigned", action="store_true", help="for a profile with uint8 activations")
     args = parser.parse_args()
 
     models = list(probes(["f4", "i1"] if args.no_fp16 else ["f4", "i1", "f2"], zoom=3 if args.device else 1))
+    models = [unsigned(*each) for each in models] if args.unsigned else models
     works = [work_of(*each) for each in models]
     chain = [helper.make_node("Neg", [f"y{n or ''}"], [f"y{n + 1}"]) for n in range(CHAIN - 1)]
     short, long, *costs = measured([probe("Neg", ("f4", 1)), probe("Neg", ("f4", 1), then=chain), *models], args)

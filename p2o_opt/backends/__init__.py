@@ -1,6 +1,6 @@
 """Writing each engine's files, and opening them again."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
@@ -15,7 +15,6 @@ class Artifact:
 
     path: Path
     companions: tuple[Path, ...] = ()  # beside it
-    options: dict[str, str] = field(default_factory=dict)  # which the engine needs for it
     simulation: str = ""  # what `open` gives in place of the real engine, if this machine lacks that
 
     @property
@@ -30,6 +29,6 @@ class Backend(Protocol):
     is_here: bool  # this machine is like the target, so times that are taken here hold there
 
     def compile(self, model: ir.Model, path: Path) -> Artifact:
-        """Write the model, which is not changed."""
+        """Write the model, whose graph is not changed."""
 
     def open(self, artifact: Artifact, threads: int = 0) -> Engine: ...

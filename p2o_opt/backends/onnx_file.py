@@ -12,18 +12,18 @@ from p2o_opt.backends import Artifact
 from p2o_opt.data.samples import Feed
 from p2o_opt.errors import VerificationError
 from p2o_opt.graph.fp16_kernels import needs_fp16_cores
-from p2o_opt.graph.model import save
+from p2o_opt.graph.model import census, graphs, save
 from p2o_opt.graph.plugins import plugins
+from p2o_opt.graph.query import constant, rank
 from p2o_opt.inference.engines import Engine
 from p2o_opt.inference.engines.onnxruntime import OnnxruntimeEngine
-from p2o_opt.inference.providers import ProviderError, open_session, require_provider
+from p2o_opt.inference.providers import FULL_WEIGHTS, ProviderError, open_session, require_provider
 from p2o_opt.profiles.quantize import QuantConfig
 from p2o_opt.quant.int8.schemes import SCHEMES
 from p2o_opt.runtime.releases import INSTALLED
 from p2o_opt.runtime.session import LARGE, Session, reason
 
 _INFERRED_BELOW = 100_000_000  # bytes; the checker's inference copies the model, and onnxruntime repeats it anyway
-_NO_SATURATION = {"session.x64quantprecision": "1"}  # without VNNI, x86's usual kernels overflow on 8-bit weights
 
 
 class OnnxFile:
@@ -36,10 +36,12 @@ class OnnxFile:
             provider, other_hardware = "cpu", provider
         self.provider, self.other_hardware, self.is_here = provider, other_hardware, not other_hardware
         self.engine = f"onnxruntime {INSTALLED}" + ("" if provider == "cpu" else f" with {provider}")
-        self._options = _NO_SATURATION if settings.weight_bits == 8 else {}
         self._fuses_qdq = SCHEMES[settings.coverage].for_cpu_kernels or provider != "cpu"
 
     def compile(self, model: ir.Model, path: Path) -> Artifact:
+        model.metadata_props.pop(FULL_WEIGHTS, None)
+        if _has_full_weights(model):
+            model.metadata_props[FULL_WEIGHTS] = "true"
         *companions, _ = save(model, path)
         try:
             if not plugins(model):  # which the checker does not know
@@ -52,14 +54,23 @@ class OnnxFile:
         elif self.other_hardware or not self._fuses_qdq:
             kernels = "this CPU's kernels" if self._fuses_qdq else "Q and DQ as written"
             simulation = f"a simulation of {self.other_hardware or 'the target'}: {self.engine} with {kernels}"
-        return Artifact(path, tuple(companions), self._options, simulation)
+        return Artifact(path, tuple(companions), simulation)
 
     def open(self, artifact: Artifact, threads: int = 0) -> Engine:
         if artifact.simulation or artifact.size > LARGE:
             return Session(artifact.path, exact=not self._fuses_qdq, threads=threads)
         with _failures():
-            session = open_session(artifact.path, self.provider, threads=threads, config=artifact.options)
+            session = open_session(artifact.path, self.provider, threads=threads)
         return _Checked(session)
+
+
+def _has_full_weights(model: ir.Model) -> bool:
+    """Whether an integer kernel may multiply by a weight of more than 7 bits."""
+    if not census(model).keys() & {"QuantizeLinear", "DynamicQuantizeLinear"}:
+        return False
+    values = (value for graph in graphs(model.graph) for value in graph.initializers.values())
+    arrays = (constant(value) for value in values if value.dtype == ir.DataType.INT8 and (rank(value) or 0) > 1)
+    return any(array is not None and max(-int(array.min(initial=0)), array.max(initial=0)) > 64 for array in arrays)
 
 
 class _Checked(OnnxruntimeEngine):

@@ -20,7 +20,7 @@ class Section:
     """One profile: its export, and its race against the baseline conversion."""
 
     report: Report
-    benchmark: Benchmark | None  # None if this machine cannot run the model
+    benchmark: Benchmark | None  # None if the model is for other hardware
     passes: Mapping[str, str]  # what each does
 
 

@@ -10,6 +10,7 @@ import importlib
 import json
 import os
 import pkgutil
+import platform
 import tempfile
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -24,6 +25,9 @@ import onnxruntime as ort
 
 CPU, CUDA, TENSORRT = "CPUExecutionProvider", "CUDAExecutionProvider", "TensorrtExecutionProvider"
 OPENVINO, QNN, XNNPACK = "OpenVINOExecutionProvider", "QNNExecutionProvider", "XnnpackExecutionProvider"
+# In the metadata of a model whose weights have all 8 bits. x86's usual kernels overflow on those, unless it has VNNI.
+FULL_WEIGHTS = "p2o_opt.8_bit_weights"
+_IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
 _BUILT_IN = tuple(ort.get_available_providers())  # later, this list has the registered plugins too
 _OPENVINO_ELSEWHERE = "Its plugin is for Intel's hardware. On another CPU, use the package onnxruntime-openvino."
 # Options of the built-in OpenVINO provider that the plugin passes over, and the properties that replace them.
@@ -93,16 +97,13 @@ def open_session(
     settings: Mapping[str, str] | None = None,
     threads: int = 0,
     profile_folder: str | None = None,
-    config: Mapping[str, str] | None = None,
 ) -> ort.InferenceSession:
-    """A session on which the provider has started. With 0 threads, it chooses. `config` has session options."""
+    """A session on which the provider has started. With 0 threads, it chooses."""
     provider, settings = full_name(provider), dict(settings or {})
     options = ort.SessionOptions()
     options.log_severity_level = 3
     options.intra_op_num_threads = threads
     options.add_session_config_entry("session.force_spinning_stop", "1")  # or it takes cores from the next session
-    for key, value in (config or {}).items():
-        options.add_session_config_entry(key, value)
     if profile_folder:
         options.enable_profiling = True
         options.profile_file_prefix = str(Path(profile_folder, "profile"))
@@ -114,6 +115,10 @@ def open_session(
         chain = None
         _add_plugin(options, provider, settings, threads)
     session = ort.InferenceSession(BytesPath(model), options, providers=chain, enable_fallback=False)
+    if provider == CPU and _IS_X86 and FULL_WEIGHTS in session.get_modelmeta().custom_metadata_map:
+        del session
+        options.add_session_config_entry("session.x64quantprecision", "1")  # slower kernels, but only without VNNI
+        session = ort.InferenceSession(BytesPath(model), options, providers=chain, enable_fallback=False)
     session.disable_fallback()
     if provider not in session.get_providers():
         raise ProviderError(

@@ -57,6 +57,7 @@ def _table(path: Path, children: list[Path]) -> dict[str, Any]:
         table = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from error
+    table.pop("options", None)  # a tuned profile has the export's other options too
     version = table.pop("version", 1)
     if version not in (1, VERSION):
         raise InputError(f"{path} is not a version {VERSION} profile. Correct its `version`, or upgrade p2o-opt.")

@@ -29,6 +29,7 @@ class Onnxoptimizer(Struct, frozen=True):
 class Profile(Struct, frozen=True):
     name: str
     description: str = ""
+    next_step: str = ""  # what to do with the file, which is `{file}` here
     opset: Annotated[int, Meta(ge=MIN_OPSET, le=MAX_OPSET)] | None = None
     precision: Literal[Precision, "auto"] | None = None  # by default the model's own, or auto with samples
     tune_seconds: Annotated[float, Meta(gt=0)] = 300.0

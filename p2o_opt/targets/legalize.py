@@ -27,19 +27,19 @@ from p2o_opt.targets.ranks import lower_ranks
 from p2o_opt.targets.rules import form_violation, is_static, node_violations
 from p2o_opt.targets.workarounds import WORKAROUNDS
 
-_LISTED = 40  # nodes in one refusal
+_LISTED = 5  # nodes in one refusal
 _TRIAL_SECONDS = 10
 
 
 class TargetRefusal(Unsupported):
-    """A model that its target does not take, with a line for each thing at fault."""
+    """A model that its target does not take, with what to try and then the first things at fault."""
 
     def __init__(self, profile: str, problems: list[str], next_step: str) -> None:
         lines = problems[:_LISTED]
         if len(problems) > _LISTED:
             lines.append(f"and {len(problems) - _LISTED} more; `p2o-opt inspect --profile` lists all")
         listing = "".join(f"\n  {line}" for line in lines)
-        super().__init__(f"The profile {profile} does not take this model:{listing}\n{next_step}")
+        super().__init__(f"The profile {profile} does not take this model. {next_step}{listing}")
         self.problems, self.next_step = problems, next_step
 
 

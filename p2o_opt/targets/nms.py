@@ -1,7 +1,8 @@
 """A detector's NMS as one NonMaxSuppression and a few plain operators, for toolchains that cannot load loops.
 
 The exact conversion has a loop for what ONNX's operator does unlike Paddle. A plain graph is written only where the
-parameters never need that loop. What then remains depends on the data, and is reported: boxes without an area.
+parameters never need that loop. What then remains depends on the data, and is reported: boxes without an area
+and, where sides are counted in pixels, boxes so thin that a gap of less than a pixel between two decides their IoU.
 """
 
 import numpy as np
@@ -55,16 +56,17 @@ def with_plain_nms(model: ir.Model, target: Target) -> tuple[ir.Model, list[str]
         new.name, old.name = old.name, None
         old.replace_all_uses_with(new, replace_graph_outputs=True)
     tidy(model)
-    note = "the target's plain NMS agrees with Paddle's unless a box over the score threshold is empty or inside out"
-    return model, [f"multiclass_nms ({site.place}): {note}" for site in plain]
+    return model, [
+        f"multiclass_nms ({site.place}): the target's plain NMS agrees with Paddle's unless a box over the score "
+        f"threshold is {'empty' if site.normalized else 'a pixel or two across,'} or inside out"
+        for site in plain
+    ]
 
 
 def _obstacle(g: Builder, boxes: ir.Value, scores: ir.Value, site: NmsSite) -> str | None:
     """Why a plain graph cannot do what Paddle does."""
     if g.rank(scores) != 3 or g.size(boxes, 2) != 4:
         return "its boxes are polygons, or differ from class to class"
-    if not site.normalized:
-        return "it counts a box's sides one pixel longer"
     if site.nms_threshold <= 0 or (site.nms_eta < 1 and site.nms_threshold > 0.5):
         return "its IoU threshold is 0, or shrinks as it goes"
     if scores.dtype != ir.DataType.FLOAT or 0 in (site.nms_top_k, site.keep_top_k):
@@ -92,6 +94,7 @@ def _plain_nms(g: Builder, boxes: ir.Value, scores: ir.Value, site: NmsSite) -> 
     scores, indices = g.TopK(scores, [width], axis=1, outputs=2)
     scores, indices = g.Reshape(scores, [-1]), g.Reshape(indices, [-1])
     low, high = (g.Slice(boxes, [start], [start + 2], [1]) for start in (0, 2))
+    high = high if site.normalized else g.Add(high, 1.0)  # in pixels, both ends of a side count
     upright = g.Concat(low, g.Max(low, high), axis=1)  # ONNX would turn a box that is inside out
     limit = width if site.keep_top_k < 0 else min(site.keep_top_k, width)
     selected = g.NonMaxSuppression(

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from onnx_ir import Node
+from onnx_ir import DataType, Node
 
 from p2o_opt.graph.query import argument, constant, dims, operand, operands, rank, scalar
 from p2o_opt.targets.batch import REDUCTIONS
@@ -116,6 +116,11 @@ def _has_wide_integer(node: Node) -> bool:
     return any((array != array.astype(np.int32)).any() for array in arrays)
 
 
+def _has_inner_bytes(node: Node) -> bool:
+    inner = [x for x in operands(node) if x.producer()] + [y for y in node.outputs if y.uses()]
+    return any(value.dtype == DataType.UINT8 for value in inner)
+
+
 def _may_step_back(node: Node) -> bool:
     steps = argument(node, "steps", [1])
     return steps is None or min(steps, default=1) < 0
@@ -150,5 +155,6 @@ PITFALLS = {
     ),
     "wide_integers": Pitfall(_READ_EXACTLY, _has_wide_integer, "reads an integer of more than 32 bits"),
     "long_rankings": Pitfall(("TopK",), _ranks_many, f"keeps {_LONG_RANKING} elements or more"),
+    "inner_bytes": Pitfall(("Cast",), _has_inner_bytes, "has a uint8 tensor that is no input or output of the model"),
     "norm_without_bias": Pitfall(("LayerNormalization",), lambda node: operand(node, 2) is None, "has no bias"),
 }

@@ -71,6 +71,8 @@ def channels(node: ir.Node) -> int:
     """The width of a layer's result, or 0 if the node is no layer or that width is dynamic."""
     axis = {"Conv": 1, "ConvTranspose": 1, "Gemm": -1, "MatMul": -1}.get(node.op_type)
     shape = dims(node.outputs[0])
+    if node.op_type == "MatMul" and rank(node.inputs[1]) == 1:  # one column, so the result's last axis counts rows
+        return 1
     size = shape[axis] if shape and axis is not None else 0
     return size if isinstance(size, int) else 0
 

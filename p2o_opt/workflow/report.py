@@ -43,6 +43,15 @@ class Speed(Struct, frozen=True):
     all_quantized: float | None = None  # if layers went back to float: the time without that
 
 
+class Estimate(Struct, frozen=True):
+    """Of one inference on the first sample, from the profile's table of what kernels cost."""
+
+    unit: str
+    where: str
+    baseline: float
+    exported: float
+
+
 class Footprint(Struct, frozen=True):
     load_ms: float
     peak_bytes: int | None  # of a process that runs only this model
@@ -106,3 +115,6 @@ class Report(Struct, frozen=True):
     tuning: Tuning | None = None
     footprint: Footprint | None = None  # where it was timed on real samples
     remarks: list[str] = []  # worth knowing, but no cause for worry
+    for_this_machine: bool = True  # if not, times that are taken here say nothing of the target
+    estimate: Estimate | None = None
+    next_step: str = ""

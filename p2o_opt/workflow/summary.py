@@ -1,5 +1,6 @@
 """The Report of a chosen trial: what it lost and gained, and its warnings."""
 
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ from p2o_opt.files import as_text
 from p2o_opt.graph.fp16_kernels import needs_fp16_cores
 from p2o_opt.graph.layers import layer
 from p2o_opt.graph.model import all_nodes, census, opset_of, serialized_bytes, weight_bytes
+from p2o_opt.graph.plugins import plugins
 from p2o_opt.graph.signature import port
 from p2o_opt.optimize.schedule import shape_for_runtime
 from p2o_opt.quant.layer_errors import tensor_errors
@@ -19,7 +21,17 @@ from p2o_opt.quant.qat import without_rounding
 from p2o_opt.runtime.releases import oldest_release
 from p2o_opt.workflow.candidate import QuantResult
 from p2o_opt.workflow.diagnostics import Level, texts
-from p2o_opt.workflow.report import LayerError, LossReport, QuantReport, Report, Speed, Stats, TrialReport, Tuning
+from p2o_opt.workflow.report import (
+    Estimate,
+    LayerError,
+    LossReport,
+    QuantReport,
+    Report,
+    Speed,
+    Stats,
+    TrialReport,
+    Tuning,
+)
 from p2o_opt.workflow.workbench import Trial, Workbench
 
 _FEW_SAMPLES = 8
@@ -40,7 +52,9 @@ def summary(bench: Workbench, choice: Choice, output: Path, tuned_profile: Path)
     said = [*candidate.diagnostics, *bench.diagnostics]
     warnings = _shortfalls(bench, choice.winner, account) if account else _why_float(bench)
     if needs_fp16_cores(model):
-        warnings.append("This model needs a 64-bit ARM core with fp16 arithmetic: a Cortex-A55, A75 or later.")
+        warnings.append(
+            "This model needs a 64-bit ARM core with fp16 arithmetic: a Cortex-A55, A75 or later, but not Apple's."
+        )
     if cause.startswith("com.microsoft") and not bench.profile.onnxruntime:
         warnings.append(
             f"This model needs onnxruntime {release} or newer, because of {cause}. "
@@ -68,7 +82,17 @@ def summary(bench: Workbench, choice: Choice, output: Path, tuned_profile: Path)
         tuning=_tuning(bench, choice.winner, choice.times, tuned_profile) if choice.times else None,
         footprint=bench.timer.footprint(choice.winner.artifact, baseline.reference.feeds[0]) if is_timed else None,
         remarks=texts(said, Level.REMARK),
+        for_this_machine=bench.backend.is_here,
+        estimate=_estimate(bench, model),
+        next_step=bench.profile.next_step.replace("{file}", shlex.quote(as_text(output))),
     )
+
+
+def _estimate(bench: Workbench, model: ir.Model) -> Estimate | None:
+    baseline = bench.baseline
+    if plugins(model) or weight_bytes(baseline.model) > _PROBED_BELOW or not baseline.reference.feeds:
+        return None
+    return bench.timer.estimate(baseline.model, model, baseline.reference.feeds[0])
 
 
 def _stats(model: ir.Model, size: int) -> Stats:
@@ -143,11 +167,10 @@ def _shortfalls(bench: Workbench, winner: Trial, account: QuantReport) -> list[s
         lines.append(
             "Training left no range for some results, so their layers may stay in float. --calib gives them one."
         )
-    if (
-        account.method in ("static", "trained", "dynamic")
-        and (speed := account.speed)
-        and speed.quantized > speed.float32
-    ):
+    is_for_speed = account.method in ("static", "trained", "dynamic") or (
+        precision == "fp16" and bench.profile.cores.costs
+    )
+    if is_for_speed and (speed := account.speed) and speed.quantized > speed.float32:
         lines.append(
             f"{precision} IS SLOWER than float {speed.where}: {speed.quantized:.3g} {speed.unit} against "
             f"{speed.float32:.3g}. --precision auto takes the faster of the two."

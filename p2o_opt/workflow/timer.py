@@ -14,7 +14,7 @@ from p2o_opt.runtime.costs import estimated_cost
 from p2o_opt.runtime.devices import find_device
 from p2o_opt.runtime.measure import cpu_name, take_turns
 from p2o_opt.runtime.providers import footprint, median_times
-from p2o_opt.workflow.report import Footprint
+from p2o_opt.workflow.report import Estimate, Footprint
 
 _SECONDS = 0.4  # for each model; more while noise blurs a ratio
 
@@ -37,12 +37,12 @@ class Timer:
 
     @property
     def unit(self) -> str:
-        return "M" if self._estimates else "ms"
+        return "M instructions" if self._estimates and self.cores.unit == "instructions" else "ms"
 
     @property
     def where(self) -> str:
         if self._estimates:
-            return "by the profile's kernel costs, not timed"
+            return f"on a {self.cores.name or 'core of the profile'}, estimated and not timed"
         threads = "one thread" if self.threads == 1 else f"{self.threads} threads"
         provider = "" if self.provider == "cpu" else f", in {self.provider}"
         return f"on {threads} of {self.device or cpu_name()}{provider}"
@@ -50,7 +50,7 @@ class Timer:
     def times(self, models: Sequence[tuple[ir.Model, Artifact]], feed: Feed) -> list[float]:
         """They are timed turn by turn, so only those of one call can be compared."""
         if self._estimates:
-            return [sum(estimated_cost(model, feed, self.cores.costs).values()) / 1e6 for model, _ in models]
+            return [self._estimated(model, feed) for model, _ in models]
         if self.device:
             paths = [artifact.path for _, artifact in models]
             return median_times(
@@ -60,6 +60,14 @@ class Timer:
         runs = [functools.partial(lambda engine, turn: engine.run(feed), engine) for engine in engines]
         times = np.array(take_turns(runs, _SECONDS))[:, 2:]  # the first runs allocate
         return (np.median(times / times[0], axis=1) * np.median(times[0])).tolist()
+
+    def estimate(self, baseline: ir.Model, exported: ir.Model, feed: Feed) -> Estimate | None:
+        if not self._estimates:
+            return None
+        return Estimate(self.unit, self.where, self._estimated(baseline, feed), self._estimated(exported, feed))
+
+    def _estimated(self, model: ir.Model, feed: Feed) -> float:
+        return sum(estimated_cost(model, feed, self.cores.costs).values()) / 1e6
 
     def footprint(self, artifact: Artifact, feed: Feed) -> Footprint | None:
         """Of a fresh process on the target. An estimate has none."""

@@ -99,7 +99,10 @@ def plain_nms(nms, batch=1):
 
 @pytest.mark.parametrize(
     "changes",
-    [{}, {"nms_top_k": 6}, {"keep_top_k": 7}, {"keep_top_k": 100, "background_label": 1}, {"score_threshold": 2.0}],
+    [
+        *({}, {"nms_top_k": 6}, {"keep_top_k": 7}, {"keep_top_k": 100, "background_label": 1}),
+        *({"score_threshold": 2.0}, {"normalized": False}),
+    ],
 )
 def test_a_plain_nms_follows_the_definition(changes):
     model, warnings = plain_nms(PLAIN | changes)
@@ -118,7 +121,7 @@ def test_a_plain_nms_follows_the_definition(changes):
 
 @pytest.mark.parametrize(
     ("changes", "batch", "reason"),
-    [({"normalized": False}, 1, "one pixel"), ({"nms_eta": 0.9, "nms_threshold": 0.7}, 1, "shrinks"), ({}, 2, "batch")],
+    [({"nms_eta": 0.9, "nms_threshold": 0.7}, 1, "shrinks"), ({}, 2, "batch")],
 )
 def test_an_nms_that_is_not_plain_is_refused(changes, batch, reason):
     with pytest.raises(Unsupported, match=f"{reason}.*--cut-nms"):

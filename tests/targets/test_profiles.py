@@ -77,9 +77,9 @@ def test_a_refusal_of_open_sizes_gives_some_that_work(tmp_path):
     assert example == ["--input-shape", "x=1,8,4"] and CliRunner().invoke(main, command + example).exit_code == 0
 
 
-def test_a_refusal_lists_each_node_and_writes_nothing(tmp_path):
+def test_a_refusal_leads_with_its_advice_and_writes_nothing(tmp_path):
     path = write(tmp_path, "(float[4] x) => (int64[1,?] y, float[4] z) { y = NonZero(x) z = Acosh(x) }")
-    with pytest.raises(Unsupported, match=r"NonZero -> 'y' .*\n  Acosh -> 'z' .*\n.*--outputs"):
+    with pytest.raises(Unsupported, match=r"--outputs.*\n  NonZero -> 'y' .*\n  Acosh -> 'z' "):
         p2o_opt.export(path, tmp_path / "out.onnx", profile="rknn")
     assert not (tmp_path / "out.onnx").exists()
 
@@ -98,6 +98,14 @@ def test_a_refusal_lists_each_node_and_writes_nothing(tmp_path):
 def test_each_limit_is_checked(tmp_path, limits, line):
     path = write(tmp_path, "(float[4] x, float[1] idle) => (int64[1,?] y) { a = Pow(x, x) y = NonZero(a) }")
     assert legalized(path, **limits)[1] == [line]
+
+
+def test_tensorrt_takes_bytes_only_at_the_ports(tmp_path):
+    ports = write(tmp_path, "(uint8[4] x) => (uint8[4] y) { a = Cast<to=1>(x) b = Sqrt(a) y = Cast<to=2>(b) }")
+    assert p2o_opt.inspect(ports, profile="tensorrt").target.runs
+    inner = write(tmp_path, "(float[4] x) => (float[4] y) { a = Cast<to=2>(x) y = Cast<to=1>(a) }")
+    with pytest.raises(Unsupported, match="uint8 tensor that is no input or output"):
+        p2o_opt.export(inner, tmp_path / "out.onnx", profile="tensorrt")
 
 
 def test_only_tensorrt_takes_a_plugin(tmp_path):

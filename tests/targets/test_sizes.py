@@ -73,3 +73,8 @@ def test_a_wide_head_is_split(tmp_path, shape, body, weights, layer):
 def test_a_wide_product_of_two_inputs_is_refused(tmp_path):
     path = write(tmp_path, "(float[2,8] x, float[8,150] w) => (float[2,150] y) { y = MatMul(x, w) }")
     assert legalized(path, max_channels=64)[1] == ["MatMul -> 'y' has 150 channels, over the limit of 64"]
+
+
+def test_the_rows_of_a_product_with_a_vector_are_no_channels(tmp_path):
+    path = write(tmp_path, "(float[150,8] x) => (float[150] y) { y = MatMul(x, w) }", w=(8,))
+    assert legalized(path, max_channels=64) == ({"MatMul": 1}, [])

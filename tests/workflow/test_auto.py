@@ -118,7 +118,7 @@ def test_with_the_real_timer(tmp_path):
 
 def test_under_arm_the_host_chooses_nothing(tmp_path, monkeypatch):
     monkeypatch.delattr("p2o_opt.workflow.timer.take_turns")
-    report = p2o_opt.export(MODEL, tmp_path / "out.onnx", profile="arm", precision="auto", calib=CALIB)
+    report = p2o_opt.export(MODEL, tmp_path / "out.onnx", profile="rpi5", precision="auto", calib=CALIB)
     assert "not timed" in report.tuning.where and {"fp32", "fp16"} <= {trial.name for trial in report.tuning.trials}
     assert len({trial.time for trial in report.tuning.trials}) == len(report.tuning.trials)
     speed = p2o_opt.export(MODEL, tmp_path / "out.onnx", profile="arm:int8", calib=CALIB).quantization.speed

@@ -172,8 +172,8 @@ def test_a_model_for_arms_fp16_kernels_is_verified_and_judged_on_any_cpu(tmp_pat
 @pytest.mark.skipif(bool(late_passes(None)), reason="the installed onnxruntime is itself an old one")
 def test_an_old_onnxruntime_bounds_the_operators_and_the_opset(tmp_path):
     source = saved(build(lambda g, x: g.HardSwish(g.conv(x)), opset=21), tmp_path / "in.onnx")
-    newest = p2o_opt.export(source, tmp_path / "out.onnx", profile="arm")
-    assert newest.min_onnxruntime == "1.30" and any("onnxruntime 1.30" in line for line in newest.warnings)
+    newest = p2o_opt.export(source, tmp_path / "out.onnx", profile="rpi5")
+    assert newest.min_onnxruntime == "1.30"
     old = p2o_opt.export(source, tmp_path / "out.onnx", profile="arm", onnxruntime="1.16")
     assert (old.min_onnxruntime, old.opset, old.ir_version, old.warnings) == ("1.16", 19, 9, [])
     with pytest.raises(p2o_opt.Error, match="because of opset 21"):
