@@ -70,7 +70,7 @@ def _obstacle(bench: Workbench) -> str:
 def _lower_precisions(bench: Workbench) -> Iterator[Recipe]:
     """The quickest to build comes first, in case time runs out."""
     baseline, profile = bench.baseline, bench.profile
-    if profile.cores.fp16_kernels and baseline.dataset.calib:
+    if profile.cores.fp16_kernels and not profile.cores.some_lack_fp16 and baseline.dataset.calib:
         yield recipe_for(baseline, profile, "fp16")
     tried, int8 = len(bench.trials), recipe_for(baseline, profile, "int8")
     if fastest := _fastest_int8(bench, int8) if bench.timer.can_time and bench.spent <= 1 else int8:
