@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import hashlib
 import mmap
 import os
 import shutil
@@ -108,8 +109,8 @@ def staged(output: Path) -> Iterator[Path]:
         if target is None:
             if companions:
                 raise InputError(f"This model takes several files, and {output} is a device. Give a file name.")
-            with draft.open("rb") as source, output.open("wb") as device:
-                shutil.copyfileobj(source, device)
+            with draft.open("rb") as whole, output.open("wb") as device:
+                shutil.copyfileobj(whole, device)
             return
         moves = {path: _link_target(target.with_name(path.name)) for path in companions} | {draft: target}
         for source, destination in moves.items():
@@ -133,6 +134,11 @@ def _link_target(path: Path) -> Path:
 def as_text(path: StrPath) -> str:
     """A path for JSON or a page, where bytes that are not UTF-8 cannot stand."""
     return os.fspath(path).encode(errors="surrogateescape").decode(errors="replace")
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def mapped(path: Path) -> mmap.mmap:

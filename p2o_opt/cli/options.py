@@ -106,6 +106,7 @@ model_options = _all_of(
     ),
     _answers("--class-names", metavar="FILE", help="The names of the classes, one a line."),
     _answers("--dictionary", metavar="FILE", help="A recognizer's characters, one a line."),
+    _answers("--characters", metavar="TEXT", help="Cut a recognizer to these characters, such as 0123456789."),
 )
 
 _PRECISIONS = ("fp32", "fp16", "int8", "int8-dynamic", "int8-weights", "int4-weights", "auto")

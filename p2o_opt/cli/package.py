@@ -4,9 +4,10 @@ from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 import click
+from click.core import ParameterSource
 
 import p2o_opt
-from p2o_opt.cli.command import command
+from p2o_opt.cli.command import Command, command
 from p2o_opt.cli.evaluate import print_evaluation
 from p2o_opt.cli.export import print_quantization, print_tuning
 from p2o_opt.cli.options import export_options, profile_option
@@ -16,8 +17,23 @@ if TYPE_CHECKING:
     from p2o_opt.commands.package import Bundle
 
 
+def _by_profile(context: click.Context, _: click.Parameter, given: tuple[tuple[str, str], ...]) -> dict[str, dict]:
+    """Each profile's words are parsed as the command's own flags are."""
+    words: dict[str, list[str]] = {}
+    for profile, option in given:
+        words.setdefault(profile, []).append(f"--{option.removeprefix('--')}")
+    parser = export_options(Command("package", examples=()))
+    tables = {}
+    for profile, own in words.items():
+        parsed = parser.make_context(context.command_path, own)
+        names = [name for name in parsed.params if parsed.get_parameter_source(name) is ParameterSource.COMMANDLINE]
+        tables[profile] = {name: parsed.params[name] for name in names}
+    return tables
+
+
 @command(
     "inference_model -o bundle.zip --profile cpu --profile arm --calib photos",
+    "detector -o bundle --profile cpu --profile rknn --only rknn cut-nms",
     "det cls rec -o ocr --dictionary keys.txt --calib photos",
 )
 @click.argument("model", nargs=-1, required=True, metavar="MODEL...")
@@ -28,6 +44,17 @@ if TYPE_CHECKING:
     default=["cpu"],
     show_default=True,
     help="Repeat it for a model of each. NAME:int8 gives one its own precision.",
+)
+@click.option(
+    "--only",
+    nargs=2,
+    multiple=True,
+    metavar="PROFILE OPTION[=VALUE]",
+    callback=_by_profile,
+    help="Give an option to one profile alone, as in --only rknn cut-nms.",
+)
+@click.option(
+    "--golden", metavar="PATH", help="A sample that may ship, as the golden input.  [default: a drawn picture]"
 )
 @click.option("--ort", is_flag=True, help="Add the .ort form, and the operator list for a minimal onnxruntime.")
 @click.option("--report/--no-report", default=True, help="Time the models and add report.html.  [default: yes]")

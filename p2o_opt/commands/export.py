@@ -4,15 +4,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from p2o_opt.errors import InputError
+from p2o_opt.errors import InputError, UsageError
 from p2o_opt.evaluation.measures import Metric
 from p2o_opt.exporter.locate import model_name
 from p2o_opt.files import StrPath, check_output, protecting, reads
 from p2o_opt.workflow import export as workflow
+from p2o_opt.workflow.idle_options import require_effect
 from p2o_opt.workflow.load import load
 from p2o_opt.workflow.monitor import Monitor, Progress
-from p2o_opt.workflow.options import ModelOptions, ProfileOptions, chosen_profile, split_options, takes
+from p2o_opt.workflow.options import ModelOptions, ProfileOptions, chosen_profile, split_options, split_precision, takes
+from p2o_opt.workflow.provenance import record_source
 from p2o_opt.workflow.report import Report
+from p2o_opt.workflow.saved_options import SAMPLES, over, save_options, saved_options
 
 _OTHER_FORMATS = (".data", ".json", ".npy", ".npz", ".ort", ".pdiparams", ".pdmodel", ".toml", ".yaml", ".yml")
 
@@ -36,14 +39,31 @@ def export(
     path = Path(output if output is not None else f"{model_name(Path(model))}.onnx")
     if path.suffix.lower() in _OTHER_FORMATS:
         raise InputError(f"The output is an ONNX file, so name it .onnx and not {path.suffix}. `package` writes .ort.")
-    of_model, of_profile = split_options(options)
-    with protecting(model, calib, data, *of_model.files.values()):
+    with protecting(model):
+        saved = saved_options(profile)
+        arguments = over(saved, options | {"calib": calib, "data": data})
+        samples = {name: arguments.pop(name) for name in SAMPLES}
+        of_model, of_profile = split_options(arguments)
+        reads(*samples.values(), *of_model.files.values())
         check_output(path)
+        if of_profile.precision and split_precision(profile)[1].lower() not in ("", of_profile.precision.lower()):
+            raise UsageError(f"--precision has no effect beside --profile {profile}, which has its own. Give one.")
         settings = chosen_profile(profile, of_profile, of_model.opset)
-        baseline = load(model, replace(of_model, opset=settings.opset), calib, data)
+        of_model = replace(of_model, opset=settings.opset)
+
+        baseline = load(model, of_model, **samples)
         reads(baseline.files.program, *(sample.path for sample in (*baseline.dataset.calib, *baseline.dataset.data)))
         check_output(path)
-        if settings.precision == "auto" or (calib and not settings.precision):
+        if settings.precision == "auto" or (samples["calib"] and not settings.precision):
             check_output(workflow.tuned_profile(path))
+        if saved is None:  # a tuned profile may come with the flags that it was tuned with
+            require_effect(
+                vars(of_profile) | {"metric": metric, "device": device}, [(baseline, settings)], bool(device)
+            )
+        record_source(baseline, of_model, baseline.dataset.calib)
+
         with workflow.workbench(baseline, settings, path, Monitor(progress, dump), metric, device) as bench:
-            return workflow.write(bench, workflow.choose(bench, strict), path)
+            report = workflow.write(bench, workflow.choose(bench, strict), path)
+        if report.tuning:
+            save_options(workflow.tuned_profile(path), replace(of_model, opset=None).given, of_model.files | samples)
+        return report

@@ -8,7 +8,10 @@ from typing import Any
 import onnx_ir as ir
 from msgspec import Struct
 
-from p2o_opt.errors import Error, Unsupported
+from p2o_opt.data.provenance import Provenance, stored_provenance
+from p2o_opt.deploy import bundle
+from p2o_opt.deploy.manifest import Model
+from p2o_opt.errors import Error, Unsupported, UsageError, VerificationError
 from p2o_opt.exporter.convert import unsupported
 from p2o_opt.exporter.legacy import UNTRANSLATED
 from p2o_opt.exporter.locate import locate
@@ -18,6 +21,7 @@ from p2o_opt.files import StrPath, as_text, os_errors
 from p2o_opt.graph.model import census, named_values
 from p2o_opt.graph.signature import Port, port
 from p2o_opt.profiles.schema import Profile
+from p2o_opt.runtime.releases import oldest_release
 from p2o_opt.targets.legalize import TargetRefusal, require_legal
 from p2o_opt.workflow import export as workflow
 from p2o_opt.workflow.baseline import Baseline
@@ -61,12 +65,31 @@ class Inspection(Struct, frozen=True):
     version: int = 1
     warnings: list[str] = []
     remarks: list[str] = []
+    min_onnxruntime: str | None = None  # of an ONNX file
+    profile: str | None = None  # that it was exported with
+    provenance: Provenance | None = None
+
+
+class BundleInspection(Struct, frozen=True, kw_only=True):
+    source: str
+    format: str = "bundle"
+    models: list[Model]  # as the manifest has them, each with its provenance
+    tools: dict[str, str]
+    refusal: str | None  # what has changed in it
+    version: int = 1
+    warnings: list[str] = []
 
 
 @takes(ModelOptions)
-def inspect(model: StrPath, *, profile: StrPath | None = None, tensors: bool = False, **options: Any) -> Inspection:
-    """Describe `model`, even one that cannot be converted. With a profile, say what its target would refuse."""
+def inspect(
+    model: StrPath, *, profile: StrPath | None = None, tensors: bool = False, **options: Any
+) -> Inspection | BundleInspection:
+    """Describe a bundle or a model, even one that cannot be converted. With a profile, say what its target would refuse."""
     given = ModelOptions(**options)
+    if bundle.looks_like_bundle(Path(model)):
+        if profile or tensors or given.given:
+            raise UsageError("A bundle is inspected as it is. Leave out the options, or name a model in it.")
+        return _of_bundle(Path(model))
     with os_errors(), locate(Path(model), given.weights_path) as files:
         settings = None if profile is None else chosen_profile(profile, ProfileOptions(), given.opset)
         given = replace(given, opset=settings.opset) if settings else given
@@ -84,6 +107,7 @@ def inspect(model: StrPath, *, profile: StrPath | None = None, tensors: bool = F
         in_onnx = census(baseline.model) if baseline else {}
         operators = _census(program) if program else in_onnx
         inputs, outputs = _ends(program, baseline)
+        entries = baseline.model.metadata_props if baseline else {}
         return Inspection(
             source=as_text(model),
             format=program.format if program else "onnx",
@@ -97,7 +121,23 @@ def inspect(model: StrPath, *, profile: StrPath | None = None, tensors: bool = F
             target=_fit(baseline, settings) if settings else None,
             warnings=[_NO_WEIGHTS] if program and not program.has_weights else [],
             remarks=texts(baseline.diagnostics, Level.REMARK) if baseline else [],
+            min_onnxruntime=oldest_release(baseline.model)[0] if baseline and files.is_onnx else None,
+            profile=entries.get("p2o_opt.profile"),
+            provenance=stored_provenance(entries),
         )
+
+
+def _of_bundle(path: Path) -> BundleInspection:
+    refusal = None
+    try:
+        bundle.verify_bundle(path)
+    except VerificationError as error:
+        refusal = str(error)
+    try:
+        manifest = bundle.read_manifest(path)
+    except (ValueError, RecursionError) as error:
+        raise VerificationError(refusal) from error
+    return BundleInspection(source=as_text(path), models=manifest.models, tools=manifest.tools, refusal=refusal)
 
 
 def _census(program: Program) -> dict[str, int]:

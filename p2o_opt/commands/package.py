@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import re
 import shutil
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
@@ -12,13 +11,17 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from p2o_opt.commands.bench import bench
 from p2o_opt.commands.loading import listed
 from p2o_opt.data.labels import Labels
+from p2o_opt.data.privacy import names_an_input
+from p2o_opt.data.samples import Sample
 from p2o_opt.deploy import bundle, contents, ocr, page, scores
 from p2o_opt.deploy.archive import files_under
 from p2o_opt.deploy.manifest import Manifest, Model, Pipeline
+from p2o_opt.deploy.variants import folder_name, require_effects, variants_of
 from p2o_opt.errors import InputError
 from p2o_opt.evaluation.measures import Metric
 from p2o_opt.exporter.locate import model_name
@@ -32,8 +35,10 @@ from p2o_opt.workflow import export as workflow
 from p2o_opt.workflow.baseline import Baseline
 from p2o_opt.workflow.load import load, reconfigured, with_samples
 from p2o_opt.workflow.monitor import Monitor, Progress
-from p2o_opt.workflow.options import ModelOptions, ProfileOptions, chosen_profile, split_options, takes
+from p2o_opt.workflow.options import ModelOptions, ProfileOptions, takes
+from p2o_opt.workflow.provenance import record_source
 from p2o_opt.workflow.report import Report
+from p2o_opt.workflow.saved_options import save_options
 from p2o_opt.workflow.scoring import Evaluation
 from p2o_opt.workflow.workbench import Workbench
 
@@ -59,12 +64,24 @@ class _Packed:
     entry: Model
 
 
+@dataclass(frozen=True)
+class _Loaded:
+    """All the models, converted with one set of options. Each goes by its name in the bundle."""
+
+    options: ModelOptions
+    baselines: dict[str, Baseline]
+    pipeline: Pipeline | None
+    golden: dict[str, Sequence[Sample]]  # the samples that the user lets ship
+
+
 @takes(ModelOptions, ProfileOptions)
 def package(
     model: StrPath | Sequence[StrPath],
     output: StrPath,
     *,
     profiles: StrPath | Sequence[StrPath] = "cpu",
+    only: Mapping[str, Mapping[str, Any]] | None = None,
+    golden: StrPath | None = None,
     ort: bool = False,
     report: bool = True,
     calib: StrPath | None = None,
@@ -78,24 +95,22 @@ def package(
     **options: Any,
 ) -> Bundle:
     """Write a bundle to `output`, a folder or an archive. `options` are `export`'s. docs/bundles.md has the rest."""
-    sources, (of_model, of_profile) = listed(model), split_options(options)
-    monitor = Monitor(progress, dump)
+    sources, monitor = listed(model), Monitor(progress, dump)
     bench_for = functools.partial(workflow.workbench, monitor=monitor, metric=metric, device=device)
-
-    @functools.cache
-    def loaded(opset: int | None) -> tuple[dict[str, Baseline], Pipeline | None]:
-        """Operators are lowered for one opset, so only profiles that ask for different ones convert again."""
-        return _load(sources, replace(of_model, opset=opset), calib, data, monitor)
-
-    with protecting(*sources, calib, data, labels, *of_model.files.values()):
-        variants = _by_folder([chosen_profile(name, of_profile, of_model.opset) for name in listed(profiles)])
+    with protecting(*sources, calib, data, labels, golden):
+        variants = variants_of(listed(profiles), options, only or {})
         with bundle.staged_bundle(Path(output)) as folder:
+            conversions = {repr(each.of_model): each.of_model for each in variants.values()}
+            loaded = {key: _loaded(sources, each, calib, data, golden, monitor) for key, each in conversions.items()}
+            models = {variant: loaded[repr(each.of_model)] for variant, each in variants.items()}
+            baselines = {variant: list(each.baselines.values()) for variant, each in models.items()}
+            require_effects(variants, baselines, options | {"metric": metric, "device": device})
             packed: list[_Packed] = []
             evaluations: list[Evaluation] = []
-            for variant, profile in variants.items():
-                baselines, pipeline = loaded(profile.opset)
-                truth = scores.unseen_labels(Path(labels), baselines, pipeline is not None) if labels else None
-                own = _export(folder, variant, baselines, profile, bench_for, strict, ort)
+            for variant, each in models.items():
+                pipeline = each.pipeline
+                truth = scores.unseen_labels(Path(labels), each.baselines, pipeline is not None) if labels else None
+                own = _export(folder, variant, each, variants[variant].profile, bench_for, strict, ort)
                 packed += own.values()
                 if truth:
                     evaluations.append(_by_labels(folder, variant, own, truth, monitor))
@@ -104,7 +119,7 @@ def package(
             manifest, notes = contents.add_shared_files(folder, [each.entry for each in packed], pipeline)
             if report:
                 monitor.progress("Timing for the report")
-                _write_report(folder, packed, evaluations, ", ".join(model_name(Path(source)) for source in sources))
+                _write_report(folder, packed, evaluations, Path(output).resolve().name, device)
             bundle.seal(folder)
             sizes = {name: path.stat().st_size for name, path in files_under(folder).items()}
     reports = [each.report for each in packed]
@@ -115,13 +130,14 @@ def package(
 def _export(
     folder: Path,
     variant: str,
-    baselines: Mapping[str, Baseline],
+    loaded: _Loaded,
     profile: Profile,
     bench_for: Callable[..., AbstractContextManager[Workbench]],
     strict: bool,
     ort: bool,
 ) -> dict[str, _Packed]:
     """All the models for one profile. None is written until a pipeline of them has passed its own gate."""
+    baselines = loaded.baselines
     files = {
         name: f"{variant}/{name}/model.onnx" if len(baselines) > 1 else f"{variant}/model.onnx" for name in baselines
     }
@@ -134,11 +150,36 @@ def _export(
         for name, file in files.items():
             (folder / file).parent.mkdir(parents=True)
             made = workflow.write(benches[name], choices[name], folder / file)
+            if made.tuning and len(files) == 1:
+                kept = {key: value for key, value in loaded.options.given.items() if key not in loaded.options.files}
+                save_options(workflow.tuned_profile(folder / file), kept, {})
             entry, notes = contents.add_model_files(
-                folder, file, name, baselines[name], made, profile.quantize if ort else None
+                folder,
+                file,
+                name,
+                baselines[name],
+                made,
+                profile.quantize if ort else None,
+                loaded.golden.get(name, ()),
             )
             packed[name] = _Packed(baselines[name], _in_bundle(made, file, notes), entry)
     return packed
+
+
+def _loaded(
+    sources: Sequence[StrPath],
+    options: ModelOptions,
+    calib: StrPath | None,
+    data: StrPath | None,
+    golden: StrPath | None,
+    monitor: Monitor,
+) -> _Loaded:
+    baselines, pipeline = _load(sources, options, calib, data, monitor)
+    samples = [sample for each in baselines.values() for sample in each.dataset.calib]
+    for each in baselines.values():
+        record_source(each, options, samples)
+    shipped = _load(sources, options, None, golden, monitor)[0] if golden else {}
+    return _Loaded(options, baselines, pipeline, {name: each.dataset.data for name, each in shipped.items()})
 
 
 def _load(
@@ -166,30 +207,16 @@ def _load(
         options = ModelOptions(image_input=options.image_input)  # the others were for the pipeline
     for index, baseline in enumerate(converted):
         if index not in roles:
-            name = _folder_name(model_name(Path(baseline.source)))
+            name = folder_name(model_name(Path(baseline.source)))
             while name in models:
                 name += f"-{index + 1}"
-            own = options if baseline.task.name == "text_recognition" else replace(options, dictionary=None)
+            own = (
+                options
+                if baseline.task.name == "text_recognition"
+                else replace(options, dictionary=None, characters=None)
+            )
             models[name] = with_samples(reconfigured(baseline, own), calib, data)
     return models, pipeline
-
-
-def _by_folder(profiles: Sequence[Profile]) -> dict[str, Profile]:
-    """Each profile by the name of its folder, which has the precision too where a profile comes twice."""
-    folders, names = {}, [profile.name for profile in profiles]
-    for profile in profiles:
-        name = profile.name if names.count(profile.name) == 1 else f"{profile.name}-{profile.precision or 'default'}"
-        folders[_folder_name(name)] = profile
-    if not profiles or len(folders) < len(profiles) or folders.keys() & contents.SHARED_FOLDERS:
-        raise InputError(
-            "A bundle needs at least one profile, and each under its own name, other than "
-            f"{' and '.join(contents.SHARED_FOLDERS)}. Correct --profile."
-        )
-    return folders
-
-
-def _folder_name(name: str) -> str:
-    return re.sub(r"[^\w-]", "_", name).lower() or "model"
 
 
 def _in_bundle(report: Report, file: str, notes: list[str]) -> Report:
@@ -228,19 +255,40 @@ def _by_agreement(folder: Path, own: Mapping[str, _Packed], monitor: Monitor) ->
     return evaluations
 
 
-def _write_report(folder: Path, packed: Sequence[_Packed], evaluations: Sequence[Evaluation], title: str) -> None:
+def _write_report(
+    folder: Path, packed: Sequence[_Packed], evaluations: Sequence[Evaluation], title: str, device: str | None
+) -> None:
     sections = []
     for each in packed:
         timing = _race(folder, each) if has_fp16_cores() or not each.entry.needs_fp16_cores else None
-        sections.append(page.Section(each.report, timing, SUMMARIES))
+        sections.append(page.Section(_public(each.report, device), timing, SUMMARIES))
     (folder / "report.html").write_bytes(page.render(title, sections, evaluations).encode(errors="replace"))
 
 
+def _public(report: Report, device: str | None) -> Report:
+    """Without the warnings that name the user's files, and without the board's address."""
+    warnings = [warning for warning in report.warnings if not names_an_input(warning)]
+    if left_out := len(report.warnings) - len(warnings):
+        warnings.append(f"Warnings that name files of the packaging machine are left out here: {left_out}.")
+    tuning, account, changed = report.tuning, report.quantization, msgspec.structs.replace
+    if device and tuning:
+        tuning = changed(tuning, where="on a board")
+    if device and account and account.speed:
+        account = changed(account, speed=changed(account.speed, where="on a board"))
+    if device:
+        warnings = [warning.replace(device, "a board") for warning in warnings]
+    return changed(report, warnings=warnings, tuning=tuning, quantization=account)
+
+
 def _race(folder: Path, packed: _Packed) -> Benchmark:
-    """A model against its baseline conversion, on the golden input."""
+    """A model against its baseline conversion, on the first input that it was verified on."""
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         plain, data = Path(scratch, "baseline.onnx"), Path(scratch, "data")
         data.mkdir()
-        shutil.copy(folder / packed.entry.golden.file, data)
+        if feeds := packed.baseline.reference.feeds:
+            arrays: dict[str, Any] = {f"in:{name}": array for name, array in feeds[0].items()}
+            np.savez(data / "sample.npz", **arrays)
+        else:
+            shutil.copy(folder / packed.entry.golden.file, data)
         save(packed.baseline.model, plain)
         return bench([plain, folder / packed.entry.file], data=data, seconds=1, operators=True)

@@ -11,6 +11,7 @@ from p2o_opt import __version__
 from p2o_opt.data.config import Config, Parameter, read_config
 from p2o_opt.data.migration import with_steps
 from p2o_opt.data.preprocessing import Preprocessing
+from p2o_opt.data.privacy import strip
 from p2o_opt.errors import InputError
 from p2o_opt.graph.signature import port
 
@@ -19,6 +20,7 @@ VERSION = "3"  # version 1 lacks the task and its parameters
 
 def attach(model: ir.Model, config: Config, profile: str) -> None:
     """`character` has one entry a line, as RapidOCR reads it. The other values are text or JSON."""
+    strip(model)
     entries = {"p2o_opt.version": VERSION, "p2o_opt.profile": profile}
     if config.characters:
         entries["character"] = "\n".join(config.characters)

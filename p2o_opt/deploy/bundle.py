@@ -1,6 +1,7 @@
 """A bundle as a whole: sealing it, putting it in place, and finding what has changed in it."""
 
 import contextlib
+import fnmatch
 import hashlib
 import os
 import re
@@ -11,11 +12,12 @@ from pathlib import Path, PurePosixPath
 
 import msgspec
 
+from p2o_opt.data.privacy import BUNDLE_FILES
 from p2o_opt.deploy import manifest
 from p2o_opt.deploy.archive import Members, Opener, files_under, members, pack, suffix_of
 from p2o_opt.deploy.manifest import File, Manifest
 from p2o_opt.errors import Error, InputError, VerificationError
-from p2o_opt.files import check_output, keep_access, os_errors, staged
+from p2o_opt.files import check_output, keep_access, os_errors, sha256, staged
 from p2o_opt.limits import MAX_TEXT_BYTES
 
 SUMS, RUNNER = "SHA256SUMS", "run.py"
@@ -23,11 +25,14 @@ _LITTER = {"__pycache__", ".DS_Store", "Thumbs.db"}
 
 
 def file_entry(path: Path) -> File:
-    return File(_digest(lambda: path.open("rb")), path.stat().st_size)
+    return File(sha256(path), path.stat().st_size)
 
 
 def seal(folder: Path) -> None:
     """List every file as `sha256sum` does. That covers the manifest, and the files that differ from run to run."""
+    for name in files_under(folder):
+        if not any(fnmatch.fnmatchcase(name, pattern) for pattern in BUNDLE_FILES):
+            raise VerificationError(f"{name} is not on the list of what may ship in a bundle. Report this.")
     lines = [f"{file_entry(path).sha256}  {name}\n" for name, path in files_under(folder).items()]
     (folder / SUMS).write_bytes("".join(lines).encode())
 
@@ -39,6 +44,13 @@ def is_bundle(path: Path) -> bool:
     with contextlib.suppress(OSError), _contents(path) as files:
         marked = f'"{manifest.FORMAT}"'.encode() in _read(files, manifest.NAME)
         return marked or {manifest.NAME, RUNNER} <= _sums(files).keys()
+    return False
+
+
+def looks_like_bundle(path: Path) -> bool:
+    """For a path that may be a model too. A model's archive may hold links, and its own reader names any damage."""
+    with contextlib.suppress(VerificationError):
+        return is_bundle(path)
     return False
 
 

@@ -1,27 +1,28 @@
 """What a bundle holds besides its models."""
 
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
 import onnx_ir as ir
 
 from p2o_opt import inference
-from p2o_opt.data.samples import Feed, preprocessing_warnings, subsample
+from p2o_opt.data.provenance import stored_provenance
+from p2o_opt.data.samples import Sample, preprocessing_warnings, subsample
 from p2o_opt.deploy import bundle, cpp_example, manifest, rapidocr
 from p2o_opt.deploy.archive import files_under
 from p2o_opt.deploy.golden import write_golden
+from p2o_opt.deploy.golden_inputs import generated_feeds
 from p2o_opt.deploy.manifest import Golden, Manifest, Minimal, Model, Pipeline
 from p2o_opt.deploy.minimal import write_minimal
-from p2o_opt.deploy.versions import tool_versions
-from p2o_opt.errors import InputError
 from p2o_opt.graph.fp16_kernels import needs_fp16_cores
 from p2o_opt.inference.bundle import variant_of
 from p2o_opt.inference.cores import has_fp16_cores
 from p2o_opt.profiles.quantize import QuantConfig
 from p2o_opt.runtime import releases
 from p2o_opt.workflow.baseline import Baseline
+from p2o_opt.workflow.provenance import tool_versions
 from p2o_opt.workflow.report import Report
 
 _INFERENCE = Path(inference.__file__).parent
@@ -42,14 +43,21 @@ if __name__ == "__main__":
 
 
 def add_model_files(
-    folder: Path, file: str, name: str, baseline: Baseline, report: Report, minimal_for: QuantConfig | None
+    folder: Path,
+    file: str,
+    name: str,
+    baseline: Baseline,
+    report: Report,
+    minimal_for: QuantConfig | None,
+    golden: Sequence[Sample],
 ) -> tuple[Model, list[str]]:
     """Put the golden sample, the dictionary and the .ort form beside a model. Returns its entry, and warnings."""
     path, config = folder / file, baseline.config
     beside = file.rpartition("/")[0]
-    tolerances = write_golden(path, _candidates(baseline), path.with_name("golden.npz"), report.precision != "fp32")
+    feeds = (sample() for sample in subsample(golden, _GOLDEN_CANDIDATES)) if golden else generated_feeds(baseline)
+    tolerances = write_golden(path, feeds, path.with_name("golden.npz"), report.precision != "fp32")
     warnings = [warning for warning in preprocessing_warnings(config) if warning not in report.warnings]  # the runner's
-    advice = "" if baseline.dataset.has_samples else " Give --data with clear, real samples."
+    advice = "" if golden else " --golden names a real sample that may ship."
     warnings += [warning + advice for warning in tolerances.warnings]
     model = ir.load(path)
     oldest, cause = releases.oldest_release(model)
@@ -76,24 +84,17 @@ def add_model_files(
         preprocessing=config.preprocessing,
         labels=config.labels,
         dictionary=f"{beside}/dictionary.txt" if config.characters else None,
-        golden=Golden(f"{beside}/golden.npz", baseline.reference.origin, tolerances.ordered, tolerances.unordered),
+        golden=Golden(
+            f"{beside}/golden.npz", "given" if golden else "generated", tolerances.ordered, tolerances.unordered
+        ),
         ort=minimal,
         name=name,
         task=baseline.task.name,
         task_parameters=dict(baseline.task.parameters),
         needs_fp16_cores=needs_fp16_cores(model),
+        provenance=stored_provenance(model.metadata_props),
     )
     return entry, warnings
-
-
-def _candidates(baseline: Baseline) -> Iterator[Feed]:
-    """For the golden sample."""
-    samples = baseline.dataset.data or baseline.dataset.calib
-    if not (samples or baseline.reference.feeds):
-        raise InputError("The model takes no synthetic input for a golden sample. Give --data.")
-    return (
-        (sample() for sample in subsample(samples, _GOLDEN_CANDIDATES)) if samples else iter(baseline.reference.feeds)
-    )
 
 
 def add_shared_files(folder: Path, models: Sequence[Model], pipeline: Pipeline | None) -> tuple[Manifest, list[str]]:

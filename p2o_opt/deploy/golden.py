@@ -10,7 +10,7 @@ import numpy as np
 
 from p2o_opt.data.samples import Feed
 from p2o_opt.deploy import cpp_example
-from p2o_opt.errors import Unsupported
+from p2o_opt.errors import InputError, Unsupported, VerificationError
 from p2o_opt.evaluation.tolerance import FLOAT16, FLOAT32
 from p2o_opt.inference.golden import FLOOR, relative_error, unordered_error
 from p2o_opt.runtime.session import Session
@@ -38,14 +38,18 @@ def write_golden(model: Path, feeds: Iterable[Feed], path: Path, rounded: bool) 
     probe = _Probe(model, rounded)
     best: tuple[tuple[bool, float], Feed, Outputs] | None = None
     for feed in feeds:
-        outputs = probe.outputs(feed)
-        others = list(probe.as_elsewhere(feed, _NUDGES_TO_CHOOSE, seed=0))
+        try:
+            outputs = probe.outputs(feed)
+            others = list(probe.as_elsewhere(feed, _NUDGES_TO_CHOOSE, seed=0))
+        except VerificationError:
+            continue
         silent, loosest = all(map(_is_silent, outputs)), max(probe.tolerances(outputs, others, relative_error))
         if best is None or (silent, loosest) < best[0]:
             best = (silent, loosest), feed, outputs
         if not silent and loosest < _STABLE:
             break
-    assert best is not None
+    if best is None:
+        raise InputError("The model runs on no input that was tried as its golden sample. Name one with --golden.")
     _, feed, outputs = best
     arrays: dict[str, Any] = {f"in:{name}": value for name, value in feed.items()}
     arrays |= {f"out:{index}": value for index, value in enumerate(outputs)}

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from p2o_opt.data.migration import with_steps
 from p2o_opt.data.preprocessing import Preprocessing
+from p2o_opt.data.provenance import Provenance
 from p2o_opt.graph.signature import Port
 from p2o_opt.inference.ocr import OcrPipeline
 
@@ -52,6 +53,7 @@ class Model(Struct, frozen=True):
     task: str = ""
     task_parameters: dict[str, Any] = {}
     needs_fp16_cores: bool = False  # only 64-bit ARM CPUs with fp16 arithmetic can load it
+    provenance: Provenance | None = None
 
 
 class Pipeline(Struct, frozen=True):

@@ -7,10 +7,11 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 from msgspec.structs import replace
 
 from p2o_opt.data.options import PRESETS
-from p2o_opt.errors import InputError, chosen
+from p2o_opt.errors import InputError, UsageError, chosen
 from p2o_opt.files import StrPath
 from p2o_opt.graph.signature import Shapes
 from p2o_opt.optimize.schedule import switched
@@ -42,6 +43,7 @@ class ModelOptions:
     resize: str | Sequence[int] | None = None
     task: str | None = None
     class_names: StrPath | None = None
+    characters: str | None = None
 
     def __post_init__(self) -> None:
         if self.opset is not None and not MIN_OPSET <= self.opset <= MAX_OPSET:
@@ -52,6 +54,12 @@ class ModelOptions:
         return Path(self.weights) if self.weights else None
 
     @property
+    def given(self) -> dict[str, Any]:
+        """Those that are set, as JSON or TOML holds them."""
+        plain = {name: _plain(value) for name, value in vars(self).items()}
+        return {name: value for name, value in plain.items() if value}
+
+    @property
     def files(self) -> dict[str, Path]:
         """The user's files, by the option that names each."""
         given = {name: Path(path) for name in FILE_OPTIONS if (path := getattr(self, name))}
@@ -60,7 +68,7 @@ class ModelOptions:
     @property
     def edits_graph(self) -> bool:
         """Whether the model takes or returns something else than it does in Paddle."""
-        return any((self.outputs, self.cut_nms, self.freeze, self.rename, self.image_input))
+        return any((self.outputs, self.cut_nms, self.freeze, self.rename, self.image_input, self.characters))
 
     @property
     def sets_preprocessing(self) -> bool:
@@ -96,6 +104,12 @@ class ProfileOptions:
             raise InputError(f"The threads must number from 1 to {MAX_THREADS}, not {self.threads}.")
 
 
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {name: _plain(each) for name, each in value.items()}
+    return os.fspath(value) if isinstance(value, os.PathLike) else np.asarray(value).tolist()
+
+
 def takes(*kinds: type) -> Callable[[F], F]:
     """Show the fields of these classes in place of a function's `**options`, to `help` and to editors."""
 
@@ -120,11 +134,18 @@ def split_options(options: Mapping[str, Any]) -> tuple[ModelOptions, ProfileOpti
     )
 
 
+def split_precision(profile: StrPath) -> tuple[str, str]:
+    """`arm:fp16` is the profile `arm` with a precision."""
+    stem, colon, precision = os.fspath(profile).rpartition(":")
+    return (stem, precision) if colon and precision.lower() in PRECISIONS else (os.fspath(profile), "")
+
+
 def chosen_profile(name: StrPath, options: ProfileOptions, opset: int | None = None) -> Profile:
-    """A profile with the caller's settings in place of its own. `arm:fp16` gives `arm` a precision, over any other."""
-    stem, colon, precision = os.fspath(name).rpartition(":")
-    if not (colon and precision.lower() in PRECISIONS):
-        stem, precision = os.fspath(name), options.precision or ""
+    """A profile with the caller's settings in place of its own. A precision in its name goes over any other."""
+    stem, precision = split_precision(name)
+    precision = precision or options.precision or ""
+    for both in set(options.enable) & set(options.disable):
+        raise UsageError(f"The pass {both} is in --enable and in --disable. Leave it out of one.")
     profile = switched(load_profile(stem), options.enable, options.disable)
     release = options.onnxruntime or profile.onnxruntime
     profile = switched(profile, disable=[name for name in late_passes(release) if profile.passes.get(name)])

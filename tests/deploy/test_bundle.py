@@ -33,7 +33,7 @@ def model(tmp_path_factory):
 @pytest.fixture(scope="module")
 def digits(tmp_path_factory):
     path = tmp_path_factory.mktemp("digits") / "bundle"
-    p2o_opt.package(DIGITS / "model", path, profiles=["cpu", "arm"], ort=True, report=False, data=DIGITS / "test.npz")
+    p2o_opt.package(DIGITS / "model", path, profiles=["cpu", "arm"], ort=True, report=False, golden=DIGITS / "test.npz")
     return path
 
 
@@ -118,15 +118,15 @@ def test_an_unstable_output_is_compared_in_sorted_order(tmp_path):
     assert golden.tolerances == [0.001, None] and golden.unordered_tolerances[1] < 0.2
     assert "sorted order" in made.warnings[-1] and "'z', sorted, has error" in run(tmp_path / "b").stdout
     np.save(tmp_path / "x.npy", np.arange(9999, dtype="float32"))
-    given = p2o_opt.package(tmp_path / "m.onnx", tmp_path / "b", report=False, data=tmp_path / "x.npy")
-    assert "Give --data" in made.warnings[-1] and given.warnings[-1].endswith("sorted order.")
+    given = p2o_opt.package(tmp_path / "m.onnx", tmp_path / "b", report=False, golden=tmp_path / "x.npy")
+    assert "--golden" in made.warnings[-1] and given.warnings[-1].endswith("sorted order.")
 
 
 def test_the_golden_sample_is_one_that_is_stable_and_says_something(tmp_path):
     """The first sample gives zeros, and the second sits on the step of Floor."""
     path = text_model(tmp_path / "m.onnx", "(float[1,64] x) => (float[1,64] y) { y = Floor(x) }")
     np.save(tmp_path / "x.npy", np.float32([[0.5] * 64, [1] * 64, [2.5] * 64]))
-    made = p2o_opt.package(path, tmp_path / "b", report=False, data=tmp_path / "x.npy")
+    made = p2o_opt.package(path, tmp_path / "b", report=False, golden=tmp_path / "x.npy")
     assert made.manifest.models[0].golden.tolerances == [0.001]
     assert np.load(tmp_path / "b/cpu/golden.npz")["out:0"].tolist() == [[2] * 64]
 
@@ -147,7 +147,18 @@ def test_the_dictionary_travels_with_the_model(model, tmp_path):
 
 def test_another_process_elsewhere_writes_the_same_bytes(digits, tmp_path):
     shutil.copytree(DIGITS / "model", tmp_path / "moved")
-    arguments = ["moved", "-o", "again", "--profile", "cpu", "--profile", "arm", "--ort", "--data", DIGITS / "test.npz"]
+    arguments = [
+        "moved",
+        "-o",
+        "again",
+        "--profile",
+        "cpu",
+        "--profile",
+        "arm",
+        "--ort",
+        "--golden",
+        DIGITS / "test.npz",
+    ]
     subprocess.run([sys.executable, "-m", "p2o_opt", "package", *arguments, "--no-report"], cwd=tmp_path, check=True)
     for name in ["manifest.json", *manifest_of(digits)["files"]]:
         assert (tmp_path / "again" / name).read_bytes() == (digits / name).read_bytes()

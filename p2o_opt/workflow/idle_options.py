@@ -1,0 +1,34 @@
+"""No option is ignored: one that would have no effect beside the others is refused."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from p2o_opt.errors import UsageError
+from p2o_opt.profiles.schema import Profile
+from p2o_opt.workflow.baseline import Baseline
+from p2o_opt.workflow.recipe import own_precision
+
+_FOR_LOWER_PRECISIONS = ("max_loss", "error_budget", "metric", "exclude", "threads", "device")
+
+
+def require_effect(given: Mapping[str, Any], exports: Iterable[tuple[Baseline, Profile]], has_device: bool) -> None:
+    """Each option, by its name in Python, must matter to at least one of the exports."""
+    reasons = [_idle(baseline, profile, has_device) for baseline, profile in exports]
+    for name, value in given.items():
+        if reasons and all(name in each for each in reasons) and value not in (None, (), []):
+            flag = name if name == "metric" else f"--{name.replace('_', '-')}"
+            raise UsageError(f"{flag} has no effect here: {reasons[0][name]}, or leave it out.")
+
+
+def _idle(baseline: Baseline, profile: Profile, has_device: bool) -> dict[str, str]:
+    """The options that this export would ignore, each with why, and what would change that."""
+    idle, dataset = {}, baseline.dataset
+    precision = profile.precision or ("auto" if dataset.calib else own_precision(baseline.model))
+    if precision != "auto":
+        idle["tune_seconds"] = "only --precision auto tunes. Choose that"
+    if profile.cores.costs and not has_device:
+        idle["threads"] = f"the profile {profile.name} estimates times for one core. Time on a board with --device"
+    if precision == "fp32":
+        reason = "the model stays float32, so no loss is measured and nothing is timed. Give --calib or --precision"
+        idle |= dict.fromkeys(_FOR_LOWER_PRECISIONS, reason)
+    return idle
