@@ -11,7 +11,7 @@ from p2o_opt.cli.options import export_options, profile_option
 from p2o_opt.cli.shell import conclude, file_size, json_option, print_table, progress_bar, say
 
 if TYPE_CHECKING:
-    from p2o_opt.workflow.report import Footprint, QuantReport, Report, Tuning
+    from p2o_opt.workflow.report import Estimate, Footprint, QuantReport, Report, Tuning
 
 
 @command(
@@ -51,6 +51,7 @@ def print_report(report: "Report") -> None:
             ("nodes", f"{before.nodes} -> {after.nodes}"),
             ("size", f"{file_size(before.bytes)} -> {file_size(after.bytes)}"),
             *(_footprint(report.footprint) if report.footprint else ()),
+            *([("cost", _cost(report.estimate))] if report.estimate else ()),
             ("verified", verified),
             ("needs", f"onnxruntime {report.min_onnxruntime} or later"),
         ]
@@ -64,6 +65,12 @@ def print_report(report: "Report") -> None:
         print_tuning(report.tuning)
     if report.quantization:
         print_quantization(report.quantization, report)
+    if report.next_step:
+        say(report.next_step)
+
+
+def _cost(estimate: "Estimate") -> str:
+    return f"{estimate.baseline:.3g} -> {estimate.exported:.3g} {estimate.unit} {estimate.where}"
 
 
 def _footprint(footprint: "Footprint") -> Iterator[tuple[str, str]]:
@@ -94,6 +101,8 @@ def print_quantization(result: "QuantReport", report: "Report") -> None:
     if result.layers:
         rows.append(("layers", f"{len(result.layers) - in_float} in {report.precision}, {in_float} in float"))
     inputs = f"{result.held_out_samples} held-out samples" if result.held_out_samples else "the verification inputs"
+    if result.perturbed_samples:
+        inputs += f" and {result.perturbed_samples} perturbed ones"
     if loss := result.loss:
         sure = f"{loss.points:.2f} ± {loss.margin:.2f} points of {loss.metric} (95%; at most {loss.max_loss:g})"
         rows.append(("task loss", f"{sure}, estimated without labels on {inputs}"))

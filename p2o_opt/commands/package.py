@@ -27,7 +27,6 @@ from p2o_opt.evaluation.measures import Metric
 from p2o_opt.exporter.locate import model_name
 from p2o_opt.files import StrPath, protecting
 from p2o_opt.graph.model import save
-from p2o_opt.inference.cores import has_fp16_cores
 from p2o_opt.optimize.schedule import SUMMARIES
 from p2o_opt.profiles.schema import Profile
 from p2o_opt.runtime.results import Benchmark
@@ -260,7 +259,7 @@ def _write_report(
 ) -> None:
     sections = []
     for each in packed:
-        timing = _race(folder, each) if has_fp16_cores() or not each.entry.needs_fp16_cores else None
+        timing = _race(folder, each) if each.report.for_this_machine else None
         sections.append(page.Section(_public(each.report, device), timing, SUMMARIES))
     (folder / "report.html").write_bytes(page.render(title, sections, evaluations).encode(errors="replace"))
 

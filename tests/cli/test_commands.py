@@ -62,7 +62,7 @@ def test_a_shown_profile_is_a_valid_profile(run, tmp_path):
     for name in ("arm", "rknn"):
         (tmp_path / f"{name}.toml").write_text(run("profiles", name).stdout)
         assert run("profiles", f"{name}.toml", "--json").stdout == run("profiles", name, "--json").stdout
-    assert json.loads(run("passes", "--profile", "arm", "--json").stdout)["fused_hard_swish"]["enabled"]
+    assert json.loads(run("passes", "--profile", "rpi5", "--json").stdout)["fused_hard_swish"]["enabled"]
 
 
 @pytest.mark.parametrize(
