@@ -84,7 +84,7 @@ class BundleInspection(Struct, frozen=True, kw_only=True):
 def inspect(
     model: StrPath, *, profile: StrPath | None = None, tensors: bool = False, **options: Any
 ) -> Inspection | BundleInspection:
-    """Describe a bundle or a model, even one that cannot be converted. With a profile, say what its target would refuse."""
+    """Describe a bundle, or a model even if it does not convert. With a profile, say what its target would refuse."""
     given = ModelOptions(**options)
     if bundle.looks_like_bundle(Path(model)):
         if profile or tensors or given.given:
