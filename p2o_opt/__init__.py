@@ -2,9 +2,12 @@
 
 import importlib
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from p2o_opt.errors import Error
+
+if TYPE_CHECKING:
+    from p2o_opt.commands.load import load
 
 __version__ = "0.1.0"
 
@@ -18,9 +21,10 @@ _MODULES = {
     "evaluate": "p2o_opt.commands.evaluate",
     "bench": "p2o_opt.commands.bench",
     "package": "p2o_opt.commands.package",
+    "load": "p2o_opt.commands.load",
     "run": "p2o_opt.commands.run",
 }
-__all__ = ["Error", "bench", "evaluate", "export", "inspect", "package", "run", "verify"]
+__all__ = ["Error", "bench", "evaluate", "export", "inspect", "load", "package", "run", "verify"]
 
 
 def __getattr__(name: str) -> Any:

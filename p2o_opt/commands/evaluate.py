@@ -9,6 +9,7 @@ import msgspec
 
 from p2o_opt.commands.loading import Loaded, listed, load_variants
 from p2o_opt.data.labels import read_labels
+from p2o_opt.data.names import same_name
 from p2o_opt.errors import InputError
 from p2o_opt.files import StrPath, os_errors
 from p2o_opt.tasks import Task, detect_task
@@ -17,7 +18,7 @@ from p2o_opt.workflow.diagnostics import Level, texts
 from p2o_opt.workflow.load import has_photos, reconfigured, with_samples
 from p2o_opt.workflow.monitor import Monitor, Progress
 from p2o_opt.workflow.options import ModelOptions, takes
-from p2o_opt.workflow.scoring import Evaluation, model_entrant, pipeline_entrant, scored
+from p2o_opt.workflow.scoring import Entrant, Evaluation, model_entrant, pipeline_entrant, scored
 
 
 @takes(ModelOptions)
@@ -27,26 +28,31 @@ def evaluate(
     data: StrPath,
     labels: StrPath | None = None,
     worst: int = 5,
+    max_loss: float | None = None,
     name: str | None = None,
     progress: Progress | None = None,
     **options: Any,
 ) -> Evaluation:
     """Score each model on `data`, and each later one against the first. Each prepares photos in its own way.
 
-    A bundle takes part with each of its profiles. `name` chooses one of its several models.
+    A bundle takes part with each of its profiles. `name` chooses one of its several models. Each later model whose
+    main score is more than `max_loss` points under the first one's is named in `over_limit`.
     """
     given = ModelOptions(**options)
     with os_errors():
         loaded = _loaded(listed(models), given, name)
         if len(loaded) < (1 if labels else 2):
             raise InputError("There is nothing to score against. Give a model and --labels, or two models.")
+        if max_loss is not None and (len(loaded) < 2 or not max_loss >= 0):
+            raise InputError("--max-loss is 0 or more, and limits what a later model loses to the first. Give two.")
         if loaded[0].is_pipeline:
             baselines = [with_samples(each.by_role["detector"], None, data) for each in loaded]
             entrants = [pipeline_entrant(each.name, each.reader(), baselines[0].dataset.data) for each in loaded]
         else:
             lone = [replace(each.by_role["model"], source=each.name) for each in loaded]
             baselines = _with_one_task(_with_data(lone, given, data), needs_dictionary=bool(labels))
-            entrants = [model_entrant(each.source, each.model, each.task, each.dataset.data) for each in baselines]
+            entrants = [model_entrant(each.source, each.engine(), each.task, each.dataset.data) for each in baselines]
+            entrants = [_with_classes_of(entrants[0], each) for each in entrants]
         task, samples = entrants[0].task, entrants[0].samples
         classes = task.classes(baselines[0].model)
         truth = read_labels(Path(labels), samples, task.name, task.labels, classes) if labels else None
@@ -54,7 +60,25 @@ def evaluate(
     warnings = [
         note for baseline in baselines for note in texts(baseline.diagnostics, Level.WARNING)
     ] + evaluation.warnings
-    return msgspec.structs.replace(evaluation, warnings=list(dict.fromkeys(warnings)))
+    over = [each.model for each in evaluation.models if max_loss is not None and each.loss > max_loss + 1e-9]
+    return msgspec.structs.replace(evaluation, warnings=list(dict.fromkeys(warnings)), over_limit=over)
+
+
+def _with_classes_of(first: Entrant, entrant: Entrant) -> Entrant:
+    """Classes are matched by name. One that is named otherwise keeps its number, unless that is taken."""
+    ours, theirs = (list(map(same_name, each.task.labels)) for each in (entrant, first))
+    if not (entrant.task.has_classes and ours and theirs) or ours == theirs:
+        return entrant
+    if len(ours) != len(theirs) and set(ours).isdisjoint(theirs):
+        raise InputError(f"{entrant.name} shares no class with {first.name}. Give both the same --class-names.")
+    numbers = []
+    for index, name in enumerate(ours):
+        is_renamed = len(ours) == len(theirs) and theirs[index] not in ours
+        if name in theirs:
+            numbers.append(index if theirs[index : index + 1] == [name] else theirs.index(name))
+        else:
+            numbers.append(index if is_renamed else len(theirs) + index)
+    return replace(entrant, read=lambda sample: entrant.task.renumbered(entrant.read(sample), numbers))
 
 
 def _loaded(paths: Sequence[StrPath], options: ModelOptions, name: str | None) -> list[Loaded]:
@@ -98,13 +122,15 @@ def _with_one_task(baselines: Sequence[Baseline], needs_dictionary: bool) -> lis
     ready = []
     for baseline, task, count in zip(baselines, tasks, counts, strict=True):
         task = replace(task, labels=task.labels or names.get(count, ()), parameters={**settings, **task.parameters})
-        notes = []
         if task.name == "text_recognition":
             if not task.labels and (needs_dictionary or len(set(counts)) > 1):
                 raise InputError(f"{baseline.source} has no dictionary to spell its answers with. Give --dictionary.")
-        elif count != counts[0] or task.labels != names.get(count, ()):
-            notes.append(f"{baseline.source} has other classes than the first model, but they are compared by number.")
-        ready.append(replace(baseline, task=task).with_warnings(*notes))
+        elif count and counts[0] and count != counts[0] and not (task.labels and names.get(counts[0])):
+            raise InputError(
+                f"{baseline.source} has {count} classes and the first model {counts[0]}, with no names to match them "
+                "by. Export each with its --class-names."
+            )
+        ready.append(replace(baseline, task=task))
     return ready
 
 

@@ -31,8 +31,9 @@ class Loaded:
     def is_pipeline(self) -> bool:
         return len(self.by_role) > 1
 
-    def reader(self) -> Predictor:
-        return joined({role: predictor(baseline) for role, baseline in self.by_role.items()}, self.manifest)
+    def reader(self, threads: int = 0) -> Predictor:
+        predictors = {role: predictor(each, each.engine(threads)) for role, each in self.by_role.items()}
+        return joined(predictors, self.manifest)
 
 
 def load_variants(

@@ -6,16 +6,13 @@ from typing import Any
 
 import msgspec
 
-from p2o_opt.commands.loading import listed, load_variants, sentence
-from p2o_opt.data.images import photo_errors, read_photo
-from p2o_opt.data.samples import preprocessing_warnings
-from p2o_opt.errors import InputError, VerificationError
-from p2o_opt.files import StrPath, os_errors, staged
-from p2o_opt.inference import answers
-from p2o_opt.inference.predictor import Predictor
-from p2o_opt.inference.preprocess import find_photos
-from p2o_opt.workflow.baseline import Baseline
-from p2o_opt.workflow.diagnostics import Level, texts
+from p2o_opt.commands.load import BadPhoto, load
+from p2o_opt.commands.loading import listed, sentence
+from p2o_opt.errors import InputError
+from p2o_opt.files import StrPath, protecting, reads, staged
+from p2o_opt.inference.album import Outcome, outcomes, threads_of_a_model
+from p2o_opt.inference.answers import drawing_paths
+from p2o_opt.inference.photos import find_photos
 from p2o_opt.workflow.monitor import Monitor, Progress
 from p2o_opt.workflow.options import ModelOptions, takes
 
@@ -24,6 +21,12 @@ class PhotoAnswer(msgspec.Struct, frozen=True):
     photo: str
     answer: dict[str, Any]  # docs/tasks.md has each task's form
     drawing: str | None
+    page: int | None = None  # from 1, in a file that has several
+
+
+class Failure(msgspec.Struct, frozen=True):
+    photo: str
+    error: str
 
 
 class Answers(msgspec.Struct, frozen=True):
@@ -33,6 +36,7 @@ class Answers(msgspec.Struct, frozen=True):
     results: list[PhotoAnswer]
     warnings: list[str]
     version: int = 1
+    failures: list[Failure] = []  # photos that have no answer
 
 
 @takes(ModelOptions)
@@ -43,46 +47,43 @@ def run(
     draw: StrPath | None = None,
     profile: str | None = None,
     name: str | None = None,
+    threads: int = 0,
     progress: Progress | None = None,
     **options: Any,
 ) -> Answers:
-    """The answer of a model or a bundle for each photo. `profile` and `name` choose among a bundle's models."""
-    of_model, monitor = ModelOptions(**options), Monitor(progress)
-    with os_errors():
+    """The answer of a model or a bundle for each photo. The other arguments are `load`'s.
+
+    A photo that cannot be read is among the `failures`. If none can, that is an error.
+    """
+    monitor, results, failures = Monitor(progress), [], []
+    with protecting(model):
         try:
-            files = find_photos([Path(each) for each in listed(photos)])
-            drawings = answers.drawing_paths(files, Path(draw)) if draw else [None] * len(files)
+            files, warnings = find_photos([Path(each) for each in listed(photos)])
+            drawings = drawing_paths(files, Path(draw)) if draw else []
         except ValueError as error:
             raise InputError(sentence(error)) from error
-        loaded = next(load_variants(model, of_model, profile, name, for_photos=True))
-        read = loaded.reader()
-        results: list[PhotoAnswer] = []
-        for path, drawing in zip(files, drawings, strict=True):
-            monitor.progress("Running", len(results), len(files))
-            results.append(_result(read, path, drawing))
-    return Answers(read.task, results, [warning for each in loaded.by_role.values() for warning in _warnings(each)])
+        reads(*(file.path for file in files) if draw else ())
+        read = load(model, threads=threads_of_a_model(len(files), threads), profile=profile, name=name, **options)
+        for index, outcome in enumerate(outcomes(read, files, drawings, threads, (BadPhoto,))):
+            monitor.progress("Running", index, len(files))
+            if outcome.error:
+                failures.append(_failure(outcome))
+            else:
+                results.append(_result(outcome, drawings[index] if drawings else None))
+    if not results:
+        raise InputError(failures[0].error)
+    return Answers(read.task, results, read.warnings + warnings, failures=failures)
 
 
-def _result(read: Predictor, path: Path, drawing: Path | None) -> PhotoAnswer:
-    photo = read_photo(path)
-    try:
-        with photo_errors(path):
-            answer = read(photo)
-    except VerificationError as error:
-        raise InputError(f"The model does not take {path}: {error}. Give --preset or --resize.") from error
-    except ValueError as error:
-        raise InputError(f"The outputs cannot be read as {read.task}: {error}. Give another --task.") from error
+def _failure(outcome: Outcome) -> Failure:
+    name, error = str(outcome.photo), str(outcome.error)
+    return Failure(str(outcome.photo.path), error if error.startswith(name) else f"{name}: {error}")
+
+
+def _result(outcome: Outcome, drawing: Path | None) -> PhotoAnswer:
     if drawing:
         drawing.parent.mkdir(parents=True, exist_ok=True)
         with staged(drawing) as draft:
-            draft.write_bytes(answers.drawing(read.task, answer, photo, drawing.suffix))
-    return PhotoAnswer(str(path), answer, str(drawing) if drawing else None)
-
-
-def _warnings(baseline: Baseline) -> list[str]:
-    warnings = texts(baseline.diagnostics, Level.INEXACT) + preprocessing_warnings(baseline.config)
-    if not baseline.task.known:
-        warnings.append("Nothing says what the outputs mean, so they are given as they are. --task names the task.")
-    if baseline.task.name == "text_recognition" and not baseline.task.labels:
-        warnings.append("The model has no dictionary, so each character is given as its number. Give --dictionary.")
-    return warnings
+            draft.write_bytes(outcome.drawing)
+    photo = outcome.photo
+    return PhotoAnswer(str(photo.path), dict(outcome.answer or {}), str(drawing) if drawing else None, photo.page)

@@ -12,9 +12,11 @@ from msgspec import Meta, Struct
 from PIL import Image
 
 from p2o_opt.data import images
+from p2o_opt.data.names import same_name
 from p2o_opt.data.samples import Sample
+from p2o_opt.files import reads
 from p2o_opt.inference.decoders.common import named
-from p2o_opt.inference.decoders.segmentation import encode
+from p2o_opt.inference.decoders.masks import MaskAnswer
 
 IGNORED_PIXEL = 255  # in PaddleSeg's masks
 _ILLEGIBLE = ("###", "*")
@@ -74,8 +76,8 @@ def coco_objects(text: str, names: Sequence[str], warnings: list[str]) -> Iterat
     order, as PaddleDetection numbers them.
     """
     coco = msgspec.json.decode(text, type=_Coco, strict=False)
-    numbers = {name.lower(): index for index, name in enumerate(names)}
-    given = {each.id: each.name.strip().lower() for each in coco.categories}
+    numbers = {same_name(name).lower(): index for index, name in enumerate(names)}
+    given = {each.id: same_name(each.name).lower() for each in coco.categories}
     classes = {category: numbers[name] for category, name in given.items() if name in numbers}
     if unknown := [each.name for each in coco.categories if each.id not in classes]:
         in_order = {each.id: index for index, each in enumerate(coco.categories)}
@@ -97,17 +99,26 @@ def coco_objects(text: str, names: Sequence[str], warnings: list[str]) -> Iterat
 
 
 def _class(value: object, context: LabelContext) -> Label:
-    """A class's number, or its name. Names such as 0, 90, 180 count too, unless one is another class's number."""
-    text, names = str(value), context.names
+    """One class; or several, as a list or as PaddleClas's 0 or 1 for each class."""
+    flags = str(value).replace(" ", "").split(",")
+    if isinstance(value, str) and len(flags) == context.classes and len(flags) > 1 and set(flags) <= {"0", "1"}:
+        return {"classes": [named(index, context.names) for index, flag in enumerate(flags) if flag == "1"]}
+    values = value if isinstance(value, list) else [value]
+    return {"classes": [named(_class_number(each, context), context.names) for each in values]}
+
+
+def _class_number(value: object, context: LabelContext) -> int:
+    """From its number, or its name. Names such as 0, 90, 180 count too, unless one is another class's number."""
+    text, names = same_name(str(value)), list(map(same_name, context.names))
     if text in names and not any(n.isdecimal() and i != int(n) < len(names) for i, n in enumerate(names)):
-        index = context.names.index(text)
+        index = names.index(text)
     elif text.removesuffix(".0").isdecimal():
         index = int(text.removesuffix(".0"))
     else:
         raise ValueError(f"{text[:60]!r} is neither a class's number nor its name")
     if context.classes and index >= context.classes:
         raise ValueError(f"the model's classes are 0 to {context.classes - 1}, without {index}")
-    return {"classes": [named(index, context.names)]}
+    return index
 
 
 def _text(value: object, context: LabelContext) -> Label:
@@ -150,7 +161,7 @@ def _mask(value: object, context: LabelContext) -> Label:
             cv2.fillPoly(mask, [polygon.round().astype(np.int32) for polygon in polygons], (1,))
     else:
         raise ValueError("outlines need a photo to lie on")
-    return encode(mask, context.names)
+    return MaskAnswer(mask, context.names)
 
 
 def _outlines(value: object) -> list[list[np.ndarray]]:
@@ -164,6 +175,7 @@ def _read_mask(name: Path, context: LabelContext) -> np.ndarray:
     path = next((root / name for root in roots if (root / name).is_file()), None)
     if path is None:
         raise ValueError(f"there is no mask {str(name)[:200]!r}")
+    reads(path)
     images.read_photo(path)  # for its checks; it would turn a palette's numbers into colours
     with Image.open(path) as file:
         mask = np.asarray(file)
@@ -172,8 +184,6 @@ def _read_mask(name: Path, context: LabelContext) -> np.ndarray:
     if mask.ndim != 2 or mask.dtype.kind == "f":
         raise ValueError(f"{path} has colours, where a mask has class numbers, as greys or in a palette")
     present = np.unique(mask).astype(int)
-    if present.tolist() == [0, IGNORED_PIXEL]:
-        raise ValueError(f"{path} has only 0 and 255, but 255 marks pixels to ignore; write the objects as 1")
     largest = present[present != IGNORED_PIXEL].max(initial=0)
     if context.classes and largest >= context.classes:
         raise ValueError(f"{path} has class {largest}, but the model's are 0 to {context.classes - 1}")

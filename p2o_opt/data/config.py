@@ -1,12 +1,12 @@
 """The YAML file beside a model: preprocessing, task, labels and dictionary, in the dialects of Paddle's toolkits."""
 
-import math
 from pathlib import Path
 from typing import Any
 
 import yaml
 from msgspec import Struct
 
+from p2o_opt.data.postprocess import Parameter, decoder_of, read_task
 from p2o_opt.data.preprocessing import Preprocessing
 from p2o_opt.data.transforms import mapping, read_transforms
 from p2o_opt.errors import InputError
@@ -15,10 +15,6 @@ from p2o_opt.limits import MAX_YAML_DEPTH, MAX_YAML_ITEMS
 
 NAMES = tuple(f"{stem}.{suffix}" for stem in ("inference", "infer_cfg", "deploy") for suffix in ("yml", "yaml"))
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)  # all scalars stay text: a dictionary has `1` and `~`
-_TASKS = {"CTCLabelDecode": "text_recognition", "DBPostProcess": "text_detection", "ClsPostProcess": "classification"}
-_NOT_DETECTORS = ("HRNet", "HigherHRNet", "JDE", "FairMOT", "DeepSORT", "STGCN", "SOLOv2")  # values of `arch`
-
-Parameter = bool | int | float | str | list[int]
 
 
 class Config(Struct, frozen=True):
@@ -28,7 +24,8 @@ class Config(Struct, frozen=True):
     decoder: str = ""  # the toolkit's name for its post-processing
     task: str = ""  # empty if the YAML does not tell
     task_parameters: dict[str, Parameter] = {}  # of its decoder
-    assumed: str = ""  # a warning, if the preprocessing is a guess
+    tokenizer: str = ""  # a text encoder's tokenizer.json
+    assumed: str = ""  # a warning, if the preprocessing is a guess that is untried, or was tried and dropped
 
 
 def read_config(folder: Path) -> Config:
@@ -71,43 +68,8 @@ def _config(table: dict[str, Any]) -> Config:
     characters = post.get("character_dict", [])
     if isinstance(characters, dict):  # a formula recognizer keeps a whole tokenizer here
         characters = []
-    (decoder,) = _texts([post.get("name", "")])
-    task, parameters = _task(table, post, decoder)
-    return Config(read_transforms(table), _texts(labels), _texts(characters), decoder, task, parameters)
-
-
-def _task(table: dict[str, Any], post: dict[str, Any], decoder: str) -> tuple[str, dict[str, Parameter]]:
-    if decoder in _TASKS:
-        floats = _numbers(post, float, "thresh", "box_thresh", "unclip_ratio")
-        parameters = floats | _numbers(post, int, "max_candidates") | _flags(post, "use_dilation")
-        return _TASKS[decoder], parameters | _words(post, "score_mode", "box_type")
-    if decoder == "Topk" or "Topk" in post:
-        counts = _numbers(mapping(post.get("Topk", post)), int, "topk")
-        return "classification", {"top_k": counts["topk"]} if counts else {}
-    if table.keys() & {"arch", "draw_threshold"} and table.get("arch") not in _NOT_DETECTORS:
-        nms = mapping(table.get("NMS"))
-        parameters = _numbers(nms, float, "nms_threshold") | _numbers(nms, int, "keep_top_k")
-        if "draw_threshold" in table:
-            parameters["score_threshold"] = _numbers(table, float, "draw_threshold")["draw_threshold"]
-        if "fpn_stride" in table:
-            parameters["fpn_stride"] = [int(stride) for stride in table["fpn_stride"]]
-        return "detection", parameters
-    return "segmentation" if "Deploy" in table else "", {}
-
-
-def _numbers(table: dict[str, Any], kind: type[int] | type[float], *keys: str) -> dict[str, Parameter]:
-    numbers = {key: kind(table[key]) for key in keys if key in table}
-    if not all(math.isfinite(number) and 0 <= number < 2**31 for number in numbers.values()):
-        raise ValueError(f"one of {', '.join(numbers)} is out of range")
-    return dict(numbers)
-
-
-def _flags(table: dict[str, Any], *keys: str) -> dict[str, Parameter]:
-    return {key: table[key].lower() in ("true", "yes", "on", "1") for key in keys if key in table}
-
-
-def _words(table: dict[str, Any], *keys: str) -> dict[str, Parameter]:
-    return {key: table[key] for key in keys if isinstance(table.get(key), str)}
+    task, parameters = read_task(table)
+    return Config(read_transforms(table), _texts(labels), _texts(characters), decoder_of(post)[0], task, parameters)
 
 
 def _texts(items: object) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """Label files as Paddle's toolkits and COCO write them, matched to the samples that they name."""
 
 import csv
+import filecmp
 import functools
 import re
 import unicodedata
@@ -14,13 +15,16 @@ import msgspec
 import numpy as np
 
 from p2o_opt.data import images
-from p2o_opt.data.annotations import PARSERS, LabelContext, coco_objects
+from p2o_opt.data.annotations import IGNORED_PIXEL, PARSERS, LabelContext, coco_objects
 from p2o_opt.data.samples import Sample, find_samples
 from p2o_opt.errors import InputError
+from p2o_opt.files import reads
 from p2o_opt.graph.signature import Port
+from p2o_opt.inference.photos import PhotoFile
 from p2o_opt.limits import MAX_LABEL_BYTES
 
 _SUFFIX = "|".join(re.escape(suffix) for suffix in (*images.SUFFIXES, ".npy", ".npz"))
+_SPLIT = re.compile(r"(?<![a-z])(train|val|test|calib)")
 _NAME_AND_SEPARATOR = re.compile(rf'.*?(?:{_SUFFIX})"?( *[\t,;]| +|$)', re.IGNORECASE)
 
 
@@ -41,6 +45,7 @@ def read_labels(path: Path, samples: Sequence[Sample], task: str, names: Sequenc
     """`names` are those of the model's classes, and `classes` is their number, where it is known."""
     if task not in PARSERS:
         raise InputError(f"A model whose task is {task} takes no labels. Name its task with --task, or compare two.")
+    reads(path)
     warnings: list[str] = []
     if path.suffix.lower() in (".npy", ".npz"):
         matched = dict(enumerate(_array_entries(path, len(samples))))
@@ -54,7 +59,21 @@ def read_labels(path: Path, samples: Sequence[Sample], task: str, names: Sequenc
         except (ValueError, RecursionError) as error:
             raise InputError(f"{entry.place} is not a label for {task}: {error}. Correct it, or --task.") from error
 
-    return Labels({index: functools.partial(read, samples[index], entry) for index, entry in matched.items()}, warnings)
+    by_sample = {index: functools.partial(read, samples[index], entry) for index, entry in matched.items()}
+    if task == "segmentation":
+        _check_masks((label() for label in by_sample.values()), path)
+    return Labels(dict(by_sample), warnings)
+
+
+def _check_masks(labels: Iterator[dict[str, Any]], path: Path) -> None:
+    """One mask may be all background and ignored pixels. If all are, 255 was meant for the objects."""
+    present: set[int] = set()
+    for label in labels:
+        present |= {entry["id"] for entry in label["classes"]}
+        if present - {0, IGNORED_PIXEL}:
+            return
+    if IGNORED_PIXEL in present:
+        raise InputError(f"The masks of {path} have only 0 and 255, which marks pixels to ignore. Write objects as 1.")
 
 
 def _file_entries(path: Path, task: str, names: Sequence[str], warnings: list[str]) -> list[Entry]:
@@ -130,6 +149,8 @@ def _matched(entries: Sequence[Entry], samples: Sequence[Sample], path: Path, wa
         earlier = by_name.setdefault(_parts(entry.name), entry)
         if earlier.value != entry.value:
             raise InputError(f"{entry.place} gives {entry.name} a second, different label. Remove one.")
+    if paged := next((each for each in samples if isinstance(each.origin, PhotoFile)), None):
+        raise InputError(f"{paged.path} has several pages, but a label is for one photo. Save each page as a file.")
     paths = [_parts(str(sample.path.absolute())) if sample.path else () for sample in samples]
     namesakes = Counter(parts[-1:] for parts in paths)
     entry_namesakes = Counter(parts[-1:] for parts in by_name)
@@ -141,6 +162,11 @@ def _matched(entries: Sequence[Entry], samples: Sequence[Sample], path: Path, wa
         name = next((parts[start:] for start in range(len(parts)) if parts[start:] in by_name), None)
         if name is None and parts[-1:] in unique:
             name = unique[parts[-1:]]
+            if _is_another_file(by_name[name].name, samples[index], path):
+                raise InputError(
+                    f"{by_name[name].place} labels {by_name[name].name}, which is not {samples[index]}. Give the "
+                    "labels of the folder that --data names."
+                )
             moved.append(f"{by_name[name].name} for {samples[index]}")
         if name is not None and owners.setdefault(name, index) != index:
             raise InputError(
@@ -160,6 +186,18 @@ def _matched(entries: Sequence[Entry], samples: Sequence[Sample], path: Path, wa
     if bare := [samples[i] for i, parts in enumerate(paths) if i not in matched and parts[-1:] not in masks]:
         warnings.append(f"{len(bare)} samples have no label and are left out, such as {bare[0]}.")
     return matched
+
+
+def _is_another_file(name: str, sample: Sample, labels: Path) -> bool:
+    """Whether a label's file is there and differs from its namesake; or else lies in another split of the data."""
+    assert sample.path is not None
+    for root in (labels.parent, Path(), *sample.path.absolute().parents):
+        if (file := root.joinpath(*_parts(name))).is_file():
+            return not filecmp.cmp(file, sample.path, shallow=False)
+    theirs, ours = (
+        set(_SPLIT.findall(" ".join(parts[-3:-1]).lower())) for parts in (_parts(name), _parts(str(sample.path)))
+    )
+    return bool(theirs and ours and theirs.isdisjoint(ours))
 
 
 def _parts(name: str) -> tuple[str, ...]:

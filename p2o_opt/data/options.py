@@ -1,20 +1,32 @@
 """What the user says of a model's preprocessing and dictionary, in place of what came with it."""
 
 import math
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from p2o_opt.data.config import Config, read_yaml
+from p2o_opt.data.names import read_class_names, read_dictionary
 from p2o_opt.data.preprocessing import Preprocessing
 from p2o_opt.errors import InputError, nearest
-from p2o_opt.files import StrPath, read_text
-from p2o_opt.inference.steps import RESIZES, Crop, Decode, LimitSide, Normalize, Pad, Scale, ScaleLine, Step, Stretch
+from p2o_opt.files import StrPath
+from p2o_opt.inference.steps import (
+    RESIZES,
+    Crop,
+    Decode,
+    FitText,
+    LimitSide,
+    Normalize,
+    Pad,
+    Scale,
+    ScaleLine,
+    Step,
+    Stretch,
+)
 
 PRESETS = {path.stem: path for path in sorted(Path(__file__).with_name("presets").glob("*.yml"))}
-RESIZE_FORMS = "none, H,W, fit:H,W, line:H,W, crop:SHORT,SIZE, max:SIDE or min:SIDE"
+RESIZE_FORMS = "none, text, H,W, fit:H,W, line:H,W, crop:SHORT,SIZE, max:SIDE or min:SIDE"
 _IN_BYTES = 16  # a mean or a deviation this large is for pixels from 0 to 255
 _USUAL_PRESETS = {"text_detection": "ppocr-det", "text_recognition": "ppocr-rec"}
 
@@ -40,14 +52,15 @@ def with_options(
     if preset is not None:
         config = with_preset(config, preset)
     if dictionary is not None:
-        characters = _read_dictionary(Path(dictionary))
+        characters = read_dictionary(Path(dictionary))
         config = replace(config, characters=characters, decoder=config.decoder or "CTCLabelDecode")
     if class_names is not None:
-        config = replace(config, labels=_read_class_names(Path(class_names)))
+        config = replace(config, labels=read_class_names(Path(class_names)))
     colours_given = mean is not None or std is not None
     any_given = colours_given or resize is not None or channels is not None
     usual = _USUAL_PRESETS.get(config.task or likely_task, "")
-    if config.preprocessing is None and usual and (for_photos or any_given):
+    is_wanted = any_given or (for_photos and not config.assumed)  # a guess that failed is not made again
+    if config.preprocessing is None and usual and is_wanted:
         config = _assuming(config, usual, colours_given, resize is not None)
     if not any_given:
         return config
@@ -86,30 +99,10 @@ def with_preset(config: Config, preset: StrPath) -> Config:
     )
 
 
-def _read_dictionary(path: Path) -> tuple[str, ...]:
-    """One entry a line. A line of spaces is the space; after anything else, spaces are an editor's."""
-    text = read_text(path).rstrip("\n")
-    if not text:
-        raise InputError(f"The dictionary {path} is empty. Give the one that the model was trained with.")
-    return tuple(line.rstrip(" \t") or line[:1] for line in text.split("\n"))
-
-
-def _read_class_names(path: Path) -> tuple[str, ...]:
-    """One name a line, as PaddleDetection lists them; or each after its number, as PaddleClas does."""
-    lines = [line.strip() for line in read_text(path).split("\n") if line.strip()]
-    if not lines:
-        raise InputError(f"{path} is empty. Give the names of the classes, one a line.")
-    matches = (re.fullmatch(r"(\d{1,9})[\s,;:]+(.+)", line) for line in lines)
-    numbered = {int(match[1]): match[2] for match in matches if match}
-    if sorted(numbered) == list(range(len(lines))):
-        return tuple(numbered[index] for index in range(len(lines)))
-    return tuple(lines)
-
-
 def _assuming(config: Config, preset: str, colours_given: bool, resize_given: bool) -> Config:
     """With the parts of a preset that the user has left unsaid, and a warning of them."""
     if colours_given and resize_given:
-        return config
+        return replace(config, assumed="")
     usual = with_preset(config, preset)
     usual = replace(usual, task_parameters=usual.task_parameters | config.task_parameters)
     warning = f"The model has no YAML and looks like PaddleOCR's, so photos are {{}} as by --preset {preset}. "
@@ -154,6 +147,8 @@ def _resize_steps(text: str, interpolation: str) -> tuple[list[Step], list[Step]
     """The steps that go before the normalization, and those that go after it."""
     if text == "none":
         return [], []
+    if text == "text":
+        return [FitText()], []
     kind, _, numbers = text.rpartition(":")
     sizes = [int(number) for number in numbers.strip("[]() ").split(",")]
     if len(sizes) > 2 or min(sizes) < 1:

@@ -25,7 +25,7 @@ from p2o_opt.inference.steps import (
 
 class Preprocessing(msgspec.Struct, frozen=True):
     steps: tuple[dict[str, Any], ...]  # of inference/steps.py, as JSON
-    unknown_steps: tuple[str, ...] = ()  # of the model's YAML; they are left out
+    unknown_steps: tuple[str, ...] = ()  # of the model's YAML; with any, photos are refused
 
     def __post_init__(self) -> None:
         steps = [_checked(step) for step in self.steps]
@@ -39,6 +39,16 @@ class Preprocessing(msgspec.Struct, frozen=True):
 
     def parsed(self) -> list[Step]:
         return [from_json(step) for step in self.steps]
+
+    @property
+    def refusal(self) -> str:
+        """Why photos cannot be prepared, if they cannot."""
+        if not self.unknown_steps:
+            return ""
+        return (
+            f"The model's YAML has steps or settings that are not known: {', '.join(self.unknown_steps)}. Without them "
+            "the answers would be wrong. Correct them, or give --preset with a YAML file of known ones."
+        )
 
     @property
     def size(self) -> tuple[int, int] | None:

@@ -14,12 +14,15 @@ from p2o_opt.data.config import Config
 from p2o_opt.data.options import PRESETS
 from p2o_opt.data.preprocessing import Preprocessing
 from p2o_opt.errors import InputError
+from p2o_opt.files import reads
 from p2o_opt.graph.signature import Port
 from p2o_opt.inference.decoders import Geometry
+from p2o_opt.inference.photos import files_under, pages_of, passed_over
 from p2o_opt.inference.preprocess import prepare
 from p2o_opt.limits import MAX_NPZ_BYTES, MAX_SAMPLES_IN_FILE
 
 Feed = dict[str, np.ndarray]
+_ARRAYS = (".npz", ".npy")
 _LOOKED_AT = 64  # for blank samples
 
 
@@ -47,13 +50,15 @@ def find_samples(path: Path, ports: Sequence[Port], preprocessing: Preprocessing
             f"There is no data at {path}. Give a folder of images or .npz files, or one .npy or .npz file."
         )
     samples: list[Sample] = []
-    for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
-        if file != path and (not file.is_file() or any(part.startswith(".") for part in file.relative_to(path).parts)):
-            continue
-        if file.suffix.lower() in (".npz", ".npy"):
+    for file in files_under(path) if path.is_dir() else [path]:
+        if file.suffix.lower() in _ARRAYS:
+            reads(file)
             samples += _rows(file, ports, alone=file == path)
         elif file.suffix.lower() in images.SUFFIXES:
-            samples.append(photo_sample(file, functools.partial(images.read_photo, file), ports, preprocessing, file))
+            reads(file)
+            for page in pages_of(file):
+                read = functools.partial(images.read_photo, file, page.page)
+                samples.append(photo_sample(page if page.page else file, read, ports, preprocessing, file))
     if not samples:
         raise InputError(f"{path} holds no samples. Give a folder of images or .npz files, or one .npy or .npz file.")
     return samples
@@ -77,15 +82,14 @@ def sample_warnings(samples: Sequence[Sample], config: Config) -> list[str]:
 
 
 def preprocessing_warnings(config: Config) -> list[str]:
-    warnings = [config.assumed] if config.assumed else []
-    if config.preprocessing and config.preprocessing.unknown_steps:
-        warnings.append(
-            f"Photos are prepared without the unknown steps {', '.join(config.preprocessing.unknown_steps)} of the "
-            "model's YAML. Give --preset with a YAML file of known steps, or .npz samples."
-        )
-    if config.task_parameters.get("box_type") == "poly":
-        warnings.append("The model's YAML asks for polygons around curved text, but its answers here are rectangles.")
-    return warnings
+    warnings = (config.assumed, config.preprocessing.refusal if config.preprocessing else "")
+    return [warning for warning in warnings if warning]
+
+
+def unread_files(path: Path) -> list[str]:
+    """A warning, if a folder of samples holds files that are none."""
+    files = files_under(path) if path.is_dir() else []
+    return passed_over([file for file in files if file.suffix.lower() not in (*_ARRAYS, *images.SUFFIXES)])
 
 
 def _is_blank(sample: Sample) -> bool:
@@ -110,6 +114,8 @@ def photo_sample(
             f"{origin} is an image, but the model has no inference.yml that says how to prepare one. "
             f"Give --preset ({', '.join(PRESETS)}); or --mean, --std, --channels and --resize; or .npz samples."
         )
+    if preprocessing.refusal:
+        raise InputError(preprocessing.refusal)
 
     def prepared() -> tuple[Feed, Geometry]:
         with images.photo_errors(origin):

@@ -82,6 +82,7 @@ def read_transforms(table: dict[str, Any]) -> Preprocessing | None:
     paddlex_name = mapping(table.get("Global")).get("model_name", "")
     segmenter = "Deploy" in table
     steps: list[Step] = [Decode(as_float=segmenter and not paddlex_name)]
+    paddlex_name = "" if paddlex_name == "STFPM" else paddlex_name  # PaddleX stretches for it, as PaddleSeg does
     unknown: list[str] = []
     for name, given in transforms:
         if name in _IDLE or name.endswith("Encode"):  # an encoder prepares training's labels

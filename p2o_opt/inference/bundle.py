@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
     import onnxruntime as ort
 
+    from .model import Model
     from .predictor import ModelPredictor, Predictor
 
     Entry = Mapping[str, Any]  # of the manifest's `models`
@@ -100,8 +101,8 @@ class Bundle:
         with np.load(self.folder / model["golden"]["file"]) as golden:
             return compare(self.session(model).run(None, self._golden_feed(model)), golden, model)
 
-    def reader(self, profile: str | None = None, name: str | None = None) -> Predictor:
-        """A function from a BGR photo to its answer, by the first profile that loads here and by the OCR pipeline."""
+    def reader(self, profile: str | None = None, name: str | None = None) -> Model:
+        """A function from a photo to its answer, by the first profile that loads here and by its pipeline, if any."""
         *earlier, last = variants_of(self.manifest, profile)
         for variant in earlier:
             try:
@@ -130,9 +131,12 @@ class Bundle:
         with np.load(self.folder / model["golden"]["file"]) as golden:
             return {port["name"]: golden["in:" + port["name"]] for port in model["inputs"]}
 
-    def _reader(self, variant: str, name: str | None) -> Predictor:
+    def _reader(self, variant: str, name: str | None) -> Model:
+        from .model import Model
+
         models = chosen_models(self.manifest, variant, name)
-        return joined({role: self._predictor(model) for role, model in models.items()}, self.manifest)
+        predictors = {role: self._predictor(model) for role, model in models.items()}
+        return Model(joined(predictors, self.manifest), self.threads)
 
     def _predictor(self, model: Entry) -> ModelPredictor:
         from .predictor import ModelPredictor
@@ -144,7 +148,8 @@ class Bundle:
         if model["task"] == "text_recognition" and model["dictionary"]:
             labels = (self.folder / model["dictionary"]).read_bytes().decode().split("\n")[:-1]
         if model["preprocessing"]["unknown_steps"]:
-            self.notes.append(f"Photos are prepared without {', '.join(model['preprocessing']['unknown_steps'])}.")
+            unknown = ", ".join(model["preprocessing"]["unknown_steps"])
+            raise ValueError(f"photos for {model['file']} need the unknown steps {unknown}. Package it with --preset")
         return ModelPredictor(
             OnnxruntimeEngine(self.session(model)),
             [SimpleNamespace(**port) for port in model["inputs"]],

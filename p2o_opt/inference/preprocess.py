@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Protocol, TypeVar
 
 import cv2
 import numpy as np
 
 from .decoders.geometry import Geometry
+from .photos import as_photo
 from .steps import (
     RESIZES,
     Crop,
@@ -18,15 +18,13 @@ from .steps import (
     Normalize,
     Pad,
     PhotoError,
-    Picture,
     Scale,
     ScaleLine,
     Step,
     Stretch,
+    applied,
     check_size,
 )
-
-SUFFIXES = (".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 
 
 class Input(Protocol):
@@ -41,51 +39,6 @@ class Input(Protocol):
 
 
 AnyInput = TypeVar("AnyInput", bound=Input)
-
-
-def find_photos(paths: Sequence[Path]) -> list[Path]:
-    """The paths, with each folder replaced by the image files under it, in order of name."""
-    photos = []
-    for path in paths:
-        if not path.exists():
-            raise PhotoError(f"there is no photo at {path}")
-        if not path.is_dir():
-            photos.append(path)
-            continue
-        images = [file for file in sorted(path.rglob("*")) if file.suffix.lower() in SUFFIXES and file.is_file()]
-        photos += [file for file in images if not any(part.startswith(".") for part in file.relative_to(path).parts)]
-    if not photos:
-        raise PhotoError(f"there are no photos in {', '.join(map(str, paths)) or 'the list'}")
-    return photos
-
-
-def read_photo(path: Path) -> np.ndarray:
-    """BGR bytes: upright, and on white where the file is transparent."""
-    data = np.fromfile(path, np.uint8)  # cv2.imread cannot open every name on Windows
-    pixels = cv2.imdecode(data, cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH) if data.size else None
-    if pixels is None:
-        raise PhotoError("OpenCV cannot decode it")
-    photo = _bytes(np.atleast_3d(pixels))
-    if photo.shape[2] < 3:
-        photo = photo[..., [0, 0, 0]]
-    photo = np.ascontiguousarray(photo[..., :3])
-    if data[:2].tobytes() == b"\xff\xd8":  # a JPEG is opaque
-        return photo
-    stored = cv2.imdecode(data, cv2.IMREAD_UNCHANGED)  # this keeps the alpha channel, and ignores the orientation
-    if stored is None or stored.shape[2:] != (4,) or not np.array_equal(_bytes(stored[..., :3]), photo):
-        return photo
-    opacity = _bytes(stored[..., 3:]) / np.float32(255)
-    return np.round(photo * opacity + 255 * (1 - opacity)).astype(np.uint8)
-
-
-def _bytes(pixels: np.ndarray) -> np.ndarray:
-    if pixels.dtype == np.uint8:
-        return pixels
-    if pixels.dtype == np.uint16:
-        return (pixels >> 8).astype(np.uint8)
-    if pixels.dtype.kind == "f" and pixels.min() >= 0 and pixels.max() <= 1:
-        return np.round(pixels * 255).astype(np.uint8)
-    raise PhotoError(f"it holds {pixels.dtype} from {pixels.min():g} to {pixels.max():g}, so what is white is unknown")
 
 
 def image_port(inputs: Sequence[AnyInput]) -> AnyInput | None:
@@ -117,6 +70,7 @@ def prepare(
     depth = image.shape[3 if channels_last(image) else 1]
     if depth not in (None, 1, 3):
         raise PhotoError(f"the input {image.name!r} has {depth} channels. Give .npz samples")
+    photo = as_photo(photo)
     if depth == 1:
         photo = cv2.cvtColor(photo, cv2.COLOR_BGR2GRAY)[..., None]
     steps = steps_at_size(steps, fixed_size(image))
@@ -124,9 +78,7 @@ def prepare(
         steps = without_normalization(steps)
 
     size = photo.shape[0], photo.shape[1]
-    picture = Picture(photo, size)
-    for step in steps:
-        picture = step(picture)
+    picture = applied(steps, photo)
     check_size(picture.size, image.shape[0] or 1)
 
     pixels = picture.pixels.round().clip(0, 255) if image.dtype == "uint8" else picture.pixels
@@ -136,7 +88,8 @@ def prepare(
     for each in inputs:
         if each.name not in values or len(each.shape) != values[each.name].ndim + 1:
             raise PhotoError(f"the input {each.name!r} cannot be made from an image. Give .npz samples")
-        feed[each.name] = np.ascontiguousarray(values[each.name][None].repeat(each.shape[0] or 1, 0), each.dtype)
+        batch = np.ascontiguousarray(values[each.name][None], each.dtype)
+        feed[each.name] = batch if each.shape[0] in (None, 1) else batch.repeat(each.shape[0] or 1, 0)
     rescaled = "scale_factor" in feed or "im_size" in feed
     return feed, Geometry(size, picture.size, picture.scale, picture.offset, rescaled)
 

@@ -37,12 +37,11 @@ def main(folder: Path) -> int:
     if not arguments.photos:
         return _check(bundle, variants or bundle.variants, arguments.model)
     try:
-        _answer(bundle, arguments)
+        return _answer(bundle, arguments)
     except ImportError as error:
         sys.exit(f"FAIL  photos need Python 3.8 and OpenCV ({error}); pip install opencv-python-headless")
     except Exception as error:  # onnxruntime's errors share no base class
         sys.exit(_printable(f"FAIL  {error}"))
-    return 0
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -85,34 +84,36 @@ def _check(bundle: Bundle, variants: list[str], name: str | None) -> int:
     return 0 if passed and not failed else 1
 
 
-def _answer(bundle: Bundle, arguments: argparse.Namespace) -> None:
+def _answer(bundle: Bundle, arguments: argparse.Namespace) -> int:
     from . import answers
-    from .preprocess import find_photos, read_photo
-    from .steps import PhotoError
+    from .album import outcomes, threads_of_a_model
+    from .photos import find_photos
 
-    photos = find_photos(arguments.photos)
+    photos, warnings = find_photos(arguments.photos)
     drawings = answers.drawing_paths(photos, arguments.draw) if arguments.draw else []
-    read = bundle.reader(arguments.profile[0] if arguments.profile else None, arguments.model)
-    _warn(bundle.notes)
-    results = []
-    for index, path in enumerate(photos):
-        try:
-            photo = read_photo(path)
-            answer = read(photo)
-        except PhotoError as error:
-            raise ValueError(f"{path}: {error}") from error
+    bundle.threads = threads_of_a_model(len(photos), arguments.threads)
+    model = bundle.reader(arguments.profile[0] if arguments.profile else None, arguments.model)
+    warnings = bundle.notes + warnings
+    _warn(warnings)
+    results, failures = [], []
+    for index, (photo, answer, drawing, error) in enumerate(outcomes(model, photos, drawings, arguments.threads)):
+        if answer is None:
+            failures.append({"photo": str(photo.path), "error": f"{photo}: {error}"})
+            print(_printable(f"FAIL  {photo}: {error}"), file=sys.stderr)
+            continue
         if drawings:
             drawings[index].parent.mkdir(parents=True, exist_ok=True)
-            drawings[index].write_bytes(answers.drawing(read.task, answer, photo, drawings[index].suffix))
+            drawings[index].write_bytes(drawing)
         if arguments.json:
-            results.append(
-                {"photo": str(path), "answer": answer, "drawing": str(drawings[index]) if drawings else None}
-            )
+            drawn = str(drawings[index]) if drawings else None
+            results.append({"photo": str(photo.path), "answer": dict(answer), "drawing": drawn, "page": photo.page})
         else:
-            lines = [f"{path}:"] if len(photos) > 1 else []
-            print("\n".join(map(_printable, lines + answers.describe(read.task, answer).split("\n"))), flush=True)
+            lines = [f"{photo}:"] if len(photos) > 1 else []
+            print("\n".join(map(_printable, lines + answers.describe(model.task, answer).split("\n"))), flush=True)
     if arguments.json:
-        print(json.dumps({"task": read.task, "results": results, "warnings": bundle.notes, "version": 1}))
+        report = {"task": model.task, "results": results, "warnings": warnings, "version": 1, "failures": failures}
+        print(json.dumps(report))
+    return 1 if failures else 0
 
 
 def _warn(notes: list[str]) -> None:

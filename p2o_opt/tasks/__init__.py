@@ -1,9 +1,12 @@
 """What a model is for: how its outputs become an answer, how answers are scored, and what quantization costs it."""
 
+from collections.abc import Sequence
+
 import msgspec
 import onnx_ir as ir
 
 from p2o_opt.data.config import Config
+from p2o_opt.data.postprocess import UNKNOWN_DECODER
 from p2o_opt.errors import InputError, chosen
 from p2o_opt.graph.nms import CUT_KEY
 from p2o_opt.graph.signature import port
@@ -16,7 +19,7 @@ from p2o_opt.tasks.task import Task
 from p2o_opt.tasks.text_detection import TextDetection
 from p2o_opt.tasks.text_recognition import TextRecognition
 
-__all__ = ["TASKS", "Loss", "SampleLoss", "Task", "check_class_names", "detect_task"]
+__all__ = ["TASKS", "Loss", "SampleLoss", "Task", "detect_task", "recognized_task"]
 
 # In the order in which they are tried on a graph.
 _KINDS: tuple[type[Task], ...] = (Detection, Classification, TextRecognition, TextDetection, Segmentation, Embedding)
@@ -28,8 +31,11 @@ def detect_task(model: ir.Model, config: Config, override: str | None = None) ->
 
     If none does, it is an embedding whose `known` is False.
     """
-    kind = _named(override, model) if override else _stated(config, model) or _recognized(config, model)
     parameters = dict(config.task_parameters)
+    if (decoder := parameters.pop(UNKNOWN_DECODER, None)) and not override:
+        return Embedding({"parts": joined_parts(model), UNKNOWN_DECODER: decoder}, known=False)
+    labels = config.characters or config.labels
+    kind = _named(override, model) if override else _stated(config, model) or recognized_task(model, labels)
     if kind is None or kind is Embedding:
         return Embedding({"parts": joined_parts(model)}, known=kind is not None)
     if kind is Detection:
@@ -51,10 +57,9 @@ def _stated(config: Config, model: ir.Model) -> type[Task] | None:
     return kind if kind and kind.fits(model) else None
 
 
-def _recognized(config: Config, model: ir.Model) -> type[Task] | None:
+def recognized_task(model: ir.Model, labels: Sequence[str] = ()) -> type[Task] | None:
     """Most tasks read one output. A model with more has another job too, which must be measured too."""
     kinds = _KINDS if len(model.graph.outputs) == 1 else (Detection, Embedding)
-    labels = config.characters or config.labels
     return next((kind for kind in kinds if kind.fits(model) and kind.recognizes(model, labels)), None)
 
 
@@ -67,14 +72,3 @@ def _recorded_nms(model: ir.Model) -> dict[str, str | float | int | bool]:
     except msgspec.DecodeError as error:
         raise InputError(f"The model's {CUT_KEY} metadata is corrupt: {error}. Export it again.") from error
     return {"nms_score_threshold" if name == "score_threshold" else name: value for name, value in settings.items()}
-
-
-def check_class_names(model: ir.Model, task: Task) -> None:
-    """One name too many or too few, such as a title, would shift all those after it."""
-    if isinstance(task, TextRecognition | TextDetection | Embedding):
-        raise InputError(f"The task {task.name} has no classes to name. Leave out --class-names, or give --task.")
-    if task.classes(model) not in (None, max(len(task.labels), 2)):
-        raise InputError(
-            f"--class-names has {len(task.labels)} names, but the model has {task.classes(model)} classes. "
-            "Give one a line, with no title."
-        )

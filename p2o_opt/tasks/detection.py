@@ -10,7 +10,8 @@ import onnx_ir as ir
 
 from p2o_opt.data.samples import Feed
 from p2o_opt.graph.model import all_nodes
-from p2o_opt.inference.decoders.detection import SCORE_THRESHOLD, detections, overlaps
+from p2o_opt.inference.decoders.common import by_class, overlaps
+from p2o_opt.inference.decoders.detection import SCORE_THRESHOLD, detections
 from p2o_opt.tasks import coco
 from p2o_opt.tasks.endings import is_float, shape
 from p2o_opt.tasks.regret import binary_regret
@@ -28,7 +29,7 @@ _SIZE_INPUTS = ("scale_factor", "im_shape", "im_size")
 class Detection(Task[coco.Records]):
     name, metric = "detection", "F-score"
     layout = "rows [object, 6], or boxes [batch, box, 4] and scores [batch, class, box]"
-    groups = 20
+    has_classes, groups = True, 20
 
     @staticmethod
     def fits(model: ir.Model) -> bool:
@@ -47,14 +48,26 @@ class Detection(Task[coco.Records]):
         )
         return is_paddles and any(node.op_type in ("NonMaxSuppression", "TopK") for node in all_nodes(model))
 
+    @staticmethod
+    def classes(model: ir.Model) -> int | None:
+        """By the scores that a cut model gives, or that its one NMS takes."""
+        if _has_rows(model):
+            scores = [node.inputs[1] for node in model.graph if node.op_type == "NonMaxSuppression"]
+            return next(iter(shape(scores[0])[1:]), None) if len(scores) == 1 and scores[0] is not None else None
+        first, second = (shape(value) for value in model.graph.outputs[:2])
+        if not _is_cut(model):
+            return first[2]
+        return second[1] if first[2] == 4 and first[1] == second[2] else first[1]
+
     def for_scoring(self) -> Self:
         """mAP ranks all that the model finds, however faint."""
         shown = self.parameters.get("score_threshold", SCORE_THRESHOLD)
         return replace(self, parameters={**self.parameters, "score_threshold": 0.0, "shown_threshold": shown})
 
     def as_truth(self, answer: Answer) -> Answer:
-        shown = self.parameters.get("shown_threshold", 0.0)
-        return {"objects": [entry for entry in answer["objects"] if entry["score"] > shown]}
+        objects, classes = answer["objects"], np.array([entry["id"] for entry in answer["objects"]])
+        shown = by_class(self.parameters.get("shown_threshold", 0.0), classes, SCORE_THRESHOLD)
+        return {"objects": [entry for entry, least in zip(objects, shown, strict=True) if entry["score"] > least]}
 
     def summary(self, answer: Answer) -> str:
         counts = Counter(entry["label"] for entry in answer["objects"])

@@ -10,7 +10,8 @@ import onnx_ir as ir
 from p2o_opt.data.annotations import IGNORED_PIXEL
 from p2o_opt.data.samples import Feed
 from p2o_opt.inference.decoders.common import probabilities
-from p2o_opt.inference.decoders.segmentation import class_map, mask_of
+from p2o_opt.inference.decoders.masks import MaskAnswer, mask_of
+from p2o_opt.inference.decoders.segmentation import class_map, with_even_odds
 from p2o_opt.tasks.endings import ends_in, is_float, last_operators, shape, takes_image
 from p2o_opt.tasks.statistics import SampleLoss, shares, stacked
 from p2o_opt.tasks.task import Answer, Outputs, Task
@@ -29,6 +30,7 @@ class Areas(NamedTuple):
 class Segmentation(Task[Areas]):
     name, metric = "segmentation", "IoU"
     layout = "scores [batch, class, height, width] or classes [batch, height, width]"
+    has_classes = True
 
     @staticmethod
     def fits(model: ir.Model) -> bool:
@@ -56,20 +58,27 @@ class Segmentation(Task[Areas]):
         channels = shape(scores)[1] if is_float(scores) else None
         return 2 if channels == 1 else channels
 
+    def renumbered(self, answer: Answer, numbers: Sequence[int]) -> Answer:
+        mask = mask_of(answer)
+        table = np.append(numbers, np.arange(len(numbers), int(mask.max()) + 1))
+        return MaskAnswer(
+            table[mask], [self.labels[numbers.index(n)] if n in numbers else "" for n in range(max(numbers) + 1)]
+        )
+
     def summary(self, answer: Answer) -> str:
         largest = sorted(answer["classes"], key=lambda entry: -entry["share"])[:4]
         return ", ".join(f"{entry['share']:.0%} class {entry['label']}" for entry in largest)
 
     def tally(self, answer: Answer, truth: Answer) -> Areas:
-        if answer["size"] != truth["size"]:
-            raise ValueError(f"its mask's height and width are {truth['size']}, not {answer['size']}")
         got, want = mask_of(answer), mask_of(truth)
+        if got.shape != want.shape:
+            raise ValueError(f"its mask's height and width are {list(want.shape)}, not {list(got.shape)}")
         counted = want != IGNORED_PIXEL
         got, want = got[counted], want[counted]
         return Areas(*(np.bincount(pixels, minlength=1) for pixels in (want[got == want], got, want)))
 
     def scores(self, tallies: Sequence[Areas]) -> dict[str, float]:
-        """The mean is over the classes that occur in a label or an answer."""
+        """The mean is over the classes that occur in a label or an answer. PaddleSeg counts each other class as 0."""
         table = stacked([areas for tally in tallies for areas in tally])
         shared, answered, labelled = table[0::3], table[1::3], table[2::3]
         return {
@@ -78,11 +87,13 @@ class Segmentation(Task[Areas]):
         }
 
     def _loss(self, reference: Outputs, candidate: Outputs, feed: Feed) -> SampleLoss:
+        reference, candidate = ([with_even_odds(each[0], self.parameters)] for each in (reference, candidate))
         images = [_lost_pixels(want, got) for want, got in zip(reference[0], candidate[0], strict=True)]
         lost, total = (stacked(part).sum(axis=0) for part in zip(*images, strict=True))
         return SampleLoss(lost, total)
 
     def _divergence(self, reference: Outputs, candidate: Outputs, feed: Feed) -> float:
+        reference, candidate = ([with_even_odds(each[0], self.parameters)] for each in (reference, candidate))
         if reference[0].dtype.kind != "f":
             return float(np.mean(reference[0] != candidate[0])) ** 2
         pairs = zip(map(_class_probabilities, reference[0]), map(_class_probabilities, candidate[0]), strict=True)

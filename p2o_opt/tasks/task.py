@@ -23,6 +23,7 @@ class Task(ABC, Generic[Tally]):
     name: ClassVar[str]
     metric: ClassVar[str]  # the score whose points `loss` counts
     layout: ClassVar[str]  # the outputs that it reads, for messages
+    has_classes: ClassVar[bool] = False  # which `labels` name
     groups: ClassVar[int] = 100  # how many times the scores are taken again to find their margins
 
     parameters: Mapping[str, Any] = field(default_factory=dict)
@@ -49,6 +50,14 @@ class Task(ABC, Generic[Tally]):
             return decoders.decode(self.name, outputs, geometry, self.parameters, self.labels)
         except ValueError as error:
             raise InputError(f"The outputs cannot be read as {self.name}: {error}. Give another --task.") from error
+
+    def renumbered(self, answer: Answer, numbers: Sequence[int]) -> Answer:
+        """The answer with each class under another model's number for it."""
+
+        def entry(old: Answer) -> Answer:
+            return {**old, "id": numbers[old["id"]] if old["id"] < len(numbers) else old["id"]}
+
+        return {key: list(map(entry, entries)) for key, entries in answer.items()}
 
     def loss(self, reference: Outputs, candidate: Outputs, feed: Feed) -> SampleLoss:
         """What the candidate is expected to lose on one sample, going by the reference's probabilities."""

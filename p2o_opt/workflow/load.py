@@ -11,8 +11,8 @@ import onnx_ir as ir
 from p2o_opt.data import images, metadata
 from p2o_opt.data.config import Config, read_config
 from p2o_opt.data.dataset import Dataset
-from p2o_opt.data.options import with_options
-from p2o_opt.data.samples import find_samples, sample_warnings
+from p2o_opt.data.options import PRESETS
+from p2o_opt.data.samples import find_samples, sample_warnings, unread_files
 from p2o_opt.errors import InputError
 from p2o_opt.exporter.convert import convert
 from p2o_opt.exporter.cut import before_nms
@@ -23,14 +23,16 @@ from p2o_opt.exporter.stored import thresholds, with_real_weights
 from p2o_opt.files import StrPath
 from p2o_opt.graph.load import load_onnx
 from p2o_opt.graph.model import opset_of
+from p2o_opt.inference.photos import files_under
 from p2o_opt.profiles.schema import DEFAULT_OPSET
 from p2o_opt.targets.interface import edit_interface
-from p2o_opt.tasks import Task, check_class_names, detect_task
+from p2o_opt.tasks import Task
 from p2o_opt.workflow.baseline import Baseline
 from p2o_opt.workflow.diagnostics import Level
 from p2o_opt.workflow.freed_sizes import follow_freed_sizes
 from p2o_opt.workflow.opset import in_runnable_opset
 from p2o_opt.workflow.options import ModelOptions
+from p2o_opt.workflow.settings import settled
 
 
 @contextlib.contextmanager
@@ -69,8 +71,8 @@ def read_baseline(source: str, files: ModelFiles, options: ModelOptions, for_pho
         raise InputError("--cut-nms needs the Paddle model. Cut an ONNX file with --outputs.")
     model, warnings = in_runnable_opset(load_onnx(files.program, options.input_shapes, options.outputs))
     warnings += follow_freed_sizes(model, can_run=True)
-    config, task = _configured(model, metadata.onnx_config(model, files.program.parent), options, for_photos)
-    return Baseline(source, files, "onnx", model, config, task, Level.WARNING.of(*warnings))
+    config, task, doubts = _configured(model, metadata.onnx_config(model, files.program.parent), options, for_photos)
+    return Baseline(source, files, "onnx", model, config, task, Level.WARNING.of(*warnings, *doubts))
 
 
 def converted(
@@ -80,7 +82,10 @@ def converted(
     model, notes = convert(program, options.opset, options.input_shapes)
     model.metadata_props.update(recorded)
     warnings = follow_freed_sizes(model, can_run=program.has_weights)
-    config, task = _configured(model, read_config(files.program.parent), options, for_photos)
+    config, task, doubts = _configured(
+        model, read_config(files.program.parent), options, for_photos, program.has_weights
+    )
+    warnings += doubts
     if opset_of(model) > (options.opset or DEFAULT_OPSET):
         warnings.append(f"The opset was raised to {opset_of(model)}, because an operator needs it.")
     said = Level.INEXACT.of(*notes.inexact) + Level.WARNING.of(*warnings) + Level.REMARK.of(*notes.remarks)
@@ -98,42 +103,41 @@ def needed_part(program: Program, options: ModelOptions) -> tuple[Program, dict[
 
 def with_samples(baseline: Baseline, calib: StrPath | None, data: StrPath | None) -> Baseline:
     inputs, steps = baseline.inputs, baseline.config.preprocessing
+    if steps is None and baseline.config.assumed and has_photos(calib, data):
+        raise no_preprocessing(baseline)
     dataset = Dataset(*(find_samples(Path(path), inputs, steps) if path else () for path in (calib, data)))
     warnings = sample_warnings([*dataset.calib, *dataset.data], baseline.config)
+    warnings += [warning for path in (calib, data) if path for warning in unread_files(Path(path))]
     return replace(baseline, dataset=dataset).with_warnings(*warnings)
+
+
+def no_preprocessing(baseline: Baseline) -> InputError:
+    cause = f"{baseline.source} has no inference.yml that says how to prepare a photo. {baseline.config.assumed}"
+    return InputError(
+        f"{cause.strip()} Give --preset ({', '.join(PRESETS)}); or --mean, --std, --channels and --resize."
+    )
 
 
 def reconfigured(baseline: Baseline, options: ModelOptions) -> Baseline:
     """A copy of a model that was loaded without the options that leave its conversion alone, now with them."""
     model = baseline.model.clone()
-    config, task = _configured(model, baseline.config, options, for_photos=True)
-    return replace(baseline, model=model, config=config, task=task)
+    config, task, doubts = _configured(model, baseline.config, options, True, baseline.has_weights)
+    return replace(baseline, model=model, config=config, task=task).with_warnings(*doubts)
 
 
 def has_photos(*paths: StrPath | None) -> bool:
-    files = (file for path in paths if path for file in (Path(path), *Path(path).rglob("*")))
+    files = (
+        file for path in paths if path for file in (files_under(Path(path)) if Path(path).is_dir() else [Path(path)])
+    )
     return any(file.suffix.lower() in images.SUFFIXES for file in files)
 
 
-def _configured(model: ir.Model, config: Config, options: ModelOptions, for_photos: bool) -> tuple[Config, Task]:
-    """The configuration and the task that the options make of the model's own. Its ports are edited too."""
-    config = with_options(config, dictionary=options.dictionary, class_names=options.class_names)  # may tell the task
-    config = with_options(
-        config,
-        preset=options.preset,
-        resize=options.resize,
-        mean=options.mean,
-        std=options.std,
-        channels=options.channels,
-        likely_task=detect_task(model, config, options.task).name,
-        for_photos=for_photos,
-    )
-    if not options.outputs:
-        metadata.check_dictionary(model, config)
-    task = detect_task(model, config, options.task)
-    if options.class_names:
-        check_class_names(model, task)
+def _configured(
+    model: ir.Model, config: Config, options: ModelOptions, for_photos: bool, can_run: bool = True
+) -> tuple[Config, Task, list[str]]:
+    """What `settled` gives. The model's ports are edited too."""
+    config, task, warnings = settled(model, config, options, for_photos, can_run)
     steps = edit_interface(
         model, config.preprocessing, freeze=options.freeze, rename=options.rename, image_input=options.image_input
     )
-    return msgspec.structs.replace(config, preprocessing=steps, task=task.name if task.known else ""), task
+    return msgspec.structs.replace(config, preprocessing=steps, task=task.name if task.known else ""), task, warnings

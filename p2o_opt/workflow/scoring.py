@@ -14,6 +14,7 @@ from p2o_opt.data.labels import Labels
 from p2o_opt.data.samples import Feed, Sample
 from p2o_opt.errors import InputError, VerificationError
 from p2o_opt.inference.decoders import Geometry
+from p2o_opt.inference.engines import Engine
 from p2o_opt.inference.predictor import Predictor
 from p2o_opt.runtime.session import Session
 from p2o_opt.tasks import Task
@@ -35,6 +36,11 @@ class ModelScores(Struct, frozen=True):
     scores: dict[str, Score]  # the task's main one first
     worst: list[WorstSample]
 
+    @property
+    def loss(self) -> float:
+        """The points of the main score by which it is behind the first model."""
+        return -(next(iter(self.scores.values())).difference or 0.0)
+
 
 class Evaluation(Struct, frozen=True):
     """What `evaluate` tells its caller. The fields are the keys of `--json`."""
@@ -45,6 +51,7 @@ class Evaluation(Struct, frozen=True):
     models: list[ModelScores]
     warnings: list[str]
     version: int = 1
+    over_limit: list[str] = []  # the models that lose more than `max_loss`
 
 
 @dataclass(frozen=True)
@@ -63,8 +70,8 @@ class Entrant:
             raise InputError(f"{self.name} does not take {self.samples[index]}: {error}. Check its size.") from error
 
 
-def model_entrant(name: str, model: ir.Model | Path, task: Task, samples: Sequence[Sample]) -> Entrant:
-    session, task = Session(model), task.for_scoring()
+def model_entrant(name: str, model: ir.Model | Path | Engine, task: Task, samples: Sequence[Sample]) -> Entrant:
+    session, task = Session(model) if isinstance(model, ir.Model | Path) else model, task.for_scoring()
 
     def read(sample: Sample) -> Answer:
         feed, geometry = sample.prepared() if sample.prepared else _array_feed(sample, task)

@@ -144,8 +144,8 @@ def test_the_pil_backend_is_pillows(name, flag, size):
 def test_unknown_steps_and_settings_are_named(config, tmp_path):
     read = config(det("WarpAffine", "Resize, target_size: 8, jitter: 1"))
     Image.fromarray(noise(8, 8)).save(tmp_path / "a.png")
-    samples = find_samples(tmp_path, [Port("x", "float32", [1, 3, 8, 8])], read.preprocessing)
-    assert "WarpAffine, Resize.jitter" in sample_warnings(samples, read)[0]
+    with pytest.raises(InputError, match=r"WarpAffine, Resize\.jitter"):
+        find_samples(tmp_path, [Port("x", "float32", [1, 3, 8, 8])], read.preprocessing)
 
 
 def test_constant_samples_are_noticed(tmp_path):

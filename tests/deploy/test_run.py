@@ -62,7 +62,7 @@ def test_class_names_reach_the_answer_and_the_export_if_their_number_fits(tmp_pa
     assert done.stdout.splitlines()[0].endswith("  digit 7")
     p2o_opt.export(DIGITS / "model", tmp_path / "named.onnx", profile="none", class_names=names)
     assert p2o_opt.run(tmp_path / "named.onnx", SEVEN).results[0].answer["classes"][0]["label"] == "digit 7"
-    names.write_text("Names\n" + names.read_text())
+    names.write_text("Names\n" + "".join(f"digit {digit}\n" for digit in range(10)))
     with pytest.raises(InputError, match="11 names, but the model has 10 classes"):
         p2o_opt.run(DIGITS / "model", SEVEN, class_names=names)
 

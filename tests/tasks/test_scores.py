@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from p2o_opt.inference.decoders.segmentation import encode
+from p2o_opt.inference.decoders.masks import MaskAnswer
 from p2o_opt.tasks import TASKS
 from p2o_opt.tasks.comparison import compared
 
@@ -35,8 +35,8 @@ def test_text_boxes_match_once_and_illegible_ones_do_not_count():
 
 
 def test_miou_pools_the_images_and_leaves_ignored_pixels_out():
-    answers = [encode(np.array([[0, 1, 1, 1]])), encode(np.array([[0, 3]]))]
-    labels = [encode(np.array([[0, 0, 1, 255]])), encode(np.array([[0, 3]]))]
+    answers = [MaskAnswer(np.array([[0, 1, 1, 1]])), MaskAnswer(np.array([[0, 3]]))]
+    labels = [MaskAnswer(np.array([[0, 0, 1, 255]])), MaskAnswer(np.array([[0, 3]]))]
     assert scores("segmentation", answers, labels) == pytest.approx(
         {"mIoU": 100 * (2 / 3 + 1 / 2 + 1) / 3, "pixel accuracy": 80}
     )

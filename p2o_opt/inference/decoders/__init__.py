@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from . import classification, detection, embedding, segmentation, text_detection, text_recognition
 from .drawing import draw
 from .geometry import Geometry
-from .segmentation import mask_of
+from .masks import mask_of
 
 if TYPE_CHECKING:
     from collections.abc import Sequence

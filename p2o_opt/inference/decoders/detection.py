@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .common import named, softmax
+from . import layout
+from .common import by_class, named, overlaps, softmax
+from .masks import runs_of
+from .segmentation import classes_on_photo
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -27,29 +30,59 @@ NMS_DEFAULTS: Parameters = {
     "gaussian_sigma": 2.0,
 }
 SCORE_THRESHOLD = 0.5
+DEFAULTS: Parameters = {"score_threshold": SCORE_THRESHOLD, **layout.DEFAULTS, **NMS_DEFAULTS}
 
 
 def decode(outputs: Sequence[np.ndarray], geometry: Geometry, parameters: Parameters, labels: Sequence[str]) -> Answer:
-    """The best object comes first. A box is (x1, y1, x2, y2)."""
-    rows = detections(outputs, geometry.input, parameters, parameters.get("score_threshold", SCORE_THRESHOLD))
-    corners = rows[:, 2:].reshape(-1, 2, 2)
+    """The best object comes first, unless the model gives an order of reading. A box is (x1, y1, x2, y2)."""
+    rows = _found(outputs, geometry.input, parameters, parameters.get("score_threshold", SCORE_THRESHOLD))
+    corners = rows[:, 2:6].reshape(-1, 2, 2)
     if not geometry.rescaled:
         unit = geometry.input[::-1] if corners.max(initial=0) <= 2 else 1  # SSD gives shares of the input's sides
-        rows[:, 2:] = geometry.to_photo(corners * unit).reshape(-1, 4)
-    return {"objects": [{**named(row[0], labels), "score": row[1], "box": row[2:]} for row in rows.tolist()]}
+        rows[:, 2:6] = geometry.to_photo(corners * unit).reshape(-1, 4)
+    rows = layout.arranged(rows, parameters, labels)
+    rows[:, 2:6] = rows[:, 2:6].clip(0, geometry.photo[::-1] * 2)
+    rows = rows[(rows[:, 4:6] > rows[:, 2:4]).all(axis=1)]
+    if rows.shape[1] > 7:  # PP-DocLayoutV2 has a rank, and votes that break its ties
+        rows = rows[np.lexsort((-rows[:, -2], rows[:, 6]))]
+    objects = [{**named(row[0], labels), "score": row[1], "box": row[2:6]} for row in rows.tolist()]
+    if (masks := _masks(outputs)) is not None:
+        for entry, mask in zip(objects, masks[rows[:, -1].astype(int)] > 0.5):
+            entry["mask"] = runs_of(mask if mask.shape == geometry.photo else classes_on_photo(mask, geometry))
+    return {"objects": objects}
 
 
 def detections(
     outputs: Sequence[np.ndarray], input_size: tuple[int, int], parameters: Parameters, threshold: float
 ) -> np.ndarray:
     """The rows of (class, score, x1, y1, x2, y2) over the threshold, best first, in the model's own units."""
-    tables = [output for output in outputs if output.ndim == 2 and output.dtype.kind == "f"]
-    if tables:
-        rows = tables[0][:, :6] if tables[0].shape[1] >= 6 else np.zeros((0, 6))  # [[-1]] says that there are none
-    else:
-        rows = _suppressed(*_candidates(outputs, input_size, parameters), threshold, {**NMS_DEFAULTS, **parameters})
-    rows = rows[(rows[:, 0] >= 0) & (rows[:, 1] > threshold)].astype(np.float64)
+    return _found(outputs, input_size, parameters, threshold)[:, :6]
+
+
+def _found(
+    outputs: Sequence[np.ndarray], input_size: tuple[int, int], parameters: Parameters, threshold: Any
+) -> np.ndarray:
+    """Those rows with any further columns of the model's, and last their place in its output."""
+    rows = _table(outputs)
+    if rows is None:
+        boxes, scores = _candidates(outputs, input_size, parameters)
+        least = by_class(threshold, np.arange(len(scores)), SCORE_THRESHOLD).min()
+        rows = _suppressed(boxes, scores, least, {**NMS_DEFAULTS, **parameters})
+    elif rows.shape[1] < 6:  # [[-1]] says that there are none
+        rows = np.zeros((0, 6))
+    rows = np.column_stack([rows, np.arange(len(rows))]).astype(np.float64)
+    rows = rows[(rows[:, 0] >= 0) & (rows[:, 1] > by_class(threshold, rows[:, 0], SCORE_THRESHOLD))]
     return rows[np.argsort(-rows[:, 1], kind="stable")]
+
+
+def _table(outputs: Sequence[np.ndarray]) -> np.ndarray | None:
+    return next((output for output in outputs if output.ndim == 2 and output.dtype.kind == "f"), None)
+
+
+def _masks(outputs: Sequence[np.ndarray]) -> np.ndarray | None:
+    """An instance segmenter gives one for each row, of the photo's size or over the input."""
+    rows = _table(outputs)
+    return next((each for each in outputs if rows is not None and each.ndim == 3 and len(each) == len(rows)), None)
 
 
 def _candidates(
@@ -119,14 +152,6 @@ def _decay(boxes: np.ndarray, settings: Parameters) -> np.ndarray:
     if settings["use_gaussian"]:
         return np.exp((worst**2 - overlap**2) * settings["gaussian_sigma"]).min(axis=0)
     return ((1 - overlap) / np.maximum(1 - worst, 1e-9)).min(axis=0)
-
-
-def overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """The intersection over union of each box of `first` with each of `second`."""
-    a, b = first[:, None], second[None]
-    both = np.clip(np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2]), 0, None).prod(axis=-1)
-    either = (a[..., 2:] - a[..., :2]).prod(axis=-1) + (b[..., 2:] - b[..., :2]).prod(axis=-1) - both
-    return both / np.maximum(either, 1e-12)
 
 
 def describe(answer: Answer) -> str:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import cv2
 import numpy as np
 
-from .segmentation import mask_of
+from .masks import mask_of
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -25,6 +25,8 @@ def draw(task: str, answer: Answer, photo: np.ndarray) -> np.ndarray:
         _tint(canvas, mask_of(answer))
     elif task == "detection":
         for entry in reversed(answer["objects"]):
+            if "mask" in entry:
+                _tint(canvas, mask_of(entry["mask"]) * (entry["id"] + 1))
             x1, y1, x2, y2 = entry["box"]
             corners = [(x1, y1), (x2, y1), (x2, y2), (x1, y2)]
             _outline(canvas, corners, f"{entry['label']} {entry['score']:.2f}", _colour(entry["id"]))
@@ -32,10 +34,15 @@ def draw(task: str, answer: Answer, photo: np.ndarray) -> np.ndarray:
         for box in answer["boxes"]:
             _outline(canvas, box["points"], box.get("text", ""), _colour(0))
     elif task == "classification":
-        return _captioned(canvas, "{label} {score:.2f}".format(**answer["classes"][0]))
+        return _captioned(canvas, ", ".join("{label} {score:.2f}".format(**each) for each in _shown(answer["classes"])))
     elif task == "text_recognition":
         return _captioned(canvas, answer["text"])
     return canvas
+
+
+def _shown(classes: Sequence[Answer]) -> list[Answer]:
+    """The best class, and those others of a model with many labels that are likelier than not."""
+    return [*classes[:1], *(each for each in classes[1:] if each["score"] > 0.5)]
 
 
 def _colour(index: int) -> tuple[int, ...]:

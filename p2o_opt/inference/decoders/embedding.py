@@ -16,6 +16,8 @@ _SHOWN = 6  # values of each output
 
 
 def decode(outputs: Sequence[np.ndarray], geometry: Geometry, parameters: Parameters, labels: Sequence[str]) -> Answer:
+    if "unknown_decoder" in parameters:
+        raise ValueError(f"the model's YAML names the decoder {parameters['unknown_decoder']}, which is not known")
     return {"values": [output.reshape(-1).tolist() for output in outputs]}
 
 
