@@ -1,23 +1,36 @@
 """How fast models run, on this machine or on a board."""
 
-import itertools
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import msgspec
 import numpy as np
 
-from p2o_opt.errors import InputError
-from p2o_opt.files import StrPath, as_text, check_output, os_errors, protecting, staged
+from p2o_opt.data.samples import Feed
+from p2o_opt.errors import InputError, UsageError
+from p2o_opt.files import StrPath, as_text, check_output, protecting, staged
 from p2o_opt.graph.signature import Shapes
 from p2o_opt.inference.providers import ProfiledNode, left_to_others, short_name
-from p2o_opt.runtime.devices import find_device
+from p2o_opt.runtime.devices import Device, find_device
 from p2o_opt.runtime.jobs import Case, Outcome, Schedule, new_job
 from p2o_opt.runtime.providers import is_simulated, options_by_provider, provider_notes
-from p2o_opt.runtime.results import Benchmark, Node, Operator, Result, compared, paired_ratio, read_benchmark
+from p2o_opt.runtime.results import (
+    Benchmark,
+    Layer,
+    Limits,
+    Node,
+    Operator,
+    Result,
+    compared,
+    paired_ratio,
+    read_benchmark,
+)
+from p2o_opt.runtime.traces import as_trace
 from p2o_opt.runtime.workloads import workloads
+from p2o_opt.workflow.monitor import Monitor, Progress
 
+_SECONDS, _TOLERANCE = 3, 0.1
 _CONTAINERS = ("If", "Loop", "Scan")  # their time is that of the nodes inside them
 
 
@@ -27,66 +40,111 @@ def bench(
     providers: str | Sequence[str] = "cpu",
     provider_options: Mapping[str, str] | None = None,
     threads: int | Sequence[int] = 1,
-    input_shapes: Shapes | None = None,
+    input_shapes: Shapes | Sequence[Shapes] | None = None,
     data: StrPath | None = None,
-    seconds: float = 3,
+    seconds: float | None = None,
     runs: int | None = None,
     warmup: int = 3,
     operators: bool = False,
+    layers: bool = False,
+    trace: StrPath | None = None,
     device: str | None = None,
     python: str | None = None,
     binary: StrPath | None = None,
     timeout: float = 600,
     save: StrPath | None = None,
     compare: StrPath | None = None,
-    tolerance: float = 0.1,
-    progress: Callable[[str, int, int], None] | None = None,
+    tolerance: float | None = None,
+    max_ratio: float | None = None,
+    max_memory: float | None = None,
+    max_load: float | None = None,
+    progress: Progress | None = None,
 ) -> Benchmark:
-    """Time each model with each provider and count of threads, turn by turn. docs/bench.md has the arguments."""
+    """Time each model with each provider, count of threads and set of shapes, turn by turn. See docs/bench.md."""
     paths = [Path(model) for model in ([models] if isinstance(models, str | os.PathLike) else models)]
     providers = [providers] if isinstance(providers, str) else providers
     threads = [threads] if isinstance(threads, int) else threads
+    shape_sets = [input_shapes] if isinstance(input_shapes, Mapping) else input_shapes or [{}]
     if not (paths and providers and threads):
         raise InputError("Give at least one model, one provider and one count of threads.")
-    if not (0 < timeout < 1e6 and seconds > 0 and min(*threads, warmup) >= 0 and tolerance >= 0) or (runs or 1) < 0:
-        raise InputError("Times and runs are positive, and threads, warm-up and tolerance are 0 or more. Correct them.")
-    target = find_device(device, python, timeout, binary)
+    positive = [each for each in (timeout, seconds, runs, max_ratio, max_memory, max_load) if each is not None]
+    if not (all(each > 0 for each in positive) and timeout < 1e6 and min(*threads, warmup, tolerance or 0) >= 0):
+        raise InputError(
+            "Times, runs and limits are positive, and threads, warm-up and tolerance 0 or more. Correct them."
+        )
+    _require_effect(
+        ("--tolerance", tolerance, compare, "it goes with --compare"),
+        ("--seconds", seconds, not runs, "--runs says how long to time"),
+        ("--max-ratio", max_ratio, len(paths) * len(providers) > 1, "a ratio needs a second model or provider"),
+    )
+    if trace and Path(trace).resolve() in [Path(each).resolve() for each in (save, compare) if each]:
+        raise UsageError("--trace names the file of --save or --compare. Give it its own.")
+    target, limits = find_device(device, python, timeout, binary), Limits(max_ratio, max_memory, max_load)
     options = options_by_provider(providers, provider_options or {})
-    report_progress = progress or (lambda *_: None)
-    with os_errors():
-        saved = read_benchmark(Path(compare)) if compare else None  # which --save may bring up to date
+    schedule = Schedule(seconds or _SECONDS, runs, warmup, operators or layers or bool(trace))
+    with protecting():  # a span of its own, since --save may bring this file up to date
+        saved = read_benchmark(Path(compare)) if compare else None
     with protecting(*paths, data, binary):
-        loads = workloads(paths, input_shapes or {}, Path(data) if data else None)
-        if save:
-            check_output(Path(save))
-        cases = [Case(load, p, options[p], n) for p, n, load in itertools.product(providers, threads, loads)]
-        job = new_job(target, cases, Schedule(seconds, runs, warmup, operators))
-        outcomes = []
-        with job.submitted():
-            for index in range(len(cases)):
-                report_progress("Loading", index, len(cases) + 1)
-                outcomes.append(job.alone(index))
-            report_progress("Timing", len(cases), len(cases) + 1)
-            times = job.race()
+        groups = [  # of the cases that compare with each other
+            [Case(load, provider, options[provider], count) for provider in providers for load in loads]
+            for loads in (workloads(paths, shapes, Path(data) if data else None) for shapes in shape_sets)
+            for count in threads
+        ]
+        for output in filter(None, (save, trace)):
+            check_output(Path(output))
+        benchmark = _measured(target, groups, schedule, Monitor(progress))
+        if trace:
+            with staged(Path(trace)) as draft:
+                draft.write_bytes(as_trace(benchmark.results))
 
-        results = [_result(*row, times[0]) for row in zip(cases, outcomes, times, strict=True)]
-        notes = [note for load in loads for note in load.notes]
-        for result, outcome in zip(results, outcomes, strict=True):
-            notes += provider_notes(result.model, result.provider, outcome)
-        if len({str(list(result.shapes.values())) for result in results}) > 1:
-            notes.append("The models ran on inputs of different shapes, so the ratios compare different work.")
-        benchmark = Benchmark(target.name, outcomes[0].system, results, [], list(dict.fromkeys(notes)))
+        unasked: dict[str, list] = {
+            name: [] for name, is_asked in (("operators", operators), ("layers", layers)) if not is_asked
+        }
+        benchmark = msgspec.structs.replace(
+            benchmark,
+            results=[msgspec.structs.replace(result, **unasked) for result in benchmark.results],
+            regressions=[breach for result in benchmark.results for breach in limits.breaches(result)],
+        )
         if saved:
-            benchmark = compared(benchmark, saved, tolerance)
+            benchmark = compared(benchmark, saved, _TOLERANCE if tolerance is None else tolerance)
         if save and not benchmark.regressions:
             with staged(Path(save)) as draft:
                 draft.write_bytes(msgspec.json.format(msgspec.json.encode(benchmark)) + b"\n")
         return benchmark
 
 
+def _require_effect(*rules: tuple[str, object, object, str]) -> None:
+    """Each rule is a flag, its value, what must be true for it to matter, and that in words."""
+    for flag, value, matters, reason in rules:
+        if value is not None and not matters:
+            raise UsageError(f"{flag} has no effect here: {reason}. Leave it out.")
+
+
+def _measured(target: Device, groups: Sequence[Sequence[Case]], schedule: Schedule, monitor: Monitor) -> Benchmark:
+    cases, outcomes = [case for group in groups for case in group], []
+    job = new_job(target, cases, schedule)
+    with job.submitted():
+        for index in range(len(cases)):
+            monitor.progress("Loading", index, len(cases) + 1)
+            outcomes.append(job.alone(index))
+        monitor.progress("Timing", len(cases), len(cases) + 1)
+        times = job.race()
+
+    size, results = len(groups[0]), list[Result]()
+    notes = [note for case in cases for note in case.workload.notes]
+    for index, (case, outcome) in enumerate(zip(cases, outcomes, strict=True)):
+        first = index - index % size
+        results.append(result := _result(case, outcome, times[index], times[first]))
+        notes += provider_notes(result.model, result.provider, outcome)
+        if list(result.shapes.values()) != list(results[first].shapes.values()):
+            notes.append("The models ran on inputs of different shapes, so the ratios compare different work.")
+    return Benchmark(target.name, outcomes[0].system, results, [], list(dict.fromkeys(notes)))
+
+
 def _result(case: Case, outcome: Outcome, times: list[float], reference: list[float]) -> Result:
     p50, p90, p99 = np.percentile(times, [50, 90, 99]).tolist()
     fallback = left_to_others(outcome.nodes, case.provider)
+    layers, per_second = _layers(outcome.nodes), 1000 * len(times) / sum(times)
     return Result(
         model=as_text(case.workload.path),
         provider=short_name(case.provider),
@@ -100,22 +158,34 @@ def _result(case: Case, outcome: Outcome, times: list[float], reference: list[fl
         p50_ms=p50,
         p90_ms=p90,
         p99_ms=p99,
-        per_second=1000 * len(times) / sum(times),
+        per_second=per_second,
         peak_bytes=outcome.peak_bytes,
         idle_bytes=outcome.idle_bytes,
         simulated=is_simulated(case.provider, outcome),
         ratio=None if times is reference else paired_ratio(times, reference),
         fallback=[Node(node.name, node.op, short_name(node.provider)) for node in fallback],
-        operators=_operators(outcome.nodes, short_name(case.provider)),
+        operators=_operators(layers, short_name(case.provider)),
+        images_per_second=per_second * images if (images := _images(case.workload.feeds)) else None,
+        layers=layers,
     )
 
 
-def _operators(nodes: Sequence[ProfiledNode], provider: str) -> list[Operator]:
+def _images(feeds: Sequence[Feed]) -> float:
+    """How many a run takes, on average. An input of four axes is a batch of them."""
+    return float(np.mean([next((len(x) for x in feed.values() if x.ndim == 4), 0) for feed in feeds]))
+
+
+def _layers(nodes: Sequence[ProfiledNode]) -> list[Layer]:
     if not any(node.ms for node in nodes):  # they were listed but not timed
         return []
+    return [
+        Layer(node.name, node.op, short_name(node.provider), node.ms) for node in nodes if node.op not in _CONTAINERS
+    ]
+
+
+def _operators(layers: Sequence[Layer], provider: str) -> list[Operator]:
     times: dict[str, list[float]] = {}
-    for node in nodes:
-        if node.op not in _CONTAINERS:
-            compiled = node.op.lower().startswith(provider)
-            times.setdefault(f"({provider} subgraph)" if compiled else node.op, []).append(node.ms)
+    for layer in layers:
+        compiled = layer.op.lower().startswith(provider)
+        times.setdefault(f"({provider} subgraph)" if compiled else layer.op, []).append(layer.ms)
     return sorted((Operator(op, len(ms), sum(ms)) for op, ms in times.items()), key=lambda each: -each.ms)

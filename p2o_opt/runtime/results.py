@@ -1,7 +1,7 @@
 """A benchmark's results: its statistics, its saved form, and its comparison with an earlier one."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import msgspec
@@ -23,16 +23,23 @@ class System(Struct, frozen=True):
 
 
 class Ratio(Struct, frozen=True):
-    """A time over the first result's, so below 1 is faster. `low` and `high` bound it with 95% confidence."""
+    """A time over that of the first result with the same threads and shapes, so below 1 is faster."""
 
     median: float
-    low: float | None
+    low: float | None  # with 95% confidence
     high: float | None
 
 
 class Operator(Struct, frozen=True):
     op: str  # as onnxruntime runs it, after its own fusions
     nodes: int
+    ms: float  # for one inference
+
+
+class Layer(Struct, frozen=True):
+    name: str
+    op: str
+    provider: str
     ms: float  # for one inference
 
 
@@ -63,6 +70,34 @@ class Result(Struct, frozen=True):
     fallback: list[Node]
     operators: list[Operator]  # the slowest first
     saved_p50_ms: float | None = None  # from the file that it was compared with
+    images_per_second: float | None = None  # if it takes a batch of images
+    layers: list[Layer] = []  # in the order in which they ran
+
+    @property
+    def inputs(self) -> str:
+        return " ".join(f"{name}={','.join(map(str, shape))}" for name, shape in self.shapes.items())
+
+    @property
+    def label(self) -> str:
+        return f"{self.model} (provider {self.provider}, threads {self.threads}, {self.inputs})"
+
+
+class Limits(Struct, frozen=True):
+    """What each result must keep to."""
+
+    ratio: float | None = None
+    memory_mb: float | None = None
+    load_ms: float | None = None
+
+    def breaches(self, result: Result) -> Iterator[str]:
+        if self.ratio and result.ratio and result.ratio.median > self.ratio:
+            yield f"{result.label}: {result.ratio.median:.3f} times the first's time, over --max-ratio {self.ratio:g}"
+        if self.memory_mb and result.peak_bytes is None:
+            raise InputError("Peak memory is not measured on that system. Leave out --max-memory.")
+        if self.memory_mb and (peak := (result.peak_bytes or 0) / 1e6) > self.memory_mb:
+            yield f"{result.label}: {peak:.1f} MB at its peak, over --max-memory {self.memory_mb:g}"
+        if self.load_ms and result.load_ms > self.load_ms:
+            yield f"{result.label}: {result.load_ms:.1f} ms to load, over --max-load {self.load_ms:g}"
 
 
 class Benchmark(Struct, frozen=True):
@@ -106,19 +141,21 @@ def compared(now: Benchmark, saved: Benchmark, tolerance: float) -> Benchmark:
     """Models pair by path, or else by their place in the command. A result with no counterpart is an error."""
     before, after = (list(dict.fromkeys(result.model for result in each.results)) for each in (saved, now))
     renamed = dict(zip([m for m in after if m not in before], [m for m in before if m not in after], strict=False))
-    results, regressions = [], []
+    results, regressions = [], list(now.regressions)
     for result in now.results:
-        label = f"{result.model} (provider {result.provider}, threads {result.threads})"
         model = renamed.get(result.model, result.model)
         old = next((old for old in saved.results if old.model == model and _setting(old) == _setting(result)), None)
         if old is None:
             raise InputError(
-                f"The saved benchmark has no result for {label} on {result.shapes}. "
+                f"The saved benchmark has no result for {result.label}. "
                 "Run with the options that it was saved with, or save a new one."
             )
         results.append(msgspec.structs.replace(result, saved_p50_ms=old.p50_ms))
         if (growth := result.p50_ms / old.p50_ms - 1) > tolerance:
-            regressions.append(f"{label}: {old.p50_ms:.4g} ms -> {result.p50_ms:.4g} ms, {growth:.0%} slower")
+            times = f"{old.p50_ms:.4g} ms -> {result.p50_ms:.4g} ms"
+            regressions.append(
+                f"{result.label}: {times}, {growth:.0%} slower than saved, over --tolerance {tolerance:g}"
+            )
     warnings = list(now.warnings)
     if now.system != saved.system:
         warnings.append(f"The saved benchmark ran on another system: {saved.system}.")

@@ -44,8 +44,59 @@ def test_a_sweep_gives_every_figure(measured):
     assert [(r.provider, r.threads, r.runs) for r in measured.results] == [("cpu", 1, 20), ("cpu", 2, 20)]
     assert first.shapes == {"x": [1, 4, 16]} and measured.warnings == []
     assert 0 < first.p50_ms <= first.p90_ms <= first.p99_ms and min(first.load_ms, first.first_ms, first.per_second) > 0
-    assert first.ratio is None and second.ratio.low <= second.ratio.median <= second.ratio.high
+    assert first.ratio is second.ratio is first.images_per_second is None and first.layers == []
     assert any("MatMul" in each.op or "Gemm" in each.op for each in first.operators) and first.fallback == []
+
+
+@pytest.fixture(scope="module")
+def light_and_heavy(tmp_path_factory):
+    folder, ports = tmp_path_factory.mktemp("pair"), "(float[n,32,24,24] x) => (float[n,32,24,24] y)"
+    heavy = f"{ports} {{ [wide] c = Conv<pads=[3,3,3,3]>(x, w)  [last] y = Neg(c) }}"
+    return [
+        str(text_model(folder / "light.onnx", f"{ports} {{ y = Neg(x) }}")),
+        str(text_model(folder / "heavy.onnx", heavy, w=np.ones((32, 32, 7, 7), "f"))),
+    ]
+
+
+def test_each_shape_has_its_rows_and_its_own_ratios(light_and_heavy, tmp_path):
+    flags = f"--input-shape x=1,32,24,24 --input-shape x=4,32,24,24 --runs 8 --layers --json --trace {tmp_path}/t.json"
+    results = json.loads(CliRunner().invoke(main, ["bench", *light_and_heavy, *flags.split()]).stdout)["results"]
+    assert [(each["shapes"]["x"][0], each["ratio"] is None) for each in results] == [
+        (1, True), (1, False), (4, True), (4, False),
+    ]  # fmt: skip
+    assert results[3]["images_per_second"] == pytest.approx(4 * results[3]["per_second"])
+    layers = results[3]["layers"]
+    assert max(layers, key=lambda layer: layer["ms"])["op"] == "Conv" and "last" in [each["name"] for each in layers]
+    events = [each for each in json.loads((tmp_path / "t.json").read_bytes())["traceEvents"] if each["pid"] == 4]
+    assert "heavy.onnx" in events[0]["args"]["name"] and [e["name"] for e in events[1:]] == [e["name"] for e in layers]
+    assert events[-1]["ts"] + events[-1]["dur"] == pytest.approx(1000 * sum(e["ms"] for e in layers), abs=len(layers))
+
+
+def test_a_limit_fails_the_command(light_and_heavy):
+    memory = [] if sys.platform == "win32" else ["--max-memory"]
+    flags = ["--max-ratio", "--max-load", *memory]
+
+    def run(models, *limits):
+        words = [f"{flag}={limit}" for flag, limit in zip(flags, limits, strict=False)]
+        return CliRunner().invoke(main, ["bench", *models, "--runs", "8", "--json", *words])
+
+    assert run(light_and_heavy[::-1], 1.1, 1e5, 1e5).exit_code == 0
+    done = run(light_and_heavy, 1.1, 1e-3, 1)
+    assert done.exit_code == 1 and all(flag in json.loads(done.stdout)["error"] for flag in flags)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--tolerance 0.05",
+        "--seconds 1 --runs 5",
+        "--max-ratio 1.1 --threads 1,2",
+        "--save a.json --trace a.json",
+        "--provider qnn --provider-option a=1 --provider-option a=2",
+    ],
+)
+def test_no_option_is_ignored(model, flags):
+    assert CliRunner().invoke(main, ["bench", str(model), *flags.split()]).exit_code == 2
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="not measured there")
@@ -85,7 +136,7 @@ def test_saved_results_read_back(model, measured):
 
 def test_only_a_slowdown_beyond_the_tolerance_is_a_regression(measured):
     verdict = compared(with_times(measured, 10.9, 11.1), with_times(measured, 10, 10, model="renamed.onnx"), 0.1)
-    assert len(verdict.regressions) == 1 and "threads 2): 10 ms -> 11.1 ms" in verdict.regressions[0]
+    assert len(verdict.regressions) == 1 and "threads 2, x=1,4,16): 10 ms -> 11.1 ms" in verdict.regressions[0]
     assert [result.saved_p50_ms for result in verdict.results] == [10, 10]
     with pytest.raises(p2o_opt.Error, match="no result for"):
         compared(measured, with_times(measured, 1, 1, shapes={"x": [1, 5, 16]}), 0.1)
@@ -96,7 +147,7 @@ def test_a_regression_fails_the_command_and_keeps_the_saved_file(model, measured
     saved.write_bytes(before := msgspec.json.encode(with_times(measured, 1e-9, 1e-9)))
     arguments = f"--input-shape x=1,4,16 --runs 6 --json --compare {saved} --save {saved}".split()
     done = CliRunner().invoke(main, ["bench", str(model), *arguments])
-    assert done.exit_code == 1 and "Slower than the saved" in done.stderr
+    assert done.exit_code == 1 and "slower than saved" in done.stderr
     assert len(json.loads(done.stdout)["regressions"]) == 1 and saved.read_bytes() == before
 
 
