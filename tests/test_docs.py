@@ -62,3 +62,16 @@ def test_imports_point_one_way():
                 names += [".".join(filter(None, [getattr(node, "module", None), each.name])) for each in node.names]
         used = {name.split(".")[1] for name in names if name.startswith("p2o_opt.")}
         assert used <= {own, *(() if own in common else table[own]), *(() if own == "inference" else common)}, path
+
+
+def test_every_link_leads_somewhere():
+    pages = [page for folder in ("", "docs/", "contributing/", "benchmarks/**/") for page in ROOT.glob(f"{folder}*.md")]
+    broken = []
+    for page in pages:
+        for name, anchor in re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+            target = page.parent / name if name else page
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8")) if anchor and target.exists() else []
+            anchors = {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+            if not target.exists() or (anchor and anchor not in anchors):
+                broken.append(f"{page.name}: {name}#{anchor}")
+    assert not broken

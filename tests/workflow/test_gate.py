@@ -2,17 +2,19 @@
 
 from types import SimpleNamespace
 
+import cv2
 import numpy as np
 import pytest
 from click.testing import CliRunner
 
 import p2o_opt
-from p2o_opt.cli import main
+from p2o_opt.cli import main, shell
 from p2o_opt.data.dataset import Dataset
 from p2o_opt.data.samples import find_samples
 from p2o_opt.evaluation.accuracy import AccuracyGate
 from p2o_opt.graph.signature import Port
 from p2o_opt.quant.int8.mixed_precision import _cheapest_choices, _Run
+from p2o_opt.runtime.measure import cpu_name
 from p2o_opt.tasks import Loss
 from p2o_opt.workflow.timer import Timer
 from tests.graphs import build, saved
@@ -195,3 +197,44 @@ def test_after_a_failed_check_the_next_must_pass_by_a_standard_error_and_few_may
     assert not gate.verdict((Loss(0, 0), Loss(1.01, 9))).passes
     assert gate.verdict((Loss(0.2, 0), Loss(0.7, 0.4))).passes and not gate.is_spent
     assert not (gate.verdict(near).passes or gate.verdict(near).passes) and gate.is_spent
+
+
+def test_perturbed_samples_may_lose_half_as_much_again():
+    gate = AccuracyGate(SimpleNamespace(loss=lambda losses, samples: Loss(losses[samples[0]], 0)), 2, [0], [1], [2])
+    assert gate.verdict((1, 1, 2.9)).passes and not gate.verdict((1, 1, 3.1)).passes
+
+
+def test_int8_holds_in_light_that_its_samples_lack(tmp_path):
+    """Half of the channels wake only in the dark, and all the samples are bright but for one black spot."""
+
+    def graph(g, x):
+        weight = np.abs(g.random.normal(0, 0.1, (16, 3, 5, 5))) * np.repeat([1, -1], 8).reshape(16, 1, 1, 1)
+        bias = -weight.sum((1, 2, 3)) * np.repeat([0.8, 0.6], 8)
+        return g.conv(g.Relu(g.conv(g.Relu(g.Conv(x, weight.astype("float32"), bias.astype("float32"))), 32)), 16)
+
+    random = np.random.default_rng(0)
+    photos = np.stack([cv2.resize(random.uniform(0.6, 1, (4, 4, 3)), (48, 48)) for _ in range(17)])
+    photos = photos.transpose(0, 3, 1, 2).astype("float32")
+    photos[:, :, 0, 0] = 0
+    np.save(tmp_path / "calib.npy", photos[:16])
+    source, out = saved(build(graph, ("N", 3, 48, 48)), tmp_path / "in.onnx"), tmp_path / "out.onnx"
+    account = p2o_opt.export(source, out, calib=tmp_path / "calib.npy", precision="int8").quantization
+    want, got = (session(each).run(None, {"x": 0.3 * photos[16:]})[0] for each in (source, out))
+    assert np.linalg.norm(got - want) < 0.05 * np.linalg.norm(want)
+    assert account.perturbed_samples == 36 and not account.sent_back
+
+
+def test_the_summary_says_what_it_was_timed_on_and_what_loading_takes(tmp_path):
+    source = saved(build(lambda g, x: g.conv(x, 16, 3), ("N", 8, 4, 4)), tmp_path / "in.onnx")
+    np.save(tmp_path / "x.npy", np.random.default_rng(0).normal(size=(8, 8, 4, 4)).astype("float32"))
+    report = p2o_opt.export(source, tmp_path / "out.onnx", calib=tmp_path / "x.npy", threads=2)
+    assert report.tuning.where == f"on 2 threads of {cpu_name()}" and report.footprint.load_ms > 0
+    assert "threads = 2" in (tmp_path / "out.tuned.toml").read_text()
+
+
+def test_a_log_gets_a_line_of_progress_every_few_seconds(monkeypatch, capsys):
+    monkeypatch.setattr(shell, "time", SimpleNamespace(monotonic=iter([0, 1, 5, 6, 10]).__next__))
+    with shell.progress_bar() as progress:
+        for done in range(4):
+            progress("Calibrating", done, 4)
+    assert capsys.readouterr().err.splitlines() == ["[   5 s] Calibrating, 2 of 4", "[  10 s] Calibrating, 4 of 4"]
