@@ -209,7 +209,7 @@ def test_int8_holds_in_light_that_its_samples_lack(tmp_path):
 
     def graph(g, x):
         weight = np.abs(g.random.normal(0, 0.1, (16, 3, 5, 5))) * np.repeat([1, -1], 8).reshape(16, 1, 1, 1)
-        bias = -weight.sum((1, 2, 3)) * np.repeat([0.8, 0.6], 8)
+        bias = -weight.sum((1, 2, 3)) * np.repeat([0.4, 0.6], 8)
         return g.conv(g.Relu(g.conv(g.Relu(g.Conv(x, weight.astype("float32"), bias.astype("float32"))), 32)), 16)
 
     random = np.random.default_rng(0)
