@@ -1,7 +1,6 @@
 """Hardware profiles: all that differs from one target to another, as data."""
 
 import re
-import tomllib
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +8,7 @@ import msgspec
 import tomli_w
 
 from p2o_opt.errors import InputError, nearest
-from p2o_opt.files import StrPath, read_text
-from p2o_opt.limits import MAX_PROFILE_DOTS
+from p2o_opt.files import StrPath, read_toml
 from p2o_opt.profiles.migration import from_version_1
 from p2o_opt.profiles.schema import VERSION, Profile
 
@@ -50,14 +48,8 @@ def _table(path: Path, children: list[Path]) -> dict[str, Any]:
     """The file's settings, over those of the profile that it extends."""
     if path in children:
         raise InputError(f"The profile {path} extends itself. Let it extend a built-in profile.")
-    text = read_text(path)
-    if text.count(".") > MAX_PROFILE_DOTS:
-        raise InputError(f"{path} has more than {MAX_PROFILE_DOTS:,} dots. Shorten it: `exclude` takes wildcards.")
-    try:
-        table = tomllib.loads(text)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{path} is not valid TOML: {error}.") from error
-    table.pop("options", None)  # a tuned profile has the export's other options too
+    table = read_toml(path)
+    table.pop("options", None)  # those of the model, which workflow/saved_options.py reads
     version = table.pop("version", 1)
     if version not in (1, VERSION):
         raise InputError(f"{path} is not a version {VERSION} profile. Correct its `version`, or upgrade p2o-opt.")
