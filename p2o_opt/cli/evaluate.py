@@ -7,14 +7,14 @@ import click
 import p2o_opt
 from p2o_opt.cli.command import command
 from p2o_opt.cli.options import model_options
-from p2o_opt.cli.shell import json_option, print_json, print_table, progress_bar, say, warn
+from p2o_opt.cli.shell import conclude, json_option, print_table, progress_bar, say
 
 if TYPE_CHECKING:
     from p2o_opt.tasks.comparison import Score
     from p2o_opt.workflow.scoring import Evaluation
 
 
-@command("old.onnx new.onnx --data photos --labels labels.txt")
+@command("old.onnx new.onnx --data photos --labels labels.txt --max-loss 1")
 @click.argument("models", metavar="MODEL [OTHER]...", nargs=-1, required=True)
 @click.option("--data", metavar="PATH", required=True, help="A folder of images or .npz, or one .npy or .npz.")
 @click.option(
@@ -23,8 +23,14 @@ if TYPE_CHECKING:
     help="A list as PaddleOCR, PaddleClas or PaddleSeg write it, COCO JSON, or a folder of masks.  "
     "[default: MODEL's answers]",
 )
+@click.option(
+    "--max-loss",
+    type=click.FloatRange(0),
+    metavar="POINTS",
+    help="Exit with 1 if an OTHER's main score is more than this under MODEL's.",
+)
 @click.option("--worst", type=click.IntRange(0), default=5, show_default=True, help="How many bad samples to name.")
-@click.option("--model", "name", metavar="NAME", help="One of a bundle's several models.  [default: its OCR pipeline]")
+@click.option("--model", "name", metavar="NAME", help="One of a bundle's several models.  [default: its pipeline]")
 @model_options
 @json_option
 def evaluate(as_json: bool, **arguments: Any) -> None:
@@ -35,11 +41,11 @@ def evaluate(as_json: bool, **arguments: Any) -> None:
     """
     with progress_bar() as progress:
         evaluation = p2o_opt.evaluate(progress=progress, **arguments)
-    if as_json:
-        print_json(evaluation)
-    else:
-        print_evaluation(evaluation)
-    warn(evaluation.warnings)
+    losses = [
+        f"{each.model} loses {each.loss:.2f}" for each in evaluation.models if each.model in evaluation.over_limit
+    ]
+    failure = f"{'; '.join(losses)} points, and --max-loss is {arguments['max_loss']:g}." if losses else ""
+    conclude(evaluation, as_json, print_evaluation, failure)
 
 
 def print_evaluation(evaluation: "Evaluation") -> None:

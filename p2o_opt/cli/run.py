@@ -1,13 +1,16 @@
 """`p2o-opt run`."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import p2o_opt
 from p2o_opt.cli.command import command
 from p2o_opt.cli.options import model_options
-from p2o_opt.cli.shell import json_option, print_json, progress_bar, say, warn
+from p2o_opt.cli.shell import conclude, json_option, progress_bar, say
+
+if TYPE_CHECKING:
+    from p2o_opt.commands.run import Answers
 
 
 @command("model.onnx photo.jpg --draw answer.png", "bundle photos --json")
@@ -17,7 +20,8 @@ from p2o_opt.cli.shell import json_option, print_json, progress_bar, say, warn
     "--draw", metavar="FOLDER|FILE", help="Draw each answer on its photo. One photo may go to a .png or .jpg."
 )
 @click.option("--profile", metavar="NAME", help="Of a bundle.  [default: its first]")
-@click.option("--model", "name", metavar="NAME", help="One of a bundle's several models.  [default: its OCR pipeline]")
+@click.option("--model", "name", metavar="NAME", help="One of a bundle's several models.  [default: its pipeline]")
+@click.option("--threads", type=click.IntRange(0), default=0, metavar="N", help="[default: one for each core]")
 @model_options
 @json_option
 def run(as_json: bool, **arguments: Any) -> None:
@@ -25,15 +29,15 @@ def run(as_json: bool, **arguments: Any) -> None:
 
     MODEL is as for `export`, or a bundle. A PHOTO is an image file, or a folder of them.
     """
-    from p2o_opt.inference.answers import describe
-
     with progress_bar() as progress:
         answers = p2o_opt.run(**arguments, progress=progress)
-    if as_json:
-        print_json(answers)
-    else:
-        for result in answers.results:
-            if len(answers.results) > 1:
-                say(f"{result.photo}:")
-            say(describe(answers.task, result.answer))
-    warn(answers.warnings)
+    conclude(answers, as_json, _print_answers, "\n".join(each.error for each in answers.failures))
+
+
+def _print_answers(answers: "Answers") -> None:
+    from p2o_opt.inference.answers import describe
+
+    for result in answers.results:
+        if len(answers.results) + len(answers.failures) > 1:
+            say(f"{result.photo}, page {result.page}:" if result.page else f"{result.photo}:")
+        say(describe(answers.task, result.answer))

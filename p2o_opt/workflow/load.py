@@ -28,6 +28,7 @@ from p2o_opt.profiles.schema import DEFAULT_OPSET
 from p2o_opt.targets.interface import edit_interface
 from p2o_opt.tasks import Task
 from p2o_opt.workflow.baseline import Baseline
+from p2o_opt.workflow.characters import with_characters
 from p2o_opt.workflow.diagnostics import Level
 from p2o_opt.workflow.freed_sizes import follow_freed_sizes
 from p2o_opt.workflow.opset import in_runnable_opset
@@ -137,6 +138,8 @@ def _configured(
 ) -> tuple[Config, Task, list[str]]:
     """What `settled` gives. The model's ports are edited too."""
     config, task, warnings = settled(model, config, options, for_photos, can_run)
+    if options.characters is not None:
+        config, task = with_characters(model, config, task, options.characters)
     steps = edit_interface(
         model, config.preprocessing, freeze=options.freeze, rename=options.rename, image_input=options.image_input
     )
