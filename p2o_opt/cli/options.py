@@ -94,7 +94,7 @@ model_options = _all_of(
         names=_keys_of("data.options", "PRESETS"),
         help="A toolkit's preprocessing, such as ppocr-det, or a YAML file.",
     ),
-    _photos("--resize", metavar="FORM", help="none, H,W, fit:H,W, line:H,W, crop:SHORT,SIZE, max:N or min:N."),
+    _photos("--resize", metavar="FORM", help="none, text, H,W, fit:H,W, line:H,W, crop:SHORT,SIZE, max:N or min:N."),
     _photos("--mean", metavar="R,G,B", callback=parsed(_floats), help="For images with pixels in 0..1."),
     _photos("--std", metavar="R,G,B", callback=parsed(_floats), help="Likewise."),
     _photos("--channels", type=choice("RGB", "BGR"), help="The channel order that the model expects."),
@@ -106,6 +106,7 @@ model_options = _all_of(
     ),
     _answers("--class-names", metavar="FILE", help="The names of the classes, one a line."),
     _answers("--dictionary", metavar="FILE", help="A recognizer's characters, one a line."),
+    _answers("--tokenizer", metavar="FILE", help="A text model's tokenizer.json. Samples are then lines of text."),
     _answers("--characters", metavar="TEXT", help="Cut a recognizer to these characters, such as 0123456789."),
 )
 

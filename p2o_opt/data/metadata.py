@@ -13,7 +13,6 @@ from p2o_opt.data.migration import with_steps
 from p2o_opt.data.preprocessing import Preprocessing
 from p2o_opt.data.privacy import strip
 from p2o_opt.errors import InputError
-from p2o_opt.graph.signature import port
 
 VERSION = "3"  # version 1 lacks the task and its parameters
 
@@ -24,6 +23,8 @@ def attach(model: ir.Model, config: Config, profile: str) -> None:
     entries = {"p2o_opt.version": VERSION, "p2o_opt.profile": profile}
     if config.characters:
         entries["character"] = "\n".join(config.characters)
+    if config.tokenizer:
+        entries["p2o_opt.tokenizer"] = config.tokenizer
     if config.task:
         entries["p2o_opt.task"] = config.task
     for key in ("labels", "preprocessing", "task_parameters"):
@@ -53,6 +54,7 @@ def config_of(entries: Mapping[str, str]) -> Config | None:
             preprocessing=msgspec.convert(with_steps(decoded("preprocessing", "null", Any)), Preprocessing | None),
             labels=decoded("labels", "[]", tuple[str, ...]),
             characters=_characters(entries),
+            tokenizer=entries.get("p2o_opt.tokenizer", ""),
             task=entries.get("p2o_opt.task", ""),
             task_parameters=decoded("task_parameters", "{}", dict[str, Parameter]),
         )
@@ -71,14 +73,3 @@ def onnx_config(model: ir.Model, folder: Path) -> Config:
 def _characters(entries: Mapping[str, str]) -> tuple[str, ...]:
     text = entries.get("character", "")
     return tuple(text.removesuffix("\n").split("\n")) if text else ()
-
-
-def check_dictionary(model: ir.Model, config: Config) -> None:
-    """A CTC recognizer has one class for each entry, one for the blank, and usually one for the space."""
-    shape = port(model.graph.outputs[0]).shape
-    classes, entries = shape[-1] if shape else None, len(config.characters)
-    if entries and config.decoder == "CTCLabelDecode" and classes not in (None, entries + 1, entries + 2):
-        raise InputError(
-            f"The dictionary has {entries} entries, but the model has {classes} classes, where {entries + 1} or "
-            f"{entries + 2} would fit. Use the dictionary that it was trained with."
-        )

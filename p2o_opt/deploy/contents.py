@@ -65,6 +65,8 @@ def add_model_files(
         warnings.append(f"The model needs onnxruntime {oldest} or later on the device, because of {cause}.")
     if config.characters:
         path.with_name("dictionary.txt").write_bytes("".join(f"{entry}\n" for entry in config.characters).encode())
+    if config.tokenizer:
+        path.with_name("tokenizer.json").write_bytes(config.tokenizer.encode())
     minimal = None
     if minimal_for and needs_fp16_cores(model) and not has_fp16_cores():
         warnings.append("Only an ARM CPU with fp16 arithmetic can write this model as .ort, so it has no such file.")
@@ -89,6 +91,7 @@ def add_model_files(
         ),
         ort=minimal,
         name=name,
+        tokenizer=f"{beside}/tokenizer.json" if config.tokenizer else None,
         task=baseline.task.name,
         task_parameters=dict(baseline.task.parameters),
         needs_fp16_cores=needs_fp16_cores(model),

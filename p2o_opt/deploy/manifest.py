@@ -53,6 +53,7 @@ class Model(Struct, frozen=True):
     task: str = ""
     task_parameters: dict[str, Any] = {}
     needs_fp16_cores: bool = False  # only 64-bit ARM CPUs with fp16 arithmetic can load it
+    tokenizer: str | None = None  # the tokenizer.json of a model that takes text
     provenance: Provenance | None = None
 
 

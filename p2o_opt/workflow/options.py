@@ -20,7 +20,13 @@ from p2o_opt.profiles.schema import MAX_OPSET, MAX_THREADS, MIN_OPSET, PRECISION
 from p2o_opt.runtime.releases import late_passes
 
 F = TypeVar("F", bound=Callable[..., Any])
-FILE_OPTIONS = ("weights", "dictionary", "preset", "class_names")  # of ModelOptions; a preset may also be a name
+FILE_OPTIONS = (
+    "weights",
+    "dictionary",
+    "preset",
+    "class_names",
+    "tokenizer",
+)  # of ModelOptions; a preset may also be a name
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,7 @@ class ModelOptions:
     task: str | None = None
     class_names: StrPath | None = None
     characters: str | None = None
+    tokenizer: StrPath | None = None
 
     def __post_init__(self) -> None:
         if self.opset is not None and not MIN_OPSET <= self.opset <= MAX_OPSET:
