@@ -62,9 +62,9 @@ def in_role(baseline: Baseline, role: str, options: ModelOptions) -> Baseline:
         )
     own = ModelOptions(image_input=options.image_input)
     if role == DETECTOR:
-        own = replace(options, dictionary=None)
+        own = replace(options, dictionary=None, characters=None)
     elif role == RECOGNIZER:
-        own = replace(own, dictionary=options.dictionary)
+        own = replace(own, dictionary=options.dictionary, characters=options.characters)
     if baseline.config.preprocessing is None and not own.sets_preprocessing:
         own = replace(own, preset=f"ppocr-{role}")
         baseline = baseline.with_warnings(
