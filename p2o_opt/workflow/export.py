@@ -25,6 +25,7 @@ from p2o_opt.workflow.candidate import Candidate
 from p2o_opt.workflow.diagnostics import Level, texts
 from p2o_opt.workflow.monitor import Monitor
 from p2o_opt.workflow.optimization import optimized
+from p2o_opt.workflow.provenance import record_settings
 from p2o_opt.workflow.quantization import quantized
 from p2o_opt.workflow.recipe import Recipe, as_profile, own_precision, recipe_for
 from p2o_opt.workflow.report import Report
@@ -102,6 +103,7 @@ def _tried(bench: Workbench, candidate: Candidate) -> Trial | None:
             raise
         bench.diagnostics += Level.REMARK.of(f"{candidate.recipe.precision} was left out: {error}")
         return None
+    record_settings(model, _rebuilding(profile, candidate))
     artifact, verdict = bench.compiled(model), Verdict()
     bench.monitor.progress(f"Checking {candidate.name}")
     try:
@@ -160,10 +162,13 @@ def write(bench: Workbench, choice: Choice, path: Path) -> Report:
         for file in (*artifact.companions, artifact.path):
             shutil.copyfile(file, draft.with_name(file.name))
     if report.tuning:
-        fallback = candidate.quantized.fallback if candidate.quantized else ()
         with staged(tuned_profile(path)) as draft:
-            draft.write_bytes(as_toml(as_profile(bench.profile, candidate.recipe, fallback), named=True).encode())
+            draft.write_bytes(as_toml(_rebuilding(bench.profile, candidate), named=True).encode())
     return report
+
+
+def _rebuilding(profile: Profile, candidate: Candidate) -> Profile:
+    return as_profile(profile, candidate.recipe, candidate.quantized.fallback if candidate.quantized else ())
 
 
 def tuned_profile(output: Path) -> Path:

@@ -2,19 +2,19 @@
 
 import fnmatch
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 import onnx_ir as ir
 
 from p2o_opt.data.samples import Sample, subsample
-from p2o_opt.errors import Unsupported, nearest
+from p2o_opt.errors import Unsupported, UsageError, nearest
 from p2o_opt.evaluation.measures import Subject
 from p2o_opt.graph.model import all_nodes, opset_of
 from p2o_opt.optimize.schedule import shape_float_islands
 from p2o_opt.profiles.quantize import QuantConfig
-from p2o_opt.profiles.schema import NEWEST_QDQ_OPSET
+from p2o_opt.profiles.schema import NEWEST_QDQ_OPSET, Profile
 from p2o_opt.quant.fp16.arm import to_arm_half
 from p2o_opt.quant.fp16.standard import to_half
 from p2o_opt.quant.int8.mixed_precision import Fallback
@@ -28,7 +28,8 @@ from p2o_opt.workflow.baseline import Baseline
 from p2o_opt.workflow.candidate import Candidate, QuantResult
 from p2o_opt.workflow.diagnostics import Level
 from p2o_opt.workflow.monitor import Monitor
-from p2o_opt.workflow.recipe import Recipe, own_precision
+from p2o_opt.workflow.optimization import optimized
+from p2o_opt.workflow.recipe import Recipe, own_precision, recipe_for
 
 Distance = Callable[[Subject, Sequence[Sample]], float]  # a quick stand-in for the loss, which ranks layers
 _RANKED_WORK, _RANKED_SAMPLES = 10e9, (2, 12)  # multiply-adds for each run of layers, and the bounds on samples
@@ -40,8 +41,6 @@ def quantized(candidate: Candidate, baseline: Baseline, distance: Distance, moni
     if recipe.precision == "fp32" or recipe.keeps_quantization:
         return candidate
     _require_opset(candidate.model, recipe)
-    idle = _idle_exclusions(candidate.model, recipe.quantize)
-    candidate = replace(candidate, diagnostics=candidate.diagnostics + Level.WARNING.of(*idle))
     if recipe.precision == "int8":
         return _static(candidate, baseline, distance, monitor)
     return _half(candidate, baseline, monitor) if recipe.precision == "fp16" else _weights_only(candidate, baseline)
@@ -149,7 +148,14 @@ def _require_opset(model: ir.Model, recipe: Recipe) -> None:
         raise Unsupported(f"onnxruntime quantizes up to opset {NEWEST_QDQ_OPSET}. Pass a lower --opset.")
 
 
-def _idle_exclusions(model: ir.Model, settings: QuantConfig) -> list[str]:
-    names = sorted({name for node in all_nodes(model) for name in (node.op_type, node.outputs[0].name or "")})
-    idle = [pattern for pattern in settings.exclude if not _matching(names, pattern)]
-    return [f"No layer matches the exclusion {pattern!r}. {nearest(pattern, names)}" for pattern in idle]
+def require_matches(patterns: Sequence[str], baselines: Iterable[Baseline], profile: Profile) -> None:
+    """Each pattern of --exclude must match in some model. A profile's own may be for other models."""
+    if not patterns:
+        return
+    models = []
+    for each in baselines:
+        models += [each.model, optimized(each, recipe_for(each, profile, own_precision(each.model)), Monitor()).model]
+    nodes = [node for model in models for node in all_nodes(model)]
+    names = sorted({name for node in nodes for name in (node.op_type, node.outputs[0].name or "")})
+    if idle := [pattern for pattern in patterns if not _matching(names, pattern)]:
+        raise UsageError(f"No layer matches --exclude {idle[0]!r}. {nearest(idle[0], names)}")
