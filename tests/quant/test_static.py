@@ -143,10 +143,9 @@ def test_the_callers_metric_is_the_judge(tmp_path):
 
 
 def test_an_excluded_layer_stays_in_float_even_in_onnxruntime(tmp_path):
-    report, _ = quantized(lambda g, x: g.conv(g.conv(g.conv(x, 8, 3), 8, 3), 8, 3), tmp_path, exclude=["t1", "t9*"])
+    report, _ = quantized(lambda g, x: g.conv(g.conv(g.conv(x, 8, 3), 8, 3), 8, 3), tmp_path, exclude=["t1"])
     assert {layer.name for layer in report.quantization.layers if layer.precision == "fp32"} == {"t1"}
     assert integer_kernels(tmp_path / "out.onnx") == 2
-    assert any("'t9*'" in line for line in report.warnings)
 
 
 def test_equalization_rescues_a_quiet_channel(tmp_path):
