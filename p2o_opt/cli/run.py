@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 
 @command("model.onnx photo.jpg --draw answer.png", "bundle photos --json")
 @click.argument("model")
-@click.argument("photos", nargs=-1, required=True, metavar="PHOTO...")
+@click.argument("photos", nargs=-1, metavar="[PHOTO]...")
+@click.option("--text", multiple=True, metavar="TEXT", help="In place of photos, for a model that has a tokenizer.")
 @click.option(
     "--draw", metavar="FOLDER|FILE", help="Draw each answer on its photo. One photo may go to a .png or .jpg."
 )
@@ -35,9 +36,10 @@ def run(as_json: bool, **arguments: Any) -> None:
 
 
 def _print_answers(answers: "Answers") -> None:
+    from p2o_opt.commands.run import PhotoAnswer
     from p2o_opt.inference.answers import describe
 
     for result in answers.results:
-        if len(answers.results) + len(answers.failures) > 1:
+        if len(answers.results) + len(answers.failures) > 1 and isinstance(result, PhotoAnswer):
             say(f"{result.photo}, page {result.page}:" if result.page else f"{result.photo}:")
         say(describe(answers.task, result.answer))

@@ -87,8 +87,8 @@ def _loaded(paths: Sequence[StrPath], options: ModelOptions, name: str | None) -
     for path in paths:
         own = replace(options, dictionary=None, weights=None if loaded else options.weights)
         loaded += load_variants(path, own, name=name)
-    if len({each.is_pipeline for each in loaded}) > 1:
-        raise InputError("An OCR pipeline compares only with another. --model NAME takes one model of a bundle.")
+    if len({(each.is_pipeline, "keypoints" in each.by_role) for each in loaded}) > 1:
+        raise InputError("A pipeline compares only with another of its kind. --model NAME takes one model of a bundle.")
     return loaded
 
 

@@ -34,12 +34,14 @@ class Model(portable.Model):
         super().__init__(loaded.reader(threads), threads)
         self.warnings = list(dict.fromkeys(note for each in loaded.by_role.values() for note in _warnings(each)))
 
-    def answer(self, photo: Any, predictor: Predictor | None = None) -> Answer:
+    def answer(self, given: Any, predictor: Predictor | None = None) -> Answer:
         try:
-            return super().answer(photo, predictor)
+            return super().answer(given, predictor)
         except PhotoError as error:
             raise BadPhoto(f"The photo cannot be prepared: {error}.") from error
         except VerificationError as error:
+            if self.takes_text:
+                raise InputError(f"The model does not take the text: {error}. Check --tokenizer.") from error
             raise BadPhoto(f"The model does not take the photo: {error}. Give --preset or --resize.") from error
         except ValueError as error:
             raise InputError(f"The outputs cannot be read as {self.task}: {error}. Give another --task.") from error
@@ -58,9 +60,9 @@ class Model(portable.Model):
         except PhotoError as error:
             raise BadPhoto(f"The photo cannot be read: {error}.") from error
 
-    def _tuned(self, parameters: Mapping[str, Any]) -> Predictor:
+    def _for_call(self, photo: Any, text: Any, parameters: Mapping[str, Any]) -> Predictor:
         try:
-            return super()._tuned(parameters)
+            return super()._for_call(photo, text, parameters)
         except ValueError as error:
             raise InputError(sentence(error)) from error
 

@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 
 from p2o_opt.deploy import bundle
-from p2o_opt.deploy.predictors import predictor
-from p2o_opt.errors import InputError, VerificationError
+from p2o_opt.deploy.predictors import predictor, text_predictor
+from p2o_opt.errors import InputError
 from p2o_opt.files import StrPath
 from p2o_opt.inference.bundle import chosen_models, joined, variants_of
 from p2o_opt.inference.predictor import Predictor
@@ -21,7 +21,7 @@ from p2o_opt.workflow.options import ModelOptions
 
 @dataclass(frozen=True)
 class Loaded:
-    """One model, or the models of an OCR pipeline."""
+    """One model, or the models of a pipeline."""
 
     name: str
     by_role: Mapping[str, Baseline]  # a lone model's role is "model"
@@ -32,7 +32,10 @@ class Loaded:
         return len(self.by_role) > 1
 
     def reader(self, threads: int = 0) -> Predictor:
-        predictors = {role: predictor(each, each.engine(threads)) for role, each in self.by_role.items()}
+        predictors = {
+            role: (text_predictor if each.config.tokenizer else predictor)(each, each.engine(threads))
+            for role, each in self.by_role.items()
+        }
         return joined(predictors, self.manifest)
 
 
@@ -43,7 +46,7 @@ def load_variants(
 
     A bundle's own code is never run: each of its models says in its metadata all that is needed.
     """
-    if not _is_bundle(Path(path)):
+    if not bundle.looks_like_bundle(Path(path)):
         if profile or name:
             raise InputError(f"{path} is not a bundle, so it has no profiles or models to choose from. Leave that out.")
         yield Loaded(str(path), {"model": load(path, options, for_photos=for_photos)})
@@ -56,17 +59,10 @@ def load_variants(
         raise InputError(sentence(error)) from error
     for variant, chosen in variants.items():
         if len(chosen) > 1 and any(vars(options).values()):
-            raise InputError("An OCR pipeline runs as it was packaged. Leave out the options, or choose one --model.")
+            raise InputError("A pipeline runs as it was packaged. Leave out the options, or choose one --model.")
         with bundle.model_files(Path(path), [entry["file"] for entry in chosen.values()]) as files:
             baselines = [load(file, options, for_photos=for_photos) for file in files]
         yield Loaded(str(Path(path, variant)), dict(zip(chosen, baselines, strict=True)), manifest)
-
-
-def _is_bundle(path: Path) -> bool:
-    try:
-        return bundle.is_bundle(path)
-    except VerificationError:  # a model's archive may hold links, and its reader names any damage
-        return False
 
 
 def listed(given: StrPath | Sequence[StrPath]) -> list[StrPath]:

@@ -24,6 +24,11 @@ class PhotoAnswer(msgspec.Struct, frozen=True):
     page: int | None = None  # from 1, in a file that has several
 
 
+class TextAnswer(msgspec.Struct, frozen=True):
+    text: str
+    answer: dict[str, Any]
+
+
 class Failure(msgspec.Struct, frozen=True):
     photo: str
     error: str
@@ -32,8 +37,8 @@ class Failure(msgspec.Struct, frozen=True):
 class Answers(msgspec.Struct, frozen=True):
     """What `run` tells its caller. The fields are the keys of `--json`."""
 
-    task: str  # "ocr" for a pipeline
-    results: list[PhotoAnswer]
+    task: str  # "ocr" or "pose" for a pipeline
+    results: Sequence[PhotoAnswer | TextAnswer]
     warnings: list[str]
     version: int = 1
     failures: list[Failure] = []  # photos that have no answer
@@ -42,8 +47,9 @@ class Answers(msgspec.Struct, frozen=True):
 @takes(ModelOptions)
 def run(
     model: StrPath,
-    photos: StrPath | Sequence[StrPath],
+    photos: StrPath | Sequence[StrPath] = (),
     *,
+    text: str | Sequence[str] = (),
     draw: StrPath | None = None,
     profile: str | None = None,
     name: str | None = None,
@@ -51,10 +57,18 @@ def run(
     progress: Progress | None = None,
     **options: Any,
 ) -> Answers:
-    """The answer of a model or a bundle for each photo. The other arguments are `load`'s.
+    """The answer of a model or a bundle for each photo, or for each text. The other arguments are `load`'s.
 
     A photo that cannot be read is among the `failures`. If none can, that is an error.
     """
+    if texts := [text] if isinstance(text, str) else list(text):
+        if photos or draw:
+            raise InputError("--text goes with no photos and no --draw. Leave them out.")
+        read = load(model, threads=threads, profile=profile, name=name, **options)
+        pairs = zip(texts, read(text=texts), strict=True)
+        return Answers(read.task, [TextAnswer(each, dict(answer)) for each, answer in pairs], read.warnings)
+    if not photos:
+        raise InputError("There is nothing to answer. Give a photo or a folder of them, or --text.")
     monitor, results, failures = Monitor(progress), [], []
     with protecting(model):
         try:
@@ -64,6 +78,8 @@ def run(
             raise InputError(sentence(error)) from error
         reads(*(file.path for file in files) if draw else ())
         read = load(model, threads=threads_of_a_model(len(files), threads), profile=profile, name=name, **options)
+        if read.takes_text:
+            raise InputError(f"{model} takes text, and no photo. Give --text.")
         for index, outcome in enumerate(outcomes(read, files, drawings, threads, (BadPhoto,))):
             monitor.progress("Running", index, len(files))
             if outcome.error:

@@ -46,6 +46,11 @@ class _Object(Struct):
     crowd: bool
 
 
+class _Person(Struct):
+    keypoints: Annotated[list[tuple[_Coordinate, _Coordinate, float]], Meta(min_length=1)]
+    area: float
+
+
 class _CocoImage(Struct):
     id: int | str
     file_name: str
@@ -56,6 +61,8 @@ class _CocoAnnotation(Struct):
     category_id: int
     bbox: tuple[_Coordinate, _Coordinate, _Coordinate, _Coordinate]
     iscrowd: bool = False
+    keypoints: list[_Coordinate] = []
+    area: float = 0.0
 
 
 class _CocoCategory(Struct):
@@ -96,6 +103,33 @@ def coco_objects(text: str, names: Sequence[str], warnings: list[str]) -> Iterat
             box = x, y, x + width, y + height
             objects[annotation.image_id].append(_Object(classes[annotation.category_id], box, annotation.iscrowd))
     return ((image.file_name, objects[image.id]) for image in coco.images)
+
+
+def coco_people(text: str) -> Iterator[tuple[str, list[Label]]]:
+    """Each image's file name, and its people that have keypoints."""
+    coco = msgspec.json.decode(text, type=_Coco, strict=False)
+    people: dict[int | str, list[Label]] = {image.id: [] for image in coco.images}
+    for each in coco.annotations:
+        if each.keypoints and not each.iscrowd and each.image_id in people:
+            points = np.reshape(each.keypoints, (-1, 3)).tolist()
+            people[each.image_id].append({"keypoints": points, "area": each.area or each.bbox[2] * each.bbox[3]})
+    if not any(people.values()):
+        raise ValueError("no annotation has keypoints")
+    return ((image.file_name, people[image.id]) for image in coco.images)
+
+
+def _people(value: object, context: LabelContext) -> Label:
+    return {"objects": [msgspec.structs.asdict(each) for each in msgspec.convert(value, list[_Person])]}
+
+
+def _table(value: object, context: LabelContext) -> Label:
+    """HTML; or an object that has it under `html`, as text or as PubTabNet's tokens."""
+    html = value.get("html") if isinstance(value, dict) else value
+    if isinstance(html, dict):
+        html = "".join(msgspec.convert(html.get("structure"), dict[str, list[str]]).get("tokens", []))
+    if not isinstance(html, str) or "<tr" not in html.lower():
+        raise ValueError("it has no HTML with rows")
+    return {"html": html}
 
 
 def _class(value: object, context: LabelContext) -> Label:
@@ -198,4 +232,8 @@ PARSERS: dict[str, Callable[[object, LabelContext], Label]] = {
     "ocr": _read_boxes,
     "detection": _objects,
     "segmentation": _mask,
+    "table": _table,
+    "keypoints": _people,
+    "pose": _people,
+    "sentence": lambda value, _: {"group": str(value)},
 }

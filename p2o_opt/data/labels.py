@@ -15,8 +15,9 @@ import msgspec
 import numpy as np
 
 from p2o_opt.data import images
-from p2o_opt.data.annotations import IGNORED_PIXEL, PARSERS, LabelContext, coco_objects
+from p2o_opt.data.annotations import IGNORED_PIXEL, PARSERS, LabelContext, coco_objects, coco_people
 from p2o_opt.data.samples import Sample, find_samples
+from p2o_opt.data.sentences import read_lines
 from p2o_opt.errors import InputError
 from p2o_opt.files import reads
 from p2o_opt.graph.signature import Port
@@ -49,6 +50,8 @@ def read_labels(path: Path, samples: Sequence[Sample], task: str, names: Sequenc
     warnings: list[str] = []
     if path.suffix.lower() in (".npy", ".npz"):
         matched = dict(enumerate(_array_entries(path, len(samples))))
+    elif samples[0].text:
+        matched = _text_entries(path, samples, warnings)
     else:
         entries = _folder_entries(path, samples) if path.is_dir() else _file_entries(path, task, names, warnings)
         matched = _matched(entries, samples, path, warnings)
@@ -81,6 +84,9 @@ def _file_entries(path: Path, task: str, names: Sequence[str], warnings: list[st
         raise InputError(f"{path} is larger than a label file may be ({MAX_LABEL_BYTES:,} bytes). Give a part of it.")
     try:
         text = path.read_text(encoding="utf-8-sig")
+        if path.suffix.lower() == ".jsonl" or (task == "table" and path.suffix.lower() != ".json" and text[:1] == "{"):
+            rows = msgspec.json.Decoder(dict[str, Any]).decode_lines(text)
+            return [Entry(str(row.get("filename")), row, f"Row {n} of {path}") for n, row in enumerate(rows, 1)]
         if path.suffix.lower() != ".json":
             return list(_list_entries(text, path, warnings))
         table = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
@@ -88,6 +94,8 @@ def _file_entries(path: Path, task: str, names: Sequence[str], warnings: list[st
             values = {name: msgspec.json.decode(value) for name, value in table.items()}
         elif task == "detection":
             values = dict(coco_objects(text, names, warnings))
+        elif task in ("keypoints", "pose"):
+            values = dict(coco_people(text))
         else:
             raise InputError(f"{path} has COCO's boxes, but the model's task is {task}. Give its labels, or --task.")
     except UnicodeDecodeError as error:
@@ -129,6 +137,20 @@ def _folder_entries(folder: Path, samples: Sequence[Sample]) -> list[Entry]:
         for mask in sorted(folder.rglob("*.[pP][nN][gG]"))
         for suffix in suffixes[mask.stem]
     ]
+
+
+def _text_entries(path: Path, samples: Sequence[Sample], warnings: list[str]) -> dict[int, Entry]:
+    """A line is a text, a tab and its label, as PaddleNLP lists them."""
+    entries: dict[str, Entry] = {}
+    for number, text, label in read_lines(path):
+        if label and entries.setdefault(text, Entry(text, label, f"Line {number} of {path}")).value != label:
+            raise InputError(f"Line {number} of {path} gives its text a second, different label. Remove one.")
+    matched = {index: entries[sample.text] for index, sample in enumerate(samples) if sample.text in entries}
+    if not matched:
+        raise InputError(f"{path} labels none of the texts. A line should be a text, a tab and its label.")
+    if len(matched) < len(samples):
+        warnings.append(f"{len(samples) - len(matched)} texts have no label and are left out.")
+    return matched
 
 
 def _array_entries(path: Path, count: int) -> list[Entry]:

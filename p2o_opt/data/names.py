@@ -25,10 +25,10 @@ def read_dictionary(path: Path) -> tuple[str, ...]:
         raise InputError(f"The dictionary {path} is empty. Give the one that the model was trained with.")
     if len(lines) > 1 and lines[0][-1:] in tuple(";,") and all(line.endswith(lines[0][-1]) for line in lines):
         lines = [line[:-1] for line in lines]  # a spreadsheet's empty column
-    return tuple(_unquoted(line.rstrip(" \t") or line[:1].strip("\t")) for line in lines)
+    return tuple(unquoted(line.rstrip(" \t") or line[:1].strip("\t")) for line in lines)
 
 
-def _unquoted(cell: str) -> str:
+def unquoted(cell: str) -> str:
     quoted = re.fullmatch(r'"((?:[^"]|"")+)"', cell)
     return quoted[1].replace('""', '"') if quoted else cell
 
@@ -77,4 +77,4 @@ def _plain(lines: Sequence[str], path: Path) -> list[str]:
             lines = [line.rstrip(delimiter) for line in lines]
     if len(lines) > 1 and any(all(len(_cells(line, each)) > 1 for line in lines) for each in "\t;"):
         raise InputError(f"{path} has several columns. Keep only the names, or the names and their numbers from 0.")
-    return [_unquoted(line) for line in lines]
+    return [unquoted(line) for line in lines]

@@ -96,6 +96,7 @@ def with_preset(config: Config, preset: StrPath) -> Config:
         given.decoder or config.decoder,
         given.task or config.task,
         (config.task_parameters if same_task else {}) | given.task_parameters,
+        config.tokenizer,
     )
 
 

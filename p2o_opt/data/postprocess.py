@@ -9,7 +9,7 @@ from p2o_opt.inference.decoders.text_recognition import ALPHABETS
 
 Parameter = bool | int | float | str | list[Any] | dict[str, Any]
 UNKNOWN_DECODER = "unknown_decoder"  # the one parameter of a model whose outputs only the toolkit can read
-_NOT_DETECTORS = ("HRNet", "HigherHRNet", "JDE", "FairMOT", "DeepSORT", "STGCN", "SOLOv2")  # values of `arch`
+_NOT_DETECTORS = ("HigherHRNet", "JDE", "FairMOT", "DeepSORT", "STGCN", "SOLOv2")  # values of `arch`
 _EMBEDDINGS = ("NormalizeFeatures", "FaceFeatureNorm")
 _NONE = (None, "", "null", "~", "None")
 
@@ -37,6 +37,9 @@ def read_task(table: dict[str, Any]) -> tuple[str, dict[str, Parameter]]:
             numbers = _read(settings, _number, "thresh", "box_thresh", "unclip_ratio")
             words = _read(settings, _word, "score_mode", "box_type")
             return "text_detection", defaults | numbers | words | _read(settings, _flag, "use_dilation")
+        case "TableLabelDecode":
+            of_boxes: dict[str, Parameter] = {"boxes_in_photo": paddlex_name == "SLANet"} if paddlex_name else {}
+            return "table", of_boxes | _read(settings, _flag, "merge_no_span_structure")
         case "ClsPostProcess":
             return "classification", {}
         case "Topk":
@@ -48,6 +51,8 @@ def read_task(table: dict[str, Any]) -> tuple[str, dict[str, Parameter]]:
             return "embedding", {}
         case name if name:
             return "", {UNKNOWN_DECODER: name}
+    if table.get("arch") == "HRNet":
+        return "keypoints", {}
     if _is_detectors(table):
         return "detection", _detector_parameters(table)
     if paddlex_name == "STFPM":

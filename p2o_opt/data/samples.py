@@ -8,7 +8,7 @@ from tokenize import TokenError
 
 import numpy as np
 
-from p2o_opt.data import images
+from p2o_opt.data import images, sentences
 from p2o_opt.data.archives import Damaged, opened_zip
 from p2o_opt.data.config import Config
 from p2o_opt.data.options import PRESETS
@@ -19,6 +19,7 @@ from p2o_opt.graph.signature import Port
 from p2o_opt.inference.decoders import Geometry
 from p2o_opt.inference.photos import files_under, pages_of, passed_over
 from p2o_opt.inference.preprocess import prepare
+from p2o_opt.inference.tokens import Tokenizer
 from p2o_opt.limits import MAX_NPZ_BYTES, MAX_SAMPLES_IN_FILE
 
 Feed = dict[str, np.ndarray]
@@ -35,6 +36,7 @@ class Sample:
     path: Path | None = None  # its file
     photo: Callable[[], np.ndarray] | None = None  # reads the image that it is prepared from
     prepared: Callable[[], tuple[Feed, Geometry]] | None = None  # with where that image lies in the input
+    text: str = ""  # that it is tokenized from
 
     def __call__(self) -> Feed:
         return self.read()
@@ -43,8 +45,13 @@ class Sample:
         return str(self.origin)
 
 
-def find_samples(path: Path, ports: Sequence[Port], preprocessing: Preprocessing | None = None) -> list[Sample]:
-    """The samples of a file, or of all array and image files under a folder, in order of name."""
+def find_samples(
+    path: Path, ports: Sequence[Port], preprocessing: Preprocessing | None = None, tokenizer: str = ""
+) -> list[Sample]:
+    """The samples of a file, or of all array and image files under a folder, in order of name.
+
+    With a `tokenizer`, each line of a text file is one too.
+    """
     if not path.exists():
         raise InputError(
             f"There is no data at {path}. Give a folder of images or .npz files, or one .npy or .npz file."
@@ -59,6 +66,10 @@ def find_samples(path: Path, ports: Sequence[Port], preprocessing: Preprocessing
             for page in pages_of(file):
                 read = functools.partial(images.read_photo, file, page.page)
                 samples.append(photo_sample(page if page.page else file, read, ports, preprocessing, file))
+        elif file.suffix.lower() in sentences.SUFFIXES and tokenizer:
+            samples += _texts(file, sentences.tokenizer_for(tokenizer, ports))
+    if not samples and path.suffix.lower() in sentences.SUFFIXES:
+        raise InputError(f"{path} holds no samples. Lines of text are samples for a model that is given --tokenizer.")
     if not samples:
         raise InputError(f"{path} holds no samples. Give a folder of images or .npz files, or one .npy or .npz file.")
     return samples
@@ -93,6 +104,8 @@ def unread_files(path: Path) -> list[str]:
 
 
 def _is_blank(sample: Sample) -> bool:
+    if sample.text:
+        return False
     if sample.photo:
         values = sample.photo()
         return bool((values == values[0, 0]).all())
@@ -122,6 +135,15 @@ def photo_sample(
             return prepare(read(), preprocessing.parsed(), ports)
 
     return Sample(origin, lambda: prepared()[0], path, read, prepared)
+
+
+def _texts(path: Path, tokenizer: Tokenizer) -> Iterator[Sample]:
+    def feed(text: str) -> Feed:
+        return tokenizer(text)[0]
+
+    for number, text, _ in sentences.read_lines(path):
+        read, prepared = functools.partial(feed, text), functools.partial(tokenizer, text)
+        yield Sample(f"{path}, line {number}", read, path, prepared=prepared, text=text)
 
 
 def _rows(path: Path, ports: Sequence[Port], alone: bool) -> Iterator[Sample]:

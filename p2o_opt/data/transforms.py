@@ -166,6 +166,10 @@ def _steps(name: str, settings: Settings, paddlex_name: str) -> list[Step] | Non
                 return [Stretch(size, interpolation)]
             rounding = "nearest" if paddlex_name else "factor"
             return [Scale(min(size), max(size), rounding=rounding, interpolation=interpolation)]
+        case "TopDownEvalAffine":  # a person's crop has the input's aspect ratio; any other picture gets a border
+            settings.get("use_udp", "")
+            size = settings.pair("trainsize")[::-1]
+            return [Scale(within=size), Pad(size, centre=True)]
         case "LetterBoxResize":
             size = settings.pair("target_size")
             return [Scale(within=size, interpolation="area"), Pad(size, fill=(128.0,), centre=True)]

@@ -1,8 +1,10 @@
 """A loaded model in the form that inference/ runs."""
 
+from p2o_opt.data.sentences import tokenizer_for
 from p2o_opt.errors import InputError
 from p2o_opt.inference.engines import Engine
 from p2o_opt.inference.predictor import ModelPredictor
+from p2o_opt.inference.tokens import TextPredictor
 from p2o_opt.workflow.baseline import Baseline
 from p2o_opt.workflow.load import no_preprocessing
 
@@ -16,3 +18,8 @@ def predictor(baseline: Baseline, engine: Engine | None = None) -> ModelPredicto
         raise InputError(preprocessing.refusal)
     engine = engine or baseline.engine()
     return ModelPredictor(engine, baseline.inputs, preprocessing.parsed(), task.name, task.parameters, task.labels)
+
+
+def text_predictor(baseline: Baseline, engine: Engine) -> TextPredictor:
+    task, tokenizer = baseline.task, tokenizer_for(baseline.config.tokenizer, baseline.inputs)
+    return TextPredictor(engine, tokenizer, task.name, task.parameters, task.labels)

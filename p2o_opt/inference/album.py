@@ -38,6 +38,9 @@ def outcomes(
 ) -> Iterator[Outcome]:
     """In order. A photo that raises one of `errors` costs the others nothing. `drawings` may be empty."""
 
+    if model.takes_text:
+        raise ValueError("the model takes --text, and no photo")
+
     def outcome(index: int) -> Outcome:
         try:
             pixels = model.pixels(photos[index])

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from .decoders.common import Answer
     from .photos import PhotoFile
 
-_LOOKS_LIKE = {"ocr": "text_detection"}
+_LOOKS_LIKE = {"ocr": "text_detection", "pose": "detection"}
 _SUFFIXES = (".jpg", ".jpeg", ".png")
 
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     import onnxruntime as ort
 
     from .model import Model
-    from .predictor import ModelPredictor, Predictor
+    from .predictor import Predictor
 
     Entry = Mapping[str, Any]  # of the manifest's `models`
 
@@ -52,12 +52,14 @@ def variants_of(manifest: Mapping[str, Any], profile: str | None = None) -> list
 
 
 def chosen_models(manifest: Mapping[str, Any], variant: str, name: str | None) -> dict[str, Entry]:
-    """The one model of a variant that answers, under "model"; or those of the OCR pipeline, each under its role."""
+    """The one model of a variant that answers, under "model"; or those of its pipeline, each under its role."""
     models = {model["name"]: model for model in manifest["models"] if variant_of(model["file"]) == variant}
     if name is None and manifest["chain"]:
         names = {role: manifest["chain"][role] for role in ("detector", "classifier", "recognizer")}
         if set(names.values()) - {None} <= models.keys():
             return {role: models[each] for role, each in names.items() if each is not None}
+    if name is None and _pose_pair(models):
+        return _pose_pair(models)
     if name is None and len(models) == 1:
         name = next(iter(models))
     if name not in models:
@@ -65,12 +67,27 @@ def chosen_models(manifest: Mapping[str, Any], variant: str, name: str | None) -
     return {"model": models[name]}
 
 
-def joined(predictors: Mapping[str, ModelPredictor], manifest: Mapping[str, Any]) -> Predictor:
+def _pose_pair(models: Mapping[str, Entry]) -> dict[str, Entry]:
+    """A detector of people and a keypoint model, if there is one of each."""
+    from .pose import person_class
+
+    detectors, posers = (
+        [each for each in models.values() if each["task"] == task] for task in ("detection", "keypoints")
+    )
+    if len(detectors) != 1 or len(posers) != 1 or person_class(detectors[0]["labels"]) is None:
+        return {}
+    return {"detector": detectors[0], "keypoints": posers[0]}
+
+
+def joined(predictors: Mapping[str, Any], manifest: Mapping[str, Any]) -> Predictor:
     """What answers, given a predictor for each of `chosen_models`."""
     from .ocr import OcrPipeline
+    from .pose import PosePipeline
 
     if "model" in predictors:
         return predictors["model"]
+    if "keypoints" in predictors:
+        return PosePipeline(predictors["detector"], predictors["keypoints"])
     thresholds = manifest["chain"]["cls_thresh"], manifest["chain"]["drop_score"]
     return OcrPipeline(predictors["detector"], predictors.get("classifier"), predictors["recognizer"], *thresholds)
 
@@ -138,21 +155,27 @@ class Bundle:
         predictors = {role: self._predictor(model) for role, model in models.items()}
         return Model(joined(predictors, self.manifest), self.threads)
 
-    def _predictor(self, model: Entry) -> ModelPredictor:
+    def _predictor(self, model: Entry) -> Predictor:
         from .predictor import ModelPredictor
         from .steps import from_json
+        from .tokens import TextPredictor, Tokenizer
 
+        inputs: list[Any] = [SimpleNamespace(**port) for port in model["inputs"]]
+        if model.get("tokenizer"):
+            tokenizer = Tokenizer((self.folder / model["tokenizer"]).read_bytes().decode(), inputs)
+            engine = OnnxruntimeEngine(self.session(model))
+            return TextPredictor(engine, tokenizer, model["task"], model["task_parameters"], model["labels"])
         if model["preprocessing"] is None:
             raise ValueError(f"nothing says how to prepare a photo for {model['file']}. Package it with --preset")
         labels = model["labels"]
-        if model["task"] == "text_recognition" and model["dictionary"]:
+        if model["task"] in ("text_recognition", "table") and model["dictionary"]:
             labels = (self.folder / model["dictionary"]).read_bytes().decode().split("\n")[:-1]
         if model["preprocessing"]["unknown_steps"]:
             unknown = ", ".join(model["preprocessing"]["unknown_steps"])
             raise ValueError(f"photos for {model['file']} need the unknown steps {unknown}. Package it with --preset")
         return ModelPredictor(
             OnnxruntimeEngine(self.session(model)),
-            [SimpleNamespace(**port) for port in model["inputs"]],
+            inputs,
             [from_json(step) for step in model["preprocessing"]["steps"]],
             model["task"],
             model["task_parameters"],

@@ -14,6 +14,7 @@ from .photos import PhotoFile, as_photo, decode_photo, read_photo
 from .predictor import ModelPredictor
 from .results import Answer
 from .threads import spread
+from .tokens import TextPredictor
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -32,23 +33,28 @@ class Model:
 
     def __init__(self, predictor: Predictor, threads: int = 0) -> None:
         self.predictor, self.task, self._threads = predictor, predictor.task, threads
+        self.takes_text = isinstance(predictor, TextPredictor)
 
     @overload
     def __call__(self, photo: Photo, **parameters: Any) -> Answer: ...
     @overload
     def __call__(self, photo: list[Any] | tuple[Any, ...], **parameters: Any) -> list[Answer]: ...
-    def __call__(self, photo: Any, **parameters: Any) -> Answer | list[Answer]:
-        """A photo is a path, a file's bytes, or a BGR, BGRA or grey array. A list of them is spread over threads.
+    @overload
+    def __call__(self, *, text: str, **parameters: Any) -> Answer: ...
+    @overload
+    def __call__(self, *, text: list[str] | tuple[str, ...], **parameters: Any) -> list[Answer]: ...
+    def __call__(self, photo: Any = None, *, text: Any = None, **parameters: Any) -> Answer | list[Answer]:
+        """A photo is a path, a file's bytes, or a BGR, BGRA or grey array. A model with a tokenizer takes `text`.
 
-        `parameters` are the task's, such as `score_threshold`, and hold for this call.
+        A list of either is spread over threads. `parameters` are the task's, such as `score_threshold`, for this call.
         """
-        predictor = self._tuned(parameters)
-        if isinstance(photo, (list, tuple)):
-            return list(spread(lambda each: self.answer(each, predictor), photo, self._threads))
-        return self.answer(photo, predictor)
+        predictor, given = self._for_call(photo, text, parameters), photo if text is None else text
+        if isinstance(given, (list, tuple)):
+            return list(spread(lambda each: self.answer(each, predictor), given, self._threads))
+        return self.answer(given, predictor)
 
-    def answer(self, photo: Any, predictor: Predictor | None = None) -> Answer:
-        answer = (predictor or self.predictor)(self.pixels(photo))
+    def answer(self, given: Any, predictor: Predictor | None = None) -> Answer:
+        answer = (predictor or self.predictor)(given if self.takes_text else self.pixels(given))
         return answer if isinstance(answer, Answer) else Answer(answer)
 
     def pixels(self, photo: Any) -> np.ndarray:
@@ -59,7 +65,13 @@ class Model:
             return read_photo(photo)
         return decode_photo(bytes(photo)) if isinstance(photo, (bytes, bytearray, memoryview)) else as_photo(photo)
 
-    def _tuned(self, parameters: Mapping[str, Any]) -> Predictor:
+    def _for_call(self, photo: Any, text: Any, parameters: Mapping[str, Any]) -> Predictor:
+        """The predictor with the call's parameters. Raises ValueError if the call is wrong."""
+        texts = text if isinstance(text, (list, tuple)) else [text]
+        if self.takes_text and not (photo is None and all(isinstance(each, str) for each in texts)):
+            raise ValueError("the model takes text, as model(text=...), and no photo")
+        if text is not None and not self.takes_text:
+            raise ValueError("the model has no tokenizer, so it takes no text")
         if not parameters:
             return self.predictor
         defaults = defaults_of(self.predictor)
@@ -73,7 +85,7 @@ class Model:
 
 def defaults_of(predictor: Any) -> dict[str, Any]:
     """The parameters of a model's decoder; or a pipeline's own, and those of its models."""
-    if isinstance(predictor, ModelPredictor):
+    if isinstance(predictor, (ModelPredictor, TextPredictor)):
         return dict(getattr(DECODERS[predictor.task], "DEFAULTS", {}))
     defaults = {name: value for name, value in _parts(predictor).items() if isinstance(value, float)}
     for stage in filter(is_dataclass, _parts(predictor).values()):
@@ -83,7 +95,7 @@ def defaults_of(predictor: Any) -> dict[str, Any]:
 
 def _with_parameters(predictor: Any, parameters: Mapping[str, Any]) -> Any:
     own = {name: value for name, value in parameters.items() if name in defaults_of(predictor)}
-    if isinstance(predictor, ModelPredictor):
+    if isinstance(predictor, (ModelPredictor, TextPredictor)):
         return replace(predictor, parameters={**predictor.parameters, **own})
     parts = _parts(predictor).items()
     return replace(predictor, **{k: _with_parameters(v, own) if is_dataclass(v) else own.get(k, v) for k, v in parts})

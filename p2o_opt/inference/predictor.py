@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from .decoders import decode
 from .preprocess import prepare
@@ -20,11 +20,11 @@ if TYPE_CHECKING:
 
 
 class Predictor(Protocol):
-    """A model, or a pipeline of models."""
+    """A model, or a pipeline of models. It is given a BGR photo or, if it has a tokenizer, a text."""
 
     @property
     def task(self) -> str: ...
-    def __call__(self, photo: np.ndarray) -> Answer: ...
+    def __call__(self, given: Any, /) -> Answer: ...
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,7 @@ class Answer(Dict[str, Any]):
     keypoints: list[list[float]]
     text: str
     html: str
+    complete: bool  # of a table
     score: float
     mask: np.ndarray  # of a segmenter: the class of each pixel
 

@@ -22,7 +22,9 @@ def main(folder: Path) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # a board's console may know only ASCII
     parser = _parser()
     arguments = parser.parse_intermixed_args()
-    if not arguments.photos and (arguments.draw or arguments.json):
+    if arguments.text and (arguments.photos or arguments.draw):
+        parser.error("--text goes with no photos and no --draw")
+    if not (arguments.photos or arguments.text) and (arguments.draw or arguments.json):
         parser.error("--draw and --json need photos")
     try:
         bundle = Bundle(folder, arguments.provider, dict(arguments.provider_option), arguments.threads, arguments.ort)
@@ -34,10 +36,10 @@ def main(folder: Path) -> int:
         parser.error(str(error))
     if arguments.model not in (None, *(model["name"] for model in bundle.models)):
         parser.error(f"the bundle has no model {arguments.model!r}")
-    if not arguments.photos:
+    if not (arguments.photos or arguments.text):
         return _check(bundle, variants or bundle.variants, arguments.model)
     try:
-        return _answer(bundle, arguments)
+        return (_answer_texts if arguments.text else _answer)(bundle, arguments)
     except ImportError as error:
         sys.exit(f"FAIL  photos need Python 3.8 and OpenCV ({error}); pip install opencv-python-headless")
     except Exception as error:  # onnxruntime's errors share no base class
@@ -47,6 +49,7 @@ def main(folder: Path) -> int:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=_ABOUT)
     parser.add_argument("photos", nargs="*", type=Path, metavar="PHOTO", help="an image file, or a folder of them")
+    parser.add_argument("--text", action="append", default=[], help="for a model that has a tokenizer")
     parser.add_argument("--profile", action="append", default=[], help="default: all; for photos, the first that loads")
     parser.add_argument("--model", help="one model of several, by its name")
     parser.add_argument("--provider", default=CPU, help="an execution provider, built in or a plugin")
@@ -114,6 +117,21 @@ def _answer(bundle: Bundle, arguments: argparse.Namespace) -> int:
         report = {"task": model.task, "results": results, "warnings": warnings, "version": 1, "failures": failures}
         print(json.dumps(report))
     return 1 if failures else 0
+
+
+def _answer_texts(bundle: Bundle, arguments: argparse.Namespace) -> int:
+    from .answers import describe
+
+    model = bundle.reader(arguments.profile[0] if arguments.profile else None, arguments.model)
+    _warn(bundle.notes)
+    results = [{"text": text, "answer": answer} for text, answer in zip(arguments.text, model(text=arguments.text))]
+    if arguments.json:
+        print(
+            json.dumps({"task": model.task, "results": results, "warnings": bundle.notes, "version": 1, "failures": []})
+        )
+    for result in () if arguments.json else results:
+        print("\n".join(map(_printable, describe(model.task, result["answer"]).split("\n"))))
+    return 0
 
 
 def _warn(notes: list[str]) -> None:

@@ -13,8 +13,11 @@ from p2o_opt.graph.signature import port
 from p2o_opt.tasks.classification import Classification
 from p2o_opt.tasks.detection import Detection
 from p2o_opt.tasks.embedding import Embedding, joined_parts
+from p2o_opt.tasks.keypoints import Keypoints
 from p2o_opt.tasks.segmentation import Segmentation
+from p2o_opt.tasks.sentence import Sentence
 from p2o_opt.tasks.statistics import Loss, SampleLoss
+from p2o_opt.tasks.table import Table
 from p2o_opt.tasks.task import Task
 from p2o_opt.tasks.text_detection import TextDetection
 from p2o_opt.tasks.text_recognition import TextRecognition
@@ -22,7 +25,17 @@ from p2o_opt.tasks.text_recognition import TextRecognition
 __all__ = ["TASKS", "Loss", "SampleLoss", "Task", "detect_task", "recognized_task"]
 
 # In the order in which they are tried on a graph.
-_KINDS: tuple[type[Task], ...] = (Detection, Classification, TextRecognition, TextDetection, Segmentation, Embedding)
+_KINDS: tuple[type[Task], ...] = (
+    Table,
+    Detection,
+    Classification,
+    TextRecognition,
+    TextDetection,
+    Keypoints,
+    Segmentation,
+    Embedding,
+    Sentence,
+)
 TASKS = {kind.name: kind for kind in _KINDS}
 
 
@@ -36,11 +49,13 @@ def detect_task(model: ir.Model, config: Config, override: str | None = None) ->
         return Embedding({"parts": joined_parts(model), UNKNOWN_DECODER: decoder}, known=False)
     labels = config.characters or config.labels
     kind = _named(override, model) if override else _stated(config, model) or recognized_task(model, labels)
+    if kind is Sentence or (config.tokenizer and kind in (None, Embedding)):
+        return Sentence()
     if kind is None or kind is Embedding:
         return Embedding({"parts": joined_parts(model)}, known=kind is not None)
     if kind is Detection:
         parameters |= _recorded_nms(model)
-    return kind(parameters, config.characters if kind is TextRecognition else config.labels)
+    return kind(parameters, config.characters if kind in (TextRecognition, Table) else config.labels)
 
 
 def _named(name: str, model: ir.Model) -> type[Task]:
@@ -59,7 +74,7 @@ def _stated(config: Config, model: ir.Model) -> type[Task] | None:
 
 def recognized_task(model: ir.Model, labels: Sequence[str] = ()) -> type[Task] | None:
     """Most tasks read one output. A model with more has another job too, which must be measured too."""
-    kinds = _KINDS if len(model.graph.outputs) == 1 else (Detection, Embedding)
+    kinds = _KINDS if len(model.graph.outputs) == 1 else (Table, Detection, Embedding)
     return next((kind for kind in kinds if kind.fits(model) and kind.recognizes(model, labels)), None)
 
 

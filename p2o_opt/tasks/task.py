@@ -1,5 +1,6 @@
 """What every task can do."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -126,6 +127,10 @@ def _is_broken(reference: Outputs, candidate: Outputs) -> bool:
 
 def array_geometry(feed: Feed) -> decoders.Geometry:
     """An array that is prepared already stands for its own photo."""
-    image = next((array for array in feed.values() if array.ndim == 4), np.empty((1, 1, 1, 1)))
+    image = next((array for array in feed.values() if array.ndim == 4), None)
+    if image is None:  # tokens, of which a mask may tell the padding
+        mask = next((array for name, array in feed.items() if "mask" in name and array.ndim == 2), None)
+        count = sys.maxsize if mask is None else int(np.count_nonzero(mask[0])) or 1
+        return decoders.Geometry((1, count), (1, count))
     height, width = image.shape[1:3] if image.shape[3] <= 3 < image.shape[1] else image.shape[2:]
     return decoders.Geometry((height, width), (height, width), rescaled="scale_factor" in feed)

@@ -106,13 +106,17 @@ def with_samples(baseline: Baseline, calib: StrPath | None, data: StrPath | None
     inputs, steps = baseline.inputs, baseline.config.preprocessing
     if steps is None and baseline.config.assumed and has_photos(calib, data):
         raise no_preprocessing(baseline)
-    dataset = Dataset(*(find_samples(Path(path), inputs, steps) if path else () for path in (calib, data)))
+    dataset = Dataset(
+        *(find_samples(Path(path), inputs, steps, baseline.config.tokenizer) if path else () for path in (calib, data))
+    )
     warnings = sample_warnings([*dataset.calib, *dataset.data], baseline.config)
     warnings += [warning for path in (calib, data) if path for warning in unread_files(Path(path))]
     return replace(baseline, dataset=dataset).with_warnings(*warnings)
 
 
 def no_preprocessing(baseline: Baseline) -> InputError:
+    if all(len(each.shape) == 2 and "int" in each.dtype for each in baseline.inputs):
+        return InputError(f"{baseline.source} takes tokens. Give --tokenizer with its tokenizer.json.")
     cause = f"{baseline.source} has no inference.yml that says how to prepare a photo. {baseline.config.assumed}"
     return InputError(
         f"{cause.strip()} Give --preset ({', '.join(PRESETS)}); or --mean, --std, --channels and --resize."

@@ -19,6 +19,7 @@ from p2o_opt.inference.predictor import Predictor
 from p2o_opt.runtime.session import Session
 from p2o_opt.tasks import Task
 from p2o_opt.tasks.comparison import Score, compared, shortfalls
+from p2o_opt.tasks.keypoints import Pose
 from p2o_opt.tasks.ocr import Ocr
 from p2o_opt.tasks.task import Answer, array_geometry
 from p2o_opt.workflow.monitor import Monitor
@@ -56,7 +57,7 @@ class Evaluation(Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Entrant:
-    """A model or an OCR pipeline, with the samples as it prepares them."""
+    """A model or a pipeline, with the samples as it prepares them."""
 
     name: str
     task: Task
@@ -83,11 +84,11 @@ def model_entrant(name: str, model: ir.Model | Path | Engine, task: Task, sample
 def pipeline_entrant(name: str, pipeline: Predictor, samples: Sequence[Sample]) -> Entrant:
     def read(sample: Sample) -> Answer:
         if not sample.photo:
-            raise InputError(f"{sample} is not a photo. An OCR pipeline takes a folder of whole photos.")
+            raise InputError(f"{sample} is not a photo. A pipeline takes a folder of whole photos.")
         with photo_errors(sample):
             return pipeline(sample.photo())
 
-    return Entrant(name, Ocr(), samples, read)
+    return Entrant(name, Pose() if pipeline.task == "pose" else Ocr(), samples, read)
 
 
 def scored(entrants: Sequence[Entrant], labels: Labels | None, worst: int, monitor: Monitor) -> Evaluation:

@@ -3,6 +3,7 @@
 import functools
 import string
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -13,9 +14,12 @@ from rapidfuzz.distance import Levenshtein
 from p2o_opt.data.config import Config
 from p2o_opt.data.drawn_text import drawn_line, drawn_page
 from p2o_opt.data.options import with_options, with_preset
+from p2o_opt.data.sentences import read_tokenizer, tokenizer_for
 from p2o_opt.errors import InputError, VerificationError
+from p2o_opt.graph.query import operands
 from p2o_opt.graph.signature import port
 from p2o_opt.inference.decoders import decode
+from p2o_opt.inference.decoders.table import tokens_of
 from p2o_opt.inference.decoders.text_recognition import alphabet_of
 from p2o_opt.inference.preprocess import prepare
 from p2o_opt.runtime.session import Session
@@ -47,10 +51,15 @@ def settled(
         likely_task=detect_task(model, config, options.task).name,
         for_photos=for_photos,
     )
+    if options.tokenizer:
+        config = replace(config, tokenizer=_fitting_tokenizer(model, Path(options.tokenizer)))
     task = detect_task(model, config, options.task)
     session = functools.cache(lambda: Session(model))
-    if task.name == "text_recognition" and config.characters and not options.outputs:
-        config = _with_fitting_dictionary(model, config, task, session if can_run else None)
+    reads_text = task.name == "text_recognition"
+    if config.characters and (reads_text or (options.dictionary and task.name != "table")) and not options.outputs:
+        config = _with_fitting_dictionary(model, config, task, session if can_run and reads_text else None)
+    if task.name == "table" and (for_photos or options.dictionary):
+        _check_tokens(model, task)
     if problem := _names_misfit(model, config, task, options):
         if for_photos or options.class_names:
             raise InputError(f"{problem} Give --class-names with one name a line for each class, and no title.")
@@ -85,12 +94,33 @@ def _names_misfit(model: ir.Model, config: Config, task: Task, options: ModelOpt
     return f"{source} has {names} names, but the model has {classes} classes."
 
 
+def _fitting_tokenizer(model: ir.Model, path: Path) -> str:
+    """A model has a row of weights for each token, and perhaps some spare ones."""
+    source = read_tokenizer(path)
+    size = tokenizer_for(source, [port(value) for value in model.graph.inputs]).size
+    tables = [port(operands(node)[0]).shape for node in model.graph if node.op_type == "Gather"]
+    rows = max((shape[0] or 0 for shape in tables if len(shape) == 2), default=0)
+    if rows and not 0.9 * rows <= size <= rows:
+        raise InputError(f"{path} has {size} tokens, but the model knows {rows}. Give the tokenizer of its training.")
+    return source
+
+
+def _check_tokens(model: ir.Model, task: Task) -> None:
+    try:
+        if classes := task.classes(model):
+            tokens_of(task.labels, task.parameters, classes)
+    except ValueError as error:
+        raise InputError(
+            f"The tables cannot be read: {error}. Give --dictionary with the one of its training."
+        ) from error
+
+
 def _with_fitting_dictionary(model: ir.Model, config: Config, task: Task, session: _SessionOf | None) -> Config:
     """A recognizer has a class for each entry, some of its decoder's own, and usually one for the space.
 
     So a dictionary with a stray line fits as well as one without the space. Then the model reads a line to tell.
     """
-    classes, given = task.classes(model), config.characters
+    classes, given = (port(model.graph.outputs[0]).shape or [None])[-1], config.characters
     if classes is None:
         return config
     room = classes - alphabet_of(task.parameters).specials

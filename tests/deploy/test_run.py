@@ -33,7 +33,7 @@ def work(tmp_path_factory):
     work = tmp_path_factory.mktemp("ocr")
     det, cls, rec = write_models(work)
     write_page(work / "photos/a.png", ["rgb", "bggr"])
-    options = {"dictionary": work / "keys.txt", "resize": "max:960", "data": work / "photos"}
+    options = {"dictionary": work / "keys.txt", "resize": "max:960", "golden": work / "photos/a.png"}
     p2o_opt.package([rec, det, cls], work / "ocr", report=False, **options)
     return work
 

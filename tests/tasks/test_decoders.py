@@ -112,9 +112,12 @@ def test_an_answer_is_plain_json_that_can_be_described_and_drawn(task):
         "text_recognition": np.float32([[[0.2, 0.8]]]),
         "detection": np.float32([[0, 0.9, 5, 5, 40, 40]]),
     }.get(task, text_map())
-    answer, photo = decode(task, [output], SAME, {}, ["x", "y"]), np.zeros((64, 96, 3), np.uint8)
+    outputs, labels = [output], ["x", "y"]
+    if task == "table":
+        outputs, labels = [np.float32([[[0.1, 0.1, 0.5, 0.5]]]), np.float32([[[0, 1, 0]]])], ["<td></td>"]
+    answer, photo = decode(task, outputs, SAME, {}, labels), np.zeros((64, 96, 3), np.uint8)
     assert json.loads(json.dumps(answer)) == answer and describe(task, answer)
-    assert draw(task, answer, photo).any() == (task != "embedding") and not photo.any()
+    assert draw(task, answer, photo).any() == (task not in ("embedding", "sentence")) and not photo.any()
 
 
 def test_a_lone_score_is_the_probability_of_the_second_class():

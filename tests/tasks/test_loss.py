@@ -22,8 +22,13 @@ def outputs_of(name, noise, seed=0):
     """One sample's outputs, with the same error at any size."""
     rng = np.random.default_rng(seed)
     shape = {"classification": (8, 10), "text_recognition": (4, 12, 6), "detection": (20, 5)}.get(name, (1, 1, 32, 32))
+    shape = {"table": (16, 4, 12), "keypoints": (4, 17, 16, 12)}.get(name, shape)
     logits = 3 * rng.normal(size=shape) + noise * rng.normal(size=shape)
     sigmoid = 1 / (1 + np.exp(-logits))
+    if name == "table":
+        return [softmax(logits), np.zeros((16, 4, 8))]
+    if name == "keypoints":
+        return [softmax(logits.reshape(4, 17, -1)).reshape(shape)]
     if name == "detection":
         corners = 30 * np.arange(20)[:, None] + [0, 0, 20, 20] + sigmoid[:, 1:]
         return [np.column_stack([np.zeros(20), sigmoid[:, 0], corners])]
@@ -42,7 +47,7 @@ def test_the_loss_starts_at_zero_and_grows_and_the_divergence_is_quadratic(name)
 @pytest.mark.parametrize("name", TASKS)
 def test_nan_loses_everything(name):
     task, reference = TASKS[name](), outputs_of(name, 0)
-    broken = [reference[0] * np.nan]
+    broken = [output * np.nan for output in reference]
     assert task.pool([task.loss(reference, broken, FEED)]).points == 100
     assert task.divergence(reference, broken, FEED) == np.inf
 

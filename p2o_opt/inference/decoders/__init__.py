@@ -4,7 +4,17 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from . import classification, detection, embedding, segmentation, text_detection, text_recognition
+from . import (
+    classification,
+    detection,
+    embedding,
+    keypoints,
+    segmentation,
+    sentence,
+    table,
+    text_detection,
+    text_recognition,
+)
 from .drawing import draw
 from .geometry import Geometry
 from .masks import mask_of
@@ -24,6 +34,9 @@ DECODERS = {
     "text_detection": text_detection,
     "detection": detection,
     "segmentation": segmentation,
+    "table": table,
+    "keypoints": keypoints,
+    "sentence": sentence,
     "embedding": embedding,
 }
 

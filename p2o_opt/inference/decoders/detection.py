@@ -8,6 +8,7 @@ import numpy as np
 
 from . import layout
 from .common import by_class, named, overlaps, softmax
+from .keypoints import SURE
 from .masks import runs_of
 from .segmentation import classes_on_photo
 
@@ -157,6 +158,7 @@ def _decay(boxes: np.ndarray, settings: Parameters) -> np.ndarray:
 def describe(answer: Answer) -> str:
     lines = [
         f"{entry['score']:.3f}  {entry['label']}  {[round(side) for side in entry['box']]}"
+        + (f"  {sum(point[2] > SURE for point in entry['keypoints'])} keypoints" if "keypoints" in entry else "")
         for entry in answer["objects"]
     ]
     return "\n".join(lines) or "no objects"

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import cv2
 import numpy as np
 
+from .keypoints import SURE
 from .masks import mask_of
 
 if TYPE_CHECKING:
@@ -15,6 +16,11 @@ if TYPE_CHECKING:
 
     from .common import Answer
 
+_LIMBS: Sequence[Sequence[Sequence[int]]] = (
+    [(3, 1, 0), (9, 7, 5, 11, 13, 15)],
+    [(4, 2, 0), (10, 8, 6, 12, 14, 16)],
+    [(5, 6), (11, 12)],
+)  # left, right, across
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
 
 
@@ -27,9 +33,13 @@ def draw(task: str, answer: Answer, photo: np.ndarray) -> np.ndarray:
         for entry in reversed(answer["objects"]):
             if "mask" in entry:
                 _tint(canvas, mask_of(entry["mask"]) * (entry["id"] + 1))
-            x1, y1, x2, y2 = entry["box"]
-            corners = [(x1, y1), (x2, y1), (x2, y2), (x1, y2)]
-            _outline(canvas, corners, f"{entry['label']} {entry['score']:.2f}", _colour(entry["id"]))
+            _outline(canvas, _corners(entry["box"]), f"{entry['label']} {entry['score']:.2f}", _colour(entry["id"]))
+        for entry in answer["objects"]:
+            _skeleton(canvas, entry.get("keypoints", []))
+    elif task == "keypoints":
+        _skeleton(canvas, answer["keypoints"])
+    elif task == "table":
+        _cells(canvas, answer)
     elif task == "text_detection":
         for box in answer["boxes"]:
             _outline(canvas, box["points"], box.get("text", ""), _colour(0))
@@ -38,6 +48,32 @@ def draw(task: str, answer: Answer, photo: np.ndarray) -> np.ndarray:
     elif task == "text_recognition":
         return _captioned(canvas, answer["text"])
     return canvas
+
+
+def _corners(box: Sequence[float]) -> list[tuple[float, float]]:
+    x1, y1, x2, y2 = box
+    return [(x1, y1), (x2, y1), (x2, y2), (x1, y2)]
+
+
+def _cells(canvas: np.ndarray, table: Answer) -> None:
+    """Each row has its colour. The lines are thin, since a table's print is small."""
+    rows = [index for index, row in enumerate(table["html"].split("<tr>")) for _ in range(row.count("<td"))]
+    for row, cell in zip(rows, table["cells"]):
+        colour = tuple(0.8 * part for part in _colour(row))
+        points = np.round(_corners(cell["box"])).astype(np.int32)
+        cv2.polylines(canvas, [points], True, colour, max(1, round(max(canvas.shape) / 1000)))
+
+
+def _skeleton(canvas: np.ndarray, keypoints: Sequence[Sequence[float]]) -> None:
+    """The joints that are seen. COCO's are joined, with the left limbs in one colour and the right in another."""
+    seen = {index: (round(x), round(y)) for index, (x, y, score) in enumerate(keypoints) if score > SURE}
+    stroke = max(1, round(np.ptp(list(seen.values()), axis=0).max() / 120)) if seen else 1
+    for side, chains in enumerate(_LIMBS if len(keypoints) == 17 else ()):
+        for start, end in (pair for chain in chains for pair in zip(chain, chain[1:])):
+            if start in seen and end in seen:
+                cv2.line(canvas, seen[start], seen[end], _colour(side + 1), stroke, cv2.LINE_AA)
+    for point in seen.values():
+        cv2.circle(canvas, point, stroke + 1, (255, 255, 255), cv2.FILLED, cv2.LINE_AA)
 
 
 def _shown(classes: Sequence[Answer]) -> list[Answer]:
