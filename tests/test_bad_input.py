@@ -84,7 +84,7 @@ def test_dying_at_the_last_moment_harms_nothing(name, tmp_path):
     script = (
         "import signal, p2o_opt.files as v, p2o_opt.cli as c\n"
         "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
-        f"v._move = lambda *_: signal.raise_signal({getattr(signal, name).value})\n"
+        f"v.keep_access = lambda *_: signal.raise_signal({getattr(signal, name).value})\n"
         "c.main()"
     )
     command = [sys.executable, "-c", script, "export", DIGITS / "model", "--profile", "none", "-o", "out.onnx"]

@@ -60,7 +60,7 @@ def _print_inspection(result: "Inspection") -> None:
 def _print_bundle(result: "BundleInspection") -> None:
     say(f"{result.source}: a bundle, packaged by p2o-opt {result.tools.get('p2o-opt')}")
     for model in result.models:
-        say(f"{model.file}: {model.task}, {model.precision}")
+        say(f"{model.file}: {model.precision}")
         print_table(list(_rows(model)))
     if result.refusal:
         say(result.refusal)
@@ -69,6 +69,11 @@ def _print_bundle(result: "BundleInspection") -> None:
 def _rows(model: "Inspection | Model") -> Iterator[tuple[str, object]]:
     yield from (("input", port) for port in model.inputs)
     yield from (("output", port) for port in model.outputs)
+    if model.task:
+        yield "task", model.task
+    for index, step in enumerate(model.preprocessing.steps if model.preprocessing else ()):
+        settings = {name: value for name, value in step.items() if name != "op" and value}
+        yield "" if index else "photos", f"{step['op']} {_text(settings)}"
     if model.profile:
         yield "profile", model.profile
     if model.min_onnxruntime:
@@ -85,7 +90,9 @@ def _rows(model: "Inspection | Model") -> Iterator[tuple[str, object]]:
 def _text(value: object) -> str:
     if isinstance(value, dict):
         return ", ".join(f"{name} {_text(each)}" for name, each in value.items())
-    return ",".join(map(_text, value)) if isinstance(value, list) else str(value)
+    if isinstance(value, list | tuple):
+        return ",".join(map(_text, value))
+    return f"{value:g}" if isinstance(value, float) else str(value)
 
 
 def _print_fit(fit: "Fit") -> None:

@@ -57,9 +57,8 @@ def export(
         if settings.precision == "auto" or (samples["calib"] and not settings.precision):
             check_output(workflow.tuned_profile(path))
         if saved is None:  # a tuned profile may come with the flags that it was tuned with
-            require_effect(
-                vars(of_profile) | {"metric": metric, "device": device}, [(baseline, settings)], bool(device)
-            )
+            given = vars(of_profile) | {"metric": metric, "device": device}
+            require_effect(given, [(baseline, settings)], bool(device))
         record_source(baseline, of_model, baseline.dataset.calib)
 
         with workflow.workbench(baseline, settings, path, Monitor(progress, dump), metric, device) as bench:

@@ -8,6 +8,7 @@ from typing import Any
 import onnx_ir as ir
 from msgspec import Struct
 
+from p2o_opt.data.preprocessing import Preprocessing
 from p2o_opt.data.provenance import Provenance, stored_provenance
 from p2o_opt.deploy import bundle
 from p2o_opt.deploy.manifest import Model
@@ -26,6 +27,7 @@ from p2o_opt.targets.legalize import TargetRefusal, require_legal
 from p2o_opt.workflow import export as workflow
 from p2o_opt.workflow.baseline import Baseline
 from p2o_opt.workflow.diagnostics import Level, texts
+from p2o_opt.workflow.idle_options import require_use
 from p2o_opt.workflow.load import converted, needed_part, read_baseline
 from p2o_opt.workflow.monitor import Monitor
 from p2o_opt.workflow.options import ModelOptions, ProfileOptions, chosen_profile, takes
@@ -65,6 +67,8 @@ class Inspection(Struct, frozen=True):
     version: int = 1
     warnings: list[str] = []
     remarks: list[str] = []
+    task: str | None = None
+    preprocessing: Preprocessing | None = None
     min_onnxruntime: str | None = None  # of an ONNX file
     profile: str | None = None  # that it was exported with
     provenance: Provenance | None = None
@@ -96,6 +100,8 @@ def inspect(
         program, baseline, refusal = None, None, None
         if files.is_onnx:
             baseline = read_baseline(str(model), files, given)
+            if settings is None:
+                require_use(given, [baseline])
         else:
             whole = read_program(files, synthetic_weights=True)
             program, _ = needed_part(whole, given)
@@ -121,6 +127,8 @@ def inspect(
             target=_fit(baseline, settings) if settings else None,
             warnings=[_NO_WEIGHTS] if program and not program.has_weights else [],
             remarks=texts(baseline.diagnostics, Level.REMARK) if baseline else [],
+            task=baseline.task.name if baseline and baseline.task.known else None,
+            preprocessing=baseline.config.preprocessing if baseline else None,
             min_onnxruntime=oldest_release(baseline.model)[0] if baseline and files.is_onnx else None,
             profile=entries.get("p2o_opt.profile"),
             provenance=stored_provenance(entries),

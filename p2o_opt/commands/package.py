@@ -18,7 +18,7 @@ from p2o_opt.commands.loading import listed
 from p2o_opt.data.labels import Labels
 from p2o_opt.data.privacy import names_an_input
 from p2o_opt.data.samples import Sample
-from p2o_opt.deploy import bundle, contents, ocr, page, scores
+from p2o_opt.deploy import bundle, contents, ocr, page, pose, scores
 from p2o_opt.deploy.archive import files_under
 from p2o_opt.deploy.manifest import Manifest, Model, Pipeline
 from p2o_opt.deploy.variants import folder_name, require_effects, variants_of
@@ -215,7 +215,7 @@ def _load(
                 else replace(options, dictionary=None, characters=None)
             )
             models[name] = with_samples(reconfigured(baseline, own), calib, data)
-    return models, pipeline
+    return pose.with_people(models, monitor), pipeline
 
 
 def _in_bundle(report: Report, file: str, notes: list[str]) -> Report:
