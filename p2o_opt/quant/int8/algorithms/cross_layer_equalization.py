@@ -28,7 +28,7 @@ _FILLING = 1.5  # times the root mean square of all parts: a channel with this p
 _LEAST_FILL = 1 / 8  # of the tensor's range, for a channel that hardly matters
 _QUIETEST = 1 / 32  # of the median channel: one that the samples hardly wake may be larger on other inputs
 _PRODUCTS_PER_ELEMENT = 100  # multiply-adds that take as long as one elementwise integer kernel takes for one element
-_OTHER_NOISE = 0.005**2  # what the weights add, and no equalization removes
+_OTHER_NOISE = 0.003**2  # what the weights add, and no equalization removes
 _KERNEL_START = 3000  # elements that take as long as starting a kernel
 _TINY = 1e-30
 

@@ -16,7 +16,7 @@ from p2o_opt.quant.int8.observers import HistogramObserver
 from p2o_opt.quant.int8.placement import PINNED, Role, role, useful_range
 from p2o_opt.quant.int8.qparams import QParams, Range, qparams_over, symmetric_over
 
-_FOR_ROOM = 0.1  # the share by which all the rounding's noise may grow, for values that no sample reached
+_FOR_ROOM = 0.05  # the share by which all the rounding's noise may grow, for values that no sample reached
 _MOST_ROOM = 2  # times the extremes that were seen
 _COARSER = 1.7  # than its own, for a tensor to share a scale; rounding twice would cost about as much
 
