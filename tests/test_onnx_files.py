@@ -291,9 +291,17 @@ def test_a_detectors_scale_factor_is_freed_with_its_image(files):
     )
 
 
-def test_a_freed_size_that_stays_fixed_inside_is_a_warning(files):
+def test_a_freed_size_that_stays_fixed_inside_is_refused(files):
     files("(float[1,4] x) => (float[2,2] y) { y = Reshape(x, s) }", s=[2, 2])
-    assert "still be fixed" in export(input_shapes={"x": (1, -1)}).warnings[0]
+    with pytest.raises(p2o_opt.Error, match="fixed inside the model"):
+        export(input_shapes={"x": (1, -1)})
+
+
+def test_a_freed_length_may_only_shrink(files):
+    """As that of a model with a table of positions."""
+    body = "n = Shape<start=1>(x) p = Slice(table, zero, n) y = Add(x, p)"
+    files(f"(float[1,8] x) => (float[1,?] y) {{ {body} }}", table=normal(8), zero=[0])
+    assert export(input_shapes={"x": (1, -1)}).inputs[0].shape == [1, None]
 
 
 # Any graph, at any opset

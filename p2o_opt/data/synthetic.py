@@ -12,6 +12,7 @@ from p2o_opt.errors import VerificationError
 from p2o_opt.graph.model import census
 from p2o_opt.graph.signature import Port, port
 from p2o_opt.graph.thresholds import size_thresholds
+from p2o_opt.graph.work import work
 from p2o_opt.inference.preprocess import channels_last, image_port, size_inputs
 
 # A model does not say which sizes it can take, so these are tried in turn for its last two dynamic dimensions.
@@ -20,6 +21,7 @@ _OTHER_SIZES = [(12, 12), (8, 8), (6, 6), (4, 4), (3, 3), (2, 2), (1, 1), (64, 6
 _MAX_ELEMENTS = 1 << 27
 _PROBE_ELEMENTS = 1 << 21
 _PROBE_TOKENS = 2100  # along any axis of a model with a Softmax, since attention is quadratic
+_MOST_WORK = 5e10  # multiply-adds for one input; a costlier one is tried only if the model takes no other
 _PROBES = 6  # of sizes
 _MOST_SETTINGS = 8
 _SEQUENCE_ROWS = 9  # of all the sequences of a packed (LoD) input together
@@ -60,12 +62,16 @@ def synthetic_feed(
 
 
 def runnable(
-    ports: Sequence[Port], run: Callable[[Feed], object], hint: tuple[int, int] | None = None, count: int = 2
+    ports: Sequence[Port],
+    run: Callable[[Feed], object],
+    hint: tuple[int, int] | None = None,
+    count: int = 2,
+    most_elements: float = math.inf,
 ) -> list[Feed]:
     """Up to `count` synthetic feeds that the model runs on, differing in size where it allows. Raises if none runs."""
     feeds: list[Feed] = []
     failures: list[VerificationError] = []
-    candidates = _candidates(ports, hint)
+    candidates = _candidates(ports, hint, most_elements)
     for sizes in candidates:
         try:
             run(feed := synthetic_feed(ports, 1, sizes))
@@ -90,8 +96,10 @@ def verification_feeds(
 ) -> list[Feed]:
     """Synthetic feeds that the model runs on: two ordinary ones, then some for its edge cases. Raises if none runs."""
     ports = [port(value) for value in model.graph.inputs]
-    feeds = runnable(ports, run, hint)
-    for alternatives in [*_size_probes(model, ports, feeds), *([feed] for feed in _value_probes(ports, feeds[-1]))]:
+    most = _affordable_elements(model, ports)
+    feeds = runnable(ports, run, hint, most_elements=most)
+    of_sizes = _size_probes(model, ports, feeds, min(most, _PROBE_ELEMENTS))
+    for alternatives in [*of_sizes, *([feed] for feed in _value_probes(ports, feeds[-1]))]:
         for feed in alternatives:
             try:
                 run(feed)
@@ -102,7 +110,22 @@ def verification_feeds(
     return feeds
 
 
-def _size_probes(model: ir.Model, ports: Sequence[Port], feeds: Sequence[Feed]) -> list[Iterator[Feed]]:
+def _affordable_elements(model: ir.Model, ports: Sequence[Port]) -> float:
+    """In all the inputs. A decoder that enlarges its input many times can afford few."""
+    if not any(map(inner_axes, ports)):
+        return math.inf
+    shapes = _shapes(ports, 1, next(_candidates(ports, None)))
+    return sum(map(math.prod, shapes.values())) * _MOST_WORK / max(work(model, shapes), 1)
+
+
+def inner_axes(each: Port) -> list[int]:
+    """The dynamic axes, apart from the batch and an image's channels."""
+    ndim = len(each.shape)
+    channels = 0 if ndim < 4 else 3 if ndim == 4 and channels_last(each) else 1
+    return [axis for axis, size in enumerate(each.shape) if size is None and axis not in (0, channels)]
+
+
+def _size_probes(model: ir.Model, ports: Sequence[Port], feeds: Sequence[Feed], most: float) -> list[Iterator[Feed]]:
     """For each side of a threshold that the ordinary feeds miss, the ways to get an input there."""
     dynamic = [(each.name, axis) for each in ports for axis, size in enumerate(each.shape) if size is None]
     limit = _PROBE_TOKENS if "Softmax" in census(model) else _PROBE_ELEMENTS
@@ -114,10 +137,10 @@ def _size_probes(model: ir.Model, ports: Sequence[Port], feeds: Sequence[Feed]) 
     ordered = sorted(wanted)
     if len(ordered) > _PROBES:
         ordered = ordered[: _PROBES // 2] + ordered[-_PROBES // 2 :]
-    return [_resized(ports, feeds[0], size, on_batch) for size, on_batch in ordered]
+    return [_resized(ports, feeds[0], size, on_batch, most) for size, on_batch in ordered]
 
 
-def _resized(ports: Sequence[Port], like: Feed, size: int, on_batch: bool) -> Iterator[Feed]:
+def _resized(ports: Sequence[Port], like: Feed, size: int, on_batch: bool, most: float) -> Iterator[Feed]:
     """With this size for the batch, or else for all other dynamic axes, or else for the last one or the one before."""
     choices = [(0,)] if on_batch else [(1, 2, 3, 4), (-1,), (-2,)]
     for axes, bold in itertools.product(choices, (True, False)):
@@ -125,12 +148,11 @@ def _resized(ports: Sequence[Port], like: Feed, size: int, on_batch: bool) -> It
         for each in ports:
             shape, ndim = list(like[each.name].shape), len(each.shape)
             for axis in range(ndim):
-                is_channels = ndim >= 4 and axis == (3 if ndim == 4 and channels_last(each) else 1)
                 is_chosen = axis in axes or (axis > 0 and axis - ndim in axes)
-                if each.shape[axis] is None and is_chosen and not is_channels:
+                if is_chosen and each.shape[axis] is None and axis in (0, *inner_axes(each)):
                     shape[axis] = size
             fixed.append(Port(each.name, each.dtype, list(shape)))
-        if sum(math.prod(size or 0 for size in each.shape) for each in fixed) <= _PROBE_ELEMENTS:
+        if sum(math.prod(size or 0 for size in each.shape) for each in fixed) <= most:
             yield synthetic_feed(fixed, seed=1, bold=bold)
 
 
@@ -139,7 +161,7 @@ def _value_probes(ports: Sequence[Port], like: Feed) -> Iterator[Feed]:
 
     A photo has no such values, so a model that takes nothing else goes without.
     """
-    names = [each.name for each in ports if not (_is_geometry(each) or is_lengths(each, ports))]
+    names = [each.name for each in ports if not (is_geometry(each) or is_lengths(each, ports))]
     names = [name for name in names if like[name].dtype.kind in "fiub" and like[name].size]
     names = [name for name in names if not _is_setting(like[name])]
     if len(names) == 1 and like[names[0]].ndim == 4 and 3 in like[names[0]].shape[1::2]:
@@ -181,19 +203,24 @@ def _lengths(each: Port, count: int) -> list[float]:
     return [*[2] * (count - 1), _SEQUENCE_ROWS - 2 * (count - 1)]
 
 
-def _is_geometry(each: Port) -> bool:
+def is_geometry(each: Port) -> bool:
     return each.name in size_inputs((1, 1), (1, 1), (1.0, 1.0))
 
 
 def _has_plain(ports: Sequence[Port]) -> bool:
     """Whether some input is neither the image nor its geometry."""
-    return any(each is not image_port(ports) and not _is_geometry(each) for each in ports)
+    return any(each is not image_port(ports) and not is_geometry(each) for each in ports)
 
 
-def _candidates(ports: Sequence[Port], hint: tuple[int, int] | None) -> Iterator[tuple[int, int]]:
+def _candidates(
+    ports: Sequence[Port], hint: tuple[int, int] | None, most: float = math.inf
+) -> Iterator[tuple[int, int]]:
+    """Those with more than the `most` elements come last, the smallest first."""
     sizes = [*_IMAGE_SIZES, *([hint] if hint else []), *_OTHER_SIZES] if image_port(ports) else _OTHER_SIZES
     distinct = {str(_shapes(ports, 1, pair)): pair for pair in sizes}
-    return iter(distinct.values())
+    return iter(
+        sorted(distinct.values(), key=lambda pair: max(sum(map(math.prod, _shapes(ports, 1, pair).values())), most))
+    )
 
 
 def _shapes(ports: Sequence[Port], batch: int, sizes: tuple[int, int]) -> dict[str, list[int]]:

@@ -1,5 +1,6 @@
 """A model that others must agree with, output for output."""
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -7,13 +8,28 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from p2o_opt.data.resized import small_feeds
 from p2o_opt.data.samples import Feed
 from p2o_opt.errors import VerificationError
 from p2o_opt.evaluation.decisions import after_chance, after_decisions
 from p2o_opt.evaluation.departure import first_departure
 from p2o_opt.evaluation.difference import difference
-from p2o_opt.evaluation.tolerance import FLOAT32, Tolerance, by_tensor
+from p2o_opt.evaluation.tolerance import APPROXIMATED, FLOAT32, Tolerance, by_tensor
+from p2o_opt.graph.model import all_nodes
+from p2o_opt.graph.query import RESHAPES, UNARY
+from p2o_opt.graph.signature import port
 from p2o_opt.runtime.session import Session
+
+_SECONDS = 5  # for a loop that an odd input never ends
+# onnxruntime ends the process on some sizes, such as the empty batch of an LSTM. They are tried only where it does not.
+_MAY_ABORT = {"STFT", "DFT", "foreign"}
+_SAFE_WHEN_EMPTY = {
+    *(*UNARY, *RESHAPES, "Identity", "Constant", "ConstantOfShape", "Cast", "Shape", "Range", "Expand", "Where"),
+    *("Add", "Sum", "Sub", "Mul", "Div", "Pow", "Sqrt", "Exp", "Log", "Neg", "Abs", "Floor", "Max", "Min", "Clip"),
+    *("Equal", "Less", "Greater", "Not", "PRelu", "Softmax", "ReduceMean", "ReduceSum", "ReduceMax", "ReduceProd"),
+    *("Conv", "ConvTranspose", "MatMul", "Gemm", "BatchNormalization", "LayerNormalization", "Resize", "Pad"),
+    *("MaxPool", "AveragePool", "GlobalAveragePool", "Concat", "Split", "Slice", "Gather", "Transpose"),
+}
 
 
 @dataclass(frozen=True)
@@ -43,12 +59,49 @@ class Reference:
         self._answers.append(session.run(feed, timeout))
         self.feeds.append(feed)
 
-    def check(self, candidate: ir.Model, tolerance: Tolerance = FLOAT32) -> Agreement:
+    @property
+    def pairs(self) -> list[tuple[Feed, dict[str, np.ndarray]]]:
+        """Each feed with its answer."""
+        return list(zip(self.feeds, self._answers, strict=True))
+
+    @functools.cached_property
+    def at_other_sizes(self) -> "Reference":
+        """The same model on those edge cases of size that it takes, such as one row or an empty batch."""
+        other, ports = Reference(self.model, self.real), [port(value) for value in self.model.graph.inputs]
+        operators = {node.op_type if not node.domain else "foreign" for node in all_nodes(self.model)}
+        if not self.feeds or all(None not in each.shape for each in ports) or operators & _MAY_ABORT:
+            return other
+        session = Session(self.model)
+
+        def takes(feed: Feed) -> bool:
+            try:
+                other.learn(session, feed, _SECONDS)
+            except VerificationError:
+                return False
+            return True
+
+        small_feeds(ports, self.feeds[0], takes, empty=operators <= _SAFE_WHEN_EMPTY)
+        return other
+
+    def check_other_sizes(self, candidate: ir.Model, empty: bool = True) -> None:
+        """Raises VerificationError. The tolerance is wide, as a norm over one pixel magnifies every rounding."""
+        other = self.at_other_sizes
+        session = Session(candidate) if other.feeds else None
+        for feed, answer in other.pairs:
+            alone = Reference(self.model, self.real)
+            alone.feeds, alone._answers = [feed], [answer]
+            try:
+                if empty or not is_empty(feed):
+                    alone.check(candidate, APPROXIMATED, session)
+            except VerificationError as error:
+                raise VerificationError(f"with {sizes_of(feed)}, which its source takes, {error}") from error
+
+    def check(self, candidate: ir.Model, tolerance: Tolerance = FLOAT32, session: Session | None = None) -> Agreement:
         """Raises VerificationError, naming the first tensor that departs, unless the candidate agrees on each feed."""
-        session, random = Session(candidate), after_chance(self.model)
+        session, random = session or Session(candidate), after_chance(self.model)
         largest, notes, tolerances = 0.0, dict[str, str](), by_tensor(tolerance, self.model)
         advice = "" if self.real else " Give real --data."
-        for feed, answer in zip(self.feeds, self._answers, strict=True):
+        for feed, answer in self.pairs:
             outputs = session.run(feed)
             if len(outputs) != len(answer):
                 raise VerificationError(f"it has {len(outputs)} outputs, not {len(answer)}")
@@ -85,6 +138,14 @@ class Reference:
             return False
         session = Session(self.model)
         return not all(tolerance.allows(difference(session.run(nudged)[name], want)) for nudged in _nudges(feed))
+
+
+def sizes_of(feed: Feed) -> str:
+    return ", ".join(f"{name}={list(array.shape)}" for name, array in feed.items())
+
+
+def is_empty(feed: Feed) -> bool:
+    return not all(array.size for array in feed.values())
 
 
 def _kind(output: Any) -> object:

@@ -16,6 +16,7 @@ from p2o_opt.exporter.legacy import UNTRANSLATED
 from p2o_opt.exporter.program import Program, Var
 from p2o_opt.exporter.ranking import spell_out_ranked_sigmoids
 from p2o_opt.exporter.registry import LOWERINGS
+from p2o_opt.exporter.squeezes import settle_squeezes
 from p2o_opt.graph.builder import data_type
 from p2o_opt.graph.infer import fresh_dim
 from p2o_opt.graph.model import copy_of, new_model
@@ -94,6 +95,8 @@ def _convert(program: Program, opset: int, shapes: Shapes, notes: Notes) -> tupl
             value.shape = ir.Shape([None] * len(var.shape or ()))
         value.name = name
         graph.outputs.append(value)
+    settled = settle_squeezes(graph, opset)
+    notes.inexact = [doubt for doubt in notes.inexact if doubt not in settled]
     model = new_model(graph, opset)
     spell_out_ranked_sigmoids(model)
     for name, levels in lods.items():

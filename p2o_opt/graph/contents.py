@@ -90,6 +90,8 @@ def _compute(node: ir.Node, shape: tuple[int, ...]) -> Any:
             return x
         case "Expand":
             return np.broadcast_to(x, shape)
+        case "ReduceProd" if not partial and x.ndim == 1 and x.dtype.kind == "i" and math.prod(shape) == 1:
+            return x.prod().reshape(shape)
         case "Transpose":
             return x.transpose(argument(node, "perm"))
         case "Concat":

@@ -19,7 +19,7 @@ from p2o_opt.graph.builder import Builder
 from p2o_opt.graph.infer import infer, infer_from_siblings
 from p2o_opt.graph.model import all_nodes, graphs, named_values, opset_of, through_proto, tidy
 from p2o_opt.graph.plugins import is_plugin
-from p2o_opt.graph.query import operands, place, subgraphs
+from p2o_opt.graph.query import argument, dims, operands, place, subgraphs
 from p2o_opt.graph.signature import Shapes, port, set_input_shapes
 from p2o_opt.graph.sizes import check_functions, check_size
 from p2o_opt.limits import MAX_ONNX_BYTES
@@ -139,7 +139,27 @@ def infer_graph(graph: ir.Graph, opset: int) -> None:
         infer_from_siblings(node, opset)
         if node.op_type == "Range" and not node.domain:
             _take_scalars(node, graph, opset)
+        if node.op_type in ("MaxPool", "AveragePool", "LpPool") and not node.domain:
+            _drop_idle_padding(node)
         infer(node, opset)
+
+
+def _drop_idle_padding(pool: ir.Node) -> None:
+    """With `ceil_mode`, a last window that would start in the padding is left out. ONNX's inference counts it.
+
+    So the padding is cut to what the other windows reach, after which every engine and every inference agree.
+    """
+    window, sizes = argument(pool, "kernel_shape"), dims(pool.inputs[0])
+    if not (argument(pool, "ceil_mode") and window and sizes) or argument(pool, "auto_pad", "NOTSET") != "NOTSET":
+        return
+    ones, pads = [1] * len(window), argument(pool, "pads", [0] * 2 * len(window))
+    axes = zip(sizes[2:], window, argument(pool, "strides", ones), argument(pool, "dilations", ones), strict=False)
+    for axis, (size, taps, stride, dilation) in enumerate(axes):
+        if isinstance(size, int) and stride > 0 and len(pads) == 2 * len(window):
+            last = (size + pads[axis] - 1) // stride * stride - pads[axis]  # the start of the last window
+            reach = last + (taps - 1) * dilation + 1 - size
+            pads[len(window) + axis] = min(pads[len(window) + axis], max(reach, 0))
+    pool.attributes["pads"] = ir.AttrInt64s("pads", pads)
 
 
 def _take_scalars(node: ir.Node, graph: ir.Graph, opset: int) -> None:

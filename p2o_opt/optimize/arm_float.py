@@ -4,6 +4,7 @@ Its only direct kernel is the 3x3 depthwise one. Any other convolution copies it
 and multiplies that matrix. With one filter to a group, the copies cost four times the arithmetic.
 """
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -23,8 +24,12 @@ resize_channels_last = Pass("resize_channels_last", "Run a bilinear Resize with 
 _FUSED = ("Relu", "HardSwish", "Clip", "LeakyRelu", "HardSigmoid", "Sigmoid", "Tanh")  # must stay right after the Conv
 _ROWS = 4  # that ARM's matrix kernel computes at once
 _LONGEST_BAND = 140  # terms in a sum; beyond it the band's zeros cost more than the copies that it saves
+_MOST_SWELLING = 8  # of a layer's weights, once they are loaded
+_PIXELS_PER_WEIGHT = 1.25  # in each channel, for such swelling to be worth its memory
 _POINTS = (0, 1, -1, 0.5, -2, 2, -0.5)  # at which Winograd's polynomials are evaluated; these lose the fewest digits
 _PER_ELEMENT, _PER_CHANNEL, _PER_CALL = 30, 12_000, 500_000  # what Winograd's transforms cost, in multiply-adds
+# What a layer must save in each run to repay, in a few runs, the loading of its new nodes. Dynamic sizes need more.
+_TO_LOAD, _TO_LOAD_DYNAMIC = 3_000_000, 15_000_000
 _TEXT_LINE = Declined("the height is dynamic, and likely under four rows; --input-shape would fix it")
 
 Activate = Callable[[Value], Value]
@@ -72,7 +77,7 @@ def _spread(g: Builder, conv: Layer, rows: np.ndarray, columns: np.ndarray) -> t
 
 
 @banded_depthwise.on("Conv", *_FUSED)
-def over_whole_columns(g: Builder, node: Node) -> Value | None:
+def over_whole_columns(g: Builder, node: Node) -> Value | Declined | None:
     """Transposed, a few columns are one run of memory, which a filter as wide as its input reads with no copy."""
     if (match := _plain_conv(g, node)) is None or not match[0].is_depthwise:
         return None
@@ -87,6 +92,8 @@ def over_whole_columns(g: Builder, node: Node) -> Value | None:
     if width:
         right = across * ((width + left + right - wide) // across + steps) - width - left
     outputs = (height + top + bottom - tall) // down + 1
+    if outputs * steps * across * height > _MOST_SWELLING * tall * wide:
+        return Declined("its band would take too much memory")
     columns = g.Pad(g.Transpose(conv.x, perm=[0, 1, 3, 2]), pads=[0, 0, left, 0, 0, 0, right, 0])
     if width and across > 1:
         columns = g.Reshape(columns, [0, 0, (left + width + right) // across, across * height])
@@ -111,6 +118,9 @@ def several_rows_at_once(g: Builder, node: Node) -> Value | Declined | None:
         return _TEXT_LINE
     (down, across), (top, left, bottom, right) = conv.attributes.get("strides", (1, 1)), _pads(conv)
     (tall, wide), extra = conv.weight.shape[2:], (_ROWS - 1) * down
+    pixels = [g.size(node.outputs[0], axis) for axis in (2, 3)]
+    if all(pixels) and math.prod(filter(None, pixels)) < _ROWS * (tall + extra) * wide * _PIXELS_PER_WEIGHT:
+        return Declined("its taller filters would take more memory than so few pixels repay")
     output, row, column = np.ogrid[:_ROWS, : tall + extra, :wide]
     weight, bias = _spread(g, conv, row - output * down, column)
     settings = {"group": conv.groups, "strides": [_ROWS * down, across], "pads": [top, left, bottom + extra, right]}
@@ -147,8 +157,9 @@ def down_the_columns(g: Builder, node: Node) -> Value | Declined | None:
         return _TEXT_LINE
     height, width = (g.size(node.outputs[0], axis) or 64 for axis in (2, 3))
     saved = inputs * outputs * wide * width * (tall * height - points * -(-height // _ROWS))
-    if saved < _PER_ELEMENT * (inputs + outputs) * height * width + _PER_CHANNEL * inputs + _PER_CALL:
-        return Declined("the transforms would cost what they save")
+    saved -= _PER_ELEMENT * (inputs + outputs) * height * width + _PER_CHANNEL * inputs + _PER_CALL
+    if saved < (_TO_LOAD if g.size(conv.x, 2) and g.size(conv.x, 3) else _TO_LOAD_DYNAMIC):
+        return Declined("the transforms and their loading would cost what they save")
 
     to_points = np.tile(np.linalg.inv(_powers(points, points)).T, (inputs, 1))[:, None, :, None]
     settings = {"group": inputs, "strides": [_ROWS, 1], "pads": [top, 0, bottom + _ROWS - 1, 0]}

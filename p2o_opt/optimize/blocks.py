@@ -77,8 +77,10 @@ def gated_product(g: Builder, node: Node) -> Value | None:
         conv = _widening(private_producer(features, "Conv"))
         if conv and _is_gate(gate, conv):
             weight = g.Mul(g.Squeeze(gate, axes=[3]), conv.weight[:, :, 0, 0])
-            product = g.MatMul(weight, g.Reshape(conv.x, [0, 0, -1]))
-            return g.Reshape(product, g.vector(0, conv.outputs, g.shape(conv.x, [2, 3])))
+            sizes = g.shape(conv.x, [2, 3])
+            flat = g.Mul(g.ReduceProd(sizes), [0, 0, 1])  # a -1 fails on an empty batch
+            product = g.MatMul(weight, g.Reshape(conv.x, flat))
+            return g.Reshape(product, g.vector(0, conv.outputs, sizes))
     return None
 
 

@@ -7,7 +7,6 @@ from onnx_ir import DataType, Node, Value
 
 from p2o_opt.graph.builder import Builder
 from p2o_opt.graph.contents import contents
-from p2o_opt.graph.layers import LAYER_OPS
 from p2o_opt.graph.patterns import match
 from p2o_opt.graph.query import (
     RESHAPES,
@@ -43,23 +42,13 @@ def constant_target(source: Value, wanted: tuple[Dim, ...] | None) -> list[int] 
     return target if target.count(-1) <= 1 else None
 
 
-def _may_be_empty(x: Value) -> bool:
-    """Whether a size of x comes from the data, as after NMS. Reshape cannot work out a -1 beside a size of zero."""
-    seen: set[Node] = set()
-    stack = [x]
-    while stack and len(seen) < 200:
-        node = stack.pop().producer()
-        if node is not None and node not in seen:
-            if node.op_type in ("NonZero", "NonMaxSuppression", "Compress", "If", "Loop", "Unique"):
-                return True
-            seen.add(node)
-            stack += operands(node)
-    return not any(node.op_type in LAYER_OPS for node in seen)  # a model with no layers may be fed an empty list
-
-
-def _reshaped(g: Builder, source: Value, result: Value) -> Value | None:
-    target = constant_target(source, dims(result))
-    if target is None or (-1 in target and 0 in target and _may_be_empty(source)):
+def _reshaped(g: Builder, source: Value, node: Node) -> Value | None:
+    """A -1 cannot be worked out beside a size of zero, as of an empty batch. So only the node's own may stay there."""
+    target = constant_target(source, dims(node.outputs[0]))
+    if target is None:
+        return None
+    own = contents(operands(node)[1]) if node.op_type == "Reshape" else None
+    if -1 in target and 0 in target and (own is None or own.tolist()[target.index(-1)] != -1):
         return None
     return g.Reshape(source, target)
 
@@ -70,7 +59,7 @@ def one_reshape(g: Builder, node: Node) -> Value | None:
     if first is None:
         return None
     source = operands(first)[0]
-    return source if same_shape(source, node.outputs[0]) else _reshaped(g, source, node.outputs[0])
+    return source if same_shape(source, node.outputs[0]) else _reshaped(g, source, node)
 
 
 @merge_reshapes.on("Squeeze")
@@ -116,7 +105,7 @@ def moves_only_ones(g: Builder, node: Node) -> Value | None:
     """A Transpose that keeps the order of all axes longer than 1 moves no data."""
     shape, perm = dims(node.inputs[0]), argument(node, "perm")
     long = [axis for axis in perm if shape[axis] != 1] if shape and perm else None
-    return _reshaped(g, operands(node)[0], node.outputs[0]) if long is not None and long == sorted(long) else None
+    return _reshaped(g, operands(node)[0], node) if long is not None and long == sorted(long) else None
 
 
 @merge_casts.on("Cast")
@@ -135,7 +124,7 @@ def lossless_first(g: Builder, node: Node) -> Value | None:
 
 @fold_shapes.on("Reshape")
 def known_target(g: Builder, node: Node) -> Value | None:
-    return _reshaped(g, operands(node)[0], node.outputs[0]) if constant(node.inputs[1]) is None else None
+    return _reshaped(g, operands(node)[0], node) if constant(node.inputs[1]) is None else None
 
 
 @fold_shapes.on("Resize")

@@ -96,7 +96,7 @@ def _needs(model: ir.Model) -> Iterator[_Need]:
     drops_axis = any(n.op_type.startswith("Reduce") and not n.attributes.get_int("keepdims", 1) for n in nodes)
     if drops_axis and any(node.op_type in _MAY_BE_EMPTY for node in nodes):  # 1.16 loads it, and fails as it runs
         yield _Need(17, "a reduction over what may be empty, such as the boxes that NMS keeps")
-    if any(map(is_fused_conv, nodes)):  # older ones load it, and answer wrongly
+    if any(map(is_fused_conv, nodes)):
         yield _Need(19, f"{DOMAIN}.{FUSED_CONV}, whose depthwise kernel ignored its bias until then")
     for node in nodes:
         if not is_plugin(node):  # which no release has

@@ -1,5 +1,6 @@
 """Sizes that `--input-shape` freed: the batch is repaired, and then checked against its single samples."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -40,7 +41,9 @@ def follow_freed_sizes(model: ir.Model, can_run: bool) -> list[str]:
         trace = _repaired(model, sizes, batched, batch)
         if original:
             _check_batch(model, original, _samples(exported, sizes, batched, original), batched, trace)
-    return _other_sizes(model, exported, sizes, freed) if original else notes
+    if original:
+        _require_other_sizes(model, exported, sizes, freed)
+    return notes
 
 
 def _as_exported(model: ir.Model, ports: Sequence[Port]) -> tuple[Session | None, Feed, list[str]]:
@@ -141,16 +144,23 @@ def _refusal(batch: int | None, reason: str) -> Unsupported:
     )
 
 
-def _other_sizes(
+def _require_other_sizes(
     model: ir.Model, ports: Sequence[Port], sizes: Mapping[str, Sequence[int]], freed: Mapping[str, Mapping[int, int]]
-) -> list[str]:
-    """A warning if the model fails with its other freed sizes doubled. Nothing tells what it should give there."""
-    doubled = {name: {axis: 2 * size for axis, size in own.items() if axis} for name, own in freed.items()}
-    if not any(doubled.values()):
-        return []
-    larger = [_with_sizes(each, dict(enumerate(sizes[each.name])) | doubled[each.name]) for each in ports]
-    try:
-        Session(comparable(model)).run(synthetic_feed(larger), _SECONDS)
-    except VerificationError as error:
-        return [f"The freed sizes may still be fixed inside the model. With twice those it was exported for, {error}."]
-    return []
+) -> None:
+    """The model must run with its other freed sizes doubled, or else halved. Nothing tells what it should give."""
+    if not any(axis for own in freed.values() for axis in own):
+        return
+    session, failures = Session(comparable(model)), []
+    for factor in (2, 0.5):
+        scaled = {name: {axis: math.ceil(factor * n) for axis, n in own.items() if axis} for name, own in freed.items()}
+        other = [_with_sizes(each, dict(enumerate(sizes[each.name])) | scaled[each.name]) for each in ports]
+        try:
+            if any(each.shape != list(sizes[each.name]) for each in other):
+                session.run(synthetic_feed(other), _SECONDS)
+                return
+        except VerificationError as error:
+            failures.append(error)
+    raise Unsupported(
+        f"The sizes cannot be freed, since they are fixed inside the model: with twice its own, {failures[0]}. "
+        "Keep them in --input-shape, or export the model again with dynamic sizes."
+    )

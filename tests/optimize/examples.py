@@ -424,7 +424,7 @@ def large_depthwise(g, x, miss):
 @example(
     "winograd_by_rows",
     "Conv Reshape Transpose MatMul Reshape Reshape Conv Reshape Conv Relu Transpose Reshape",
-    ("N", 64, 16, 16),
+    ("N", 64, 48, 48),
 )
 def wide_conv(g, x, miss):
     return g.Relu(g.conv(x, 64, 3, dilations=[1 + miss] * 2))
@@ -471,7 +471,10 @@ def conv_of_partial_blocks(g, x, miss):
     return g.conv(g.Concat(g.conv(x, 16), g.conv(x, 32 if miss else 24), axis=1))
 
 
-@example("gate_in_weights", "GlobalAveragePool Conv Sigmoid Squeeze Mul Reshape MatMul Shape Gather Concat Reshape")
+@example(
+    "gate_in_weights",
+    "GlobalAveragePool Conv Sigmoid Squeeze Mul Shape Gather ReduceProd Mul Reshape MatMul Concat Reshape",
+)
 def gate_after_widening(g, x, miss):
     wide = g.conv(x, 16, kernel=3 if miss else 1)
     return g.Mul(wide, g.Sigmoid(g.GlobalAveragePool(wide)))

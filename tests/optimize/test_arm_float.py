@@ -3,14 +3,37 @@
 import numpy as np
 import pytest
 
+from p2o_opt.optimize import arm_float
 from p2o_opt.optimize.arm_float import banded_depthwise, depthwise_by_rows, resize_channels_last, winograd_by_rows
 from p2o_opt.optimize.engine import rewrite
 from tests.graphs import build
 from tests.support import session
 
 
+@pytest.fixture
+def any_footprint(monkeypatch):
+    monkeypatch.setattr(arm_float, "_MOST_SWELLING", 1000)
+    for name in ("_PIXELS_PER_WEIGHT", "_TO_LOAD", "_TO_LOAD_DYNAMIC"):
+        monkeypatch.setattr(arm_float, name, 0)
+
+
+@pytest.mark.parametrize(
+    ("spelling", "shape", "kernel", "groups"),
+    [
+        (banded_depthwise, (1, 64, 24, "W"), 5, 64),
+        (depthwise_by_rows, (1, 64, 7, 7), 5, 64),
+        (winograd_by_rows, (1, 16, "H", "W"), 3, 1),
+    ],
+)
+def test_a_layer_that_would_not_repay_its_memory_or_loading_is_left_alone(spelling, shape, kernel, groups, request):
+    model = build(lambda g, x: g.conv(x, shape[1], kernel, groups), shape)
+    assert not rewrite(model, [spelling])
+    request.getfixturevalue("any_footprint")
+    assert rewrite(model, [spelling])
+
+
 @pytest.mark.parametrize("spelling", [banded_depthwise, depthwise_by_rows], ids=lambda each: each.name)
-def test_random_depthwise_convolutions(spelling):
+def test_random_depthwise_convolutions(spelling, any_footprint):
     random, fired = np.random.default_rng(0), 0
     for seed in range(40):
         kernel, strides, pads = random.integers(3, 8, 2), random.integers(1, 4, 2), random.integers(0, 4, 4)
@@ -29,7 +52,7 @@ def test_random_depthwise_convolutions(spelling):
 
 
 @pytest.mark.parametrize("seed", range(18))
-def test_random_wide_convolutions(seed):
+def test_random_wide_convolutions(seed, any_footprint):
     random = np.random.default_rng(seed)
     kernel, pads = (3 + seed % 3, int(random.integers(1, 5))), random.integers(0, 4, 4)
     height, width = random.integers(18, 26, 2).tolist() if seed % 2 else random.integers(5, 12, 2).tolist()
@@ -54,7 +77,7 @@ SPELLINGS = {
 
 
 @pytest.mark.parametrize(("spelling", "net"), SPELLINGS.values(), ids=SPELLINGS)
-def test_an_empty_batch(spelling, net):
+def test_an_empty_batch(spelling, net, any_footprint):
     """As the heads of a two-stage detector get, for a photo with no objects."""
     before = build(net, ("N", 64, 14, "W"))
     after = before.clone()

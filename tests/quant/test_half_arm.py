@@ -135,13 +135,14 @@ def test_random_graphs(seed):
 
 @pytest.mark.parametrize(("net", "kernels"), [(block, 4), (shifted, 3), (loud, 3)])
 def test_all_between_the_ends_is_fused(net, kernels):
-    assert census(halved(build(net)).model) == {"NhwcFusedConv": kernels, "Cast": 2, "Transpose": 2}
+    guard = {"Trilu": 1, "Reshape": 1, "Mul": 1}  # and two Casts, all of constants
+    assert census(halved(build(net)).model) == {"NhwcFusedConv": kernels, "Cast": 4, "Transpose": 2, **guard}
 
 
 @pytest.mark.parametrize("net", [squeeze_excite, squeeze_excite_of_one])
 def test_a_squeeze_excite_casts_only_what_it_has_pooled(net):
     casts = [node for node in halved(build(net, NETS[net])).model.graph if node.op_type == "Cast"]
-    assert not [node for node in casts if node.inputs[0].shape[-1] == 128]
+    assert not [node for node in casts if node.inputs[0].shape[1:][-1:] == (128,)]
 
 
 def test_no_arithmetic_runs_on_a_slow_kernel():
@@ -194,7 +195,7 @@ def test_gelu_raises_the_opset_unless_one_is_asked_for(asked, opset):
 
 def exported(net, folder, **options):
     source = saved(build(net, NETS[net]), folder / "float.onnx")
-    return p2o_opt.export(source, folder / "half.onnx", profile="arm", precision="fp16", **options)
+    return p2o_opt.export(source, folder / "half.onnx", profile="rpi5", precision="fp16", **options)
 
 
 @pytest.mark.parametrize(("net", "asked", "oldest"), [(block, None, 30), (block, "1.19", 19), (encoder, None, 19)])
@@ -202,8 +203,14 @@ def test_the_release_that_an_export_needs(net, asked, oldest, tmp_path):
     warnings = " ".join(exported(net, tmp_path, onnxruntime=asked).warnings)
     half = load_onnx(tmp_path / "half.onnx")
     assert oldest_release(half)[0] == f"1.{oldest}"
-    assert "fp16 arithmetic" in warnings and (f"onnxruntime 1.{oldest} or newer" in warnings) == (asked is None)
+    assert "fp16 arithmetic" in warnings
     assert simulated_error(build(net, NETS[net]), half) < 0.01
+
+
+def test_the_file_has_a_node_that_releases_before_1_19_cannot_load():
+    half = halved(build(shifted)).model
+    (guard,) = [node for node in half.graph if node.op_type == "Trilu"]
+    assert guard.inputs[0].dtype == ir.DataType.BOOL and "1.19" in guard.name
 
 
 def test_a_release_that_drops_the_depthwise_bias_is_refused(tmp_path):
@@ -216,6 +223,19 @@ import sys, numpy, onnxruntime
 for path in sys.argv[1:]:
     numpy.savez(path + ".out", *onnxruntime.InferenceSession(path).run(None, dict(numpy.load(path + ".npz"))))
 """
+
+
+@needs_arm
+def test_the_real_kernels_take_an_empty_batch_and_no_tokens(tmp_path):
+    cases = [(squeeze_excite, (0, 8, 70, 9)), (lambda g, x: g.linear(x, 8), (2, 0, TOKENS[2]))]
+    models = [build(net, NETS.get(net, TOKENS)) for net, _ in cases]
+    paths = [saved(halved(model).model, tmp_path / f"{index}.onnx") for index, model in enumerate(models)]
+    feeds = [{"x": np.zeros(shape, "float32")} for _, shape in cases]
+    for path, feed in zip(paths, feeds, strict=True):
+        np.savez(f"{path}.npz", **feed)
+    subprocess.run([ARM_PYTHON, "-c", GUEST, *paths], check=True)
+    for model, path, feed in zip(models, paths, feeds, strict=True):
+        assert np.load(f"{path}.out.npz")["arr_0"].shape == session(model).run(None, feed)[0].shape
 
 
 @needs_arm

@@ -43,6 +43,15 @@ class Model {
  public:
   Model(const Ort::Env& env, const std::filesystem::path& path, const Settings& settings)
       : session_(env, path.c_str(), session_options(settings)), output_names_(session_.GetOutputCount()) {
+#if defined(__x86_64__) || defined(_M_X64)
+    // x86's usual kernels overflow on such weights, unless it has VNNI.
+    Ort::AllocatorWithDefaultOptions allocator;
+    if (session_.GetModelMetadata().LookupCustomMetadataMapAllocated("p2o_opt.8_bit_weights", allocator)) {
+      auto options = session_options(settings);
+      options.AddConfigEntry("session.x64quantprecision", "1");
+      session_ = Ort::Session(env, path.c_str(), options);
+    }
+#endif
     for (size_t i = 0; i < output_names_.size(); ++i) {
       output_names_[i] = session_.GetOutputNameAllocated(i, Ort::AllocatorWithDefaultOptions()).get();
     }

@@ -8,6 +8,7 @@ from onnx_ir import Value
 from p2o_opt.exporter.context import Context, Ints
 from p2o_opt.exporter.program import Var
 from p2o_opt.exporter.registry import legacy, lowers
+from p2o_opt.exporter.squeezes import UNSETTLED, Unsettled
 from p2o_opt.graph.infer import refine
 from p2o_opt.graph.query import dims
 
@@ -90,9 +91,15 @@ def squeeze(g: Context, x: Value, axis: Ints | None) -> Value:
     stated = source.shape if isinstance(source, Var) and source.shape and len(source.shape) == rank else [None] * rank
     room = len(dynamic) if result is None else rank - len(ones) - len(result) + (result == (1,) and rank == 1)
     likely = sorted(dynamic, key=lambda axis: {1: 0, None: 1}.get(stated[axis], 2))[: max(room, 0)]
+    doubt = ""
     if any(axis not in likely and stated[axis] is None for axis in dynamic):
         g.inexact("a dynamic axis is kept, which Paddle drops whenever its size is 1")
-    return g.Squeeze(x, axes=sorted(ones + likely)) if ones or likely else x
+        doubt = g.notes.inexact[-1]
+    is_open = any(stated[axis] is None for axis in dynamic) and len(ones + dynamic) < rank
+    squeezed = g.Squeeze(x, axes=sorted(ones + likely)) if ones or likely else g.Identity(x) if is_open else x
+    if is_open:
+        squeezed.meta[UNSETTLED] = Unsettled(sorted(ones + dynamic), doubt)
+    return squeezed
 
 
 @lowers("unsqueeze")

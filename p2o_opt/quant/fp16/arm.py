@@ -12,9 +12,11 @@ import onnx_ir as ir
 
 from p2o_opt.data.samples import Sample
 from p2o_opt.errors import Unsupported
+from p2o_opt.graph.builder import Builder
+from p2o_opt.graph.fp16_kernels import is_fused_conv
 from p2o_opt.graph.load import at_opset
 from p2o_opt.graph.model import opset_of, tidy
-from p2o_opt.graph.query import rank
+from p2o_opt.graph.query import constant, operand, rank
 from p2o_opt.optimize.catalog import Phase
 from p2o_opt.optimize.engine import rewrite
 from p2o_opt.optimize.kernels import fused_hard_swish
@@ -25,6 +27,7 @@ from p2o_opt.quant.fp16.arm_forms import PLAIN, Forms
 from p2o_opt.quant.fp16.ranges import measure_peaks
 from p2o_opt.runtime.shapes import observed_shapes
 
+_GUARD_OPSET = 14  # of Trilu
 _KERNEL_FROM = {"MaxPool": 12, "HardSigmoid": 14, "Erf": 20}  # opsets; the last two become HardSwish and Gelu
 
 
@@ -48,6 +51,8 @@ def to_arm_half(
     A tensor that the copy still has in float32, with its channels where they were, keeps its name.
     """
     model = _at_kernel_opset(model.clone(), schedule) if may_raise_opset else model.clone()
+    if opset_of(model) < _GUARD_OPSET:
+        raise Unsupported(f"fp16 for ARM needs opset {_GUARD_OPSET}. Pass --opset {_GUARD_OPSET} or higher.")
     shapes = observed_shapes(model, samples[0]()) if samples else {}
     forms = Forms(model, measure_peaks(model, samples, progress), shapes)
     convolutions = Convolutions(forms, fuses_hard_swish=fused_hard_swish.name in schedule.names)
@@ -62,7 +67,25 @@ def to_arm_half(
         old.replace_all_uses_with(new, replace_graph_outputs=True)
     tidy(model)
     shape_for_runtime(model, schedule)
+    _shut_out_old_releases(model)
     return ArmHalf(model, convolutions.layers, convolutions.out_of_range)
+
+
+def _shut_out_old_releases(model: ir.Model) -> None:
+    """Before 1.19, onnxruntime loads the convolutions and drops their bias. No opset tells 1.18 from 1.19.
+
+    So one bias is multiplied by a Trilu of `True`. Older releases have no such kernel, and later ones fold it away.
+    """
+    conv = next((node for node in model.graph if is_fused_conv(node) and operand(node, 2)), None)
+    if conv is None:
+        return
+    g = Builder(opset_of(model))
+    true = g.Trilu([[True]])
+    true.name = "needs onnxruntime 1.19 or newer"
+    bias = g.Mul(g.Reshape(g.cast(true, "float32"), [1]), g.const(constant(conv.inputs[2]), "float32"))
+    conv.replace_input_with(2, g.cast(bias, "float16"))
+    model.graph.insert_before(conv, g.nodes)
+    tidy(model)
 
 
 def _twin(forms: Forms, convolutions: Convolutions, node: ir.Node) -> dict[ir.Value, ir.Value]:
@@ -79,7 +102,7 @@ def _twin(forms: Forms, convolutions: Convolutions, node: ir.Node) -> dict[ir.Va
 
 def _at_kernel_opset(model: ir.Model, schedule: Schedule) -> ir.Model:
     """Some operators have a float16 kernel only in a higher opset."""
-    wanted = max((_KERNEL_FROM.get(node.op_type, 0) for node in model.graph), default=0)
+    wanted = max([_GUARD_OPSET, *(_KERNEL_FROM.get(node.op_type, 0) for node in model.graph)])
     if opset_of(model) >= wanted:
         return model
     try:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnx_ir as ir
 
+from p2o_opt.graph.builder import Builder
 from p2o_opt.graph.fp16_kernels import DOMAIN, FUSED_CONV
 from p2o_opt.graph.layers import Layer, layer
 from p2o_opt.graph.query import argument, operands, rank, sole_user
@@ -76,11 +77,11 @@ class FusedConv:
 
         x = forms.get(linear.x, source)
         addend = [] if self.addend is None else [forms.get(self.addend, Form(True, last, scale))]
-        is_matrix = g.rank(x) == 2
-        if is_matrix:
-            x, *addend = (g.Unsqueeze(each, axes=[0]) for each in (x, *addend))
+        leading = None if last else g.shape(x, range(g.rank(x) - 1))
+        if leading is not None:
+            x, *addend = _as_rows(g, leading, [x, *addend], [linear.inputs, linear.outputs])
         if not last:
-            weight = weight.T.reshape(linear.outputs, linear.inputs, *[1] * (g.rank(x) - 2))
+            weight = weight.T.reshape(linear.outputs, linear.inputs, 1)
         settings = dict(linear.attributes)
         if linear.groups > 1 and not linear.is_depthwise and bias.any():
             # onnxruntime 1.20 gives every group the first one's bias, so a depthwise convolution adds it.
@@ -92,9 +93,9 @@ class FusedConv:
             if applied.parameters:
                 settings["activation_params"] = [float(number) for number in applied.parameters]
         y = g.custom(DOMAIN, FUSED_CONV, x, g.const(weight), g.const(bias), *addend, like=x, **settings)
-        if is_matrix:
-            y.shape = ir.Shape([1, None, linear.outputs])
-            y = g.Squeeze(y, axes=[0])
+        if leading is not None:
+            y.shape = ir.Shape([None, None, linear.outputs])
+            y = g.Reshape(y, g.vector(leading, linear.outputs), allowzero=1)
         forms.define(result, Form(True, last, 1 if applied and applied.is_bounded else scale), y)
         return True
 
@@ -160,6 +161,13 @@ class Convolutions:
             if self.forms.native(other).half and self.forms.is_same_size(x, other):
                 return replace(conv, addend=other)
         return None
+
+
+def _as_rows(g: Builder, leading: ir.Value, tensors: list[ir.Value], widths: list[int]) -> list[ir.Value]:
+    """Each as one image of a row of pixels. The kernel takes no image without pixels, so no rows become no image."""
+    rows = g.ReduceProd(leading)
+    sizes = g.vector(g.Min(rows, 1), g.Max(rows, 1))
+    return [g.Reshape(x, g.vector(sizes, width), allowzero=1) for x, width in zip(tensors, widths, strict=False)]
 
 
 def _halved(array: np.ndarray, exact: bool = True) -> np.ndarray | None:

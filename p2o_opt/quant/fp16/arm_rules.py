@@ -13,7 +13,7 @@ from p2o_opt.graph.builder import Builder
 from p2o_opt.graph.fp16_kernels import DOMAIN, FUSED_CONV, to_first, to_last
 from p2o_opt.graph.nested import parameter
 from p2o_opt.graph.pixels import repeats
-from p2o_opt.graph.query import RESHAPES, UNARY, argument, attributes, constant, dims, operands, rank
+from p2o_opt.graph.query import RESHAPES, UNARY, argument, attributes, constant, dims, operands, rank, same_dim
 from p2o_opt.quant.fp16.arm_forms import PLAIN, Form, Forms
 from p2o_opt.quant.fp16.ranges import LARGEST
 
@@ -76,7 +76,9 @@ def _average_pool(forms: Forms, node: ir.Node) -> bool:
     is_padded = any(settings.get("pads", ())) or settings.get("auto_pad", "NOTSET").startswith("SAME")
     if settings.get("ceil_mode") or (is_padded and not settings.get("count_include_pad")):
         return False
-    if math.prod(window) > _LARGE_WINDOW:
+    pads = settings.get("pads", (0, 0, 0, 0))
+    least = [(forms.g.size(x, 2 + axis) or 1) + pads[axis] + pads[2 + axis] for axis in (0, 1)]
+    if math.prod(window) > _LARGE_WINDOW or np.less(least, window).any():  # a pool takes less than its window
         return False
     settings = {name: settings[name] for name in ("auto_pad", "pads", "strides", "dilations") if name in settings}
     forms.define(node.outputs[0], forms.native(x), _averaged(forms, x, window, **settings))
@@ -134,20 +136,25 @@ def _gate(forms: Forms, node: ir.Node) -> bool:
             DOMAIN, FUSED_CONV, pixels, g.Transpose(weights, perm=[1, 0, 2, 3]), like=pixels, group=channels
         )
     else:
+        if not same_dim((dims(x) or ())[0], (dims(gate) or ())[0]):  # either may be one for all
+            weights = g.Expand(weights, g.vector(g.shape(pixels, 0), 1, 1, 1))
+            pixels = g.Expand(pixels, g.vector(g.shape(weights, 0), 1, 1, 1))
         gated = _gated_one_by_one(g, pixels, weights, channels)
     forms.define(node.outputs[0], form, gated)
     return True
 
 
 def _gated_one_by_one(g: Builder, pixels: ir.Value, gates: ir.Value, channels: int | None) -> ir.Value:
-    """Each image of a batch has its own weights. A Scan hands them over without a copy."""
-    inner = Builder(g.opset)
+    """Each image of a batch has its own weights. A Scan hands them over without a copy, but takes no empty batch."""
+    inner, some, none = Builder(g.opset), Builder(g.opset), Builder(g.opset)
     image, gate = parameter(pixels.type, [1, None, None, channels]), parameter(gates.type, [channels, 1, 1, 1])
-    gated = inner.custom(DOMAIN, FUSED_CONV, image, gate, like=image, group=channels)
+    gated = inner.custom(DOMAIN, FUSED_CONV, image, gate, like=image, group=channels, kernel_shape=[1, 1])
     body = ir.Graph([image, gate], [gated], nodes=inner.nodes, name="gate")
-    images = g.Unsqueeze(pixels, axes=[1])
-    scanned = g.custom("", "Scan", images, g.Unsqueeze(gates, axes=[4]), like=images, body=body, num_scan_inputs=2)
-    return g.Squeeze(scanned, axes=[1])
+    images, weights = some.Unsqueeze(pixels, axes=[1]), some.Unsqueeze(gates, axes=[4])
+    scanned = some.custom("", "Scan", images, weights, like=images, body=body, num_scan_inputs=2)
+    then = ir.Graph([], [some.Squeeze(scanned, axes=[1])], nodes=some.nodes, name="some")
+    otherwise = ir.Graph([], [none.Identity(pixels)], nodes=none.nodes, name="none")
+    return g.custom("", "If", g.Greater(g.shape(pixels, 0), 0), like=pixels, then_branch=then, else_branch=otherwise)
 
 
 def _move(forms: Forms, node: ir.Node) -> bool:

@@ -9,7 +9,7 @@ from p2o_opt.data.samples import Sample
 from p2o_opt.graph.builder import Builder
 from p2o_opt.graph.layers import LAYER_OPS
 from p2o_opt.graph.model import all_nodes, copy_of, opset_of, rebuilt, tidy
-from p2o_opt.graph.query import argument, constant, operand, operands, reads, subgraphs
+from p2o_opt.graph.query import RESHAPES, argument, constant, dims, operand, operands, producer, reads, subgraphs
 from p2o_opt.quant.taps import tapped
 
 LARGEST = 65504 / 4  # leaves room for inputs that are larger than the samples
@@ -17,6 +17,9 @@ SMALLEST = 2.0**-14  # the least number that has all of float16's digits
 _FLOAT32 = ir.TensorType(ir.DataType.FLOAT)
 _BOUNDED = ("Softmax", "Sigmoid", "HardSigmoid", "Tanh", "Erf", "Exp", "Sign")  # of a mask, which is negative or 0
 _NORMS = ("LayerNormalization", "InstanceNormalization", "BatchNormalization")
+_SATURATING = ("Softmax", "Sigmoid", "HardSigmoid", "Tanh", "Erf", "Sign", "Sin", "Cos", "Log")
+_RESCALING = ("LayerNormalization", "InstanceNormalization", "LpNormalization")
+_SUMS = ("ReduceSum", "ReduceSumSquare", "ReduceL1", "CumSum")
 # The operand of which a value near zero matters as much as any other.
 _SINGULAR = {"Log": 0, "Reciprocal": 0, "Sqrt": 0, "Div": 1}
 
@@ -30,9 +33,12 @@ def out_of_range(model: ir.Model, peaks: Mapping[str, float]) -> set[ir.Value]:
 
 
 def delicate(model: ir.Model) -> set[ir.Value]:
-    """The tensors that hold a mask or an epsilon. Samples may have no padding and no silence, so the graph tells."""
+    """The tensors that hold a mask, an epsilon or a sum that grows with the input.
+
+    Samples may be small, and have no padding and no silence, so the graph tells.
+    """
     nodes = list(all_nodes(model))
-    return _masked(nodes) | _near_zero(nodes) | _reciprocals(nodes)
+    return _masked(nodes) | _near_zero(nodes) | _reciprocals(nodes) | _growing(nodes)
 
 
 def peak(value: ir.Value, peaks: Mapping[str, float]) -> float:
@@ -69,6 +75,41 @@ def _brings_in_large(node: ir.Node) -> bool:
     if node.op_type == "ConstantOfShape" and "value" in node.attributes:
         arrays = [node.attributes["value"].as_tensor().numpy()]
     return any(array.dtype == np.float32 and _magnitude(array) > LARGEST for array in arrays)
+
+
+def _growing(nodes: Sequence[ir.Node]) -> set[ir.Value]:
+    """What comes of a sum over a dynamic axis, until it is bounded, normalized, or divided by a count or such a sum."""
+    growing: set[ir.Value] = set()
+    sizes: set[ir.Value] = set()
+    for node in nodes:
+        computed = [value for value in operands(node) if constant(value) is None]
+        if node.op_type in ("Shape", "Size") or (computed and sizes.issuperset(computed)):
+            sizes.update(node.outputs)
+        is_mean = node.op_type == "Div" and (node.inputs[1] in growing or node.inputs[1] in sizes)
+        follows = growing.intersection(computed) and not is_mean and node.op_type not in (*_SATURATING, *_RESCALING)
+        is_pooling = node.op_type == "MatMul" and sizes.intersection(computed)  # by weights that add up to 1
+        if follows or (_sums_dynamic_axis(node) and not is_pooling):
+            growing.update(value for value in node.outputs if value.type == _FLOAT32)
+    return growing
+
+
+def _sums_dynamic_axis(node: ir.Node) -> bool:
+    """Attention's weights add up to 1, so a product with them stays in range."""
+    shapes = [dims(value) or () for value in operands(node)]
+    if node.op_type == "MatMul":
+        inner = [*shapes[0][-1:], *shapes[1][-2:-1]]
+        return not any(isinstance(size, int) for size in inner) and not any(map(_is_softmax, operands(node)))
+    if node.op_type not in _SUMS:
+        return False
+    axes = argument(node, "axis", None) if node.op_type == "CumSum" else argument(node, "axes")
+    summed = shapes[0] if axes is None or not shapes[0] else [shapes[0][axis] for axis in np.ravel(axes)]
+    return not all(isinstance(size, int) for size in summed)
+
+
+def _is_softmax(value: ir.Value) -> bool:
+    while step := producer(value, *RESHAPES, "Transpose", "Identity", "Cast", "Dropout", "Where"):
+        value = operands(step)[-1 if step.op_type == "Where" else 0]
+    return producer(value, "Softmax") is not None
 
 
 def _near_zero(nodes: Sequence[ir.Node]) -> set[ir.Value]:
