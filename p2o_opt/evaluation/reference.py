@@ -91,7 +91,7 @@ class Reference:
             alone = Reference(self.model, self.real)
             alone.feeds, alone._answers = [feed], [answer]
             try:
-                if empty or not is_empty(feed):
+                if empty or all(array.size for array in feed.values()):
                     alone.check(candidate, APPROXIMATED, session)
             except VerificationError as error:
                 raise VerificationError(f"with {sizes_of(feed)}, which its source takes, {error}") from error
@@ -142,10 +142,6 @@ class Reference:
 
 def sizes_of(feed: Feed) -> str:
     return ", ".join(f"{name}={list(array.shape)}" for name, array in feed.items())
-
-
-def is_empty(feed: Feed) -> bool:
-    return not all(array.size for array in feed.values())
 
 
 def _kind(output: Any) -> object:

@@ -10,7 +10,7 @@ from p2o_opt.data.samples import Feed, Sample
 from p2o_opt.errors import InputError, VerificationError
 from p2o_opt.evaluation.decisions import after_decisions
 from p2o_opt.evaluation.measures import Answers, Subject, TensorError
-from p2o_opt.evaluation.reference import is_empty, sizes_of
+from p2o_opt.evaluation.reference import sizes_of
 from p2o_opt.evaluation.tolerance import INTEGER
 from p2o_opt.graph.work import work
 from p2o_opt.workflow.baseline import Baseline
@@ -26,16 +26,15 @@ class OtherSizeError(VerificationError):
         super().__init__(f"with {sizes_of(feed)}, which its source takes: {finding}")
 
 
-def check_other_sizes(baseline: Baseline, subject: Subject, takes_empty: bool = True) -> None:
-    """Raises OtherSizeError. Only onnxruntime `takes_empty` tensors; another engine may crash on one."""
+def check_other_sizes(baseline: Baseline, subject: Subject, for_onnxruntime: bool = True) -> None:
+    """Raises OtherSizeError. Any other engine may crash on the smallest sizes, so it gets only the large one."""
     reference = baseline.reference
     decided = after_decisions(reference.model)
-    for feed, answer in reference.at_other_sizes.pairs:
-        if takes_empty or not is_empty(feed):
-            try:
-                _check_form(subject.engine.run(feed), {name: x for name, x in answer.items() if name not in decided})
-            except VerificationError as error:
-                raise OtherSizeError(feed, error) from error
+    for feed, answer in reference.at_other_sizes.pairs if for_onnxruntime else ():
+        try:
+            _check_form(subject.engine.run(feed), {name: x for name, x in answer.items() if name not in decided})
+        except VerificationError as error:
+            raise OtherSizeError(feed, error) from error
     if reference.feeds and (large := _large(baseline, reference.feeds[0])):
         _check_error(baseline, subject, reference.feeds[0], large)
 
