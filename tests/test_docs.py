@@ -31,6 +31,8 @@ def test_a_page_runs(page, tmp_path, monkeypatch):
     for language, text in blocks:
         if language == "python":
             exec(text, {})
+        elif text.startswith("# p2o.toml"):
+            (tmp_path / "p2o.toml").write_text(text)
         elif language == "toml":
             (tmp_path / "own.toml").write_text(text)
             assert load_profile("own.toml").opset

@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from p2o_opt.backends import Artifact
 from p2o_opt.backends.onnx_file import OnnxFile
 from p2o_opt.errors import InputError, Unsupported, VerificationError
 from p2o_opt.evaluation.accuracy import PERTURBED_LIMIT, Verdict
@@ -25,6 +26,7 @@ from p2o_opt.workflow.candidate import Candidate
 from p2o_opt.workflow.diagnostics import Level, texts
 from p2o_opt.workflow.monitor import Monitor
 from p2o_opt.workflow.optimization import optimized
+from p2o_opt.workflow.other_sizes import OtherSizeError, check_other_sizes
 from p2o_opt.workflow.provenance import record_settings
 from p2o_opt.workflow.quantization import quantized
 from p2o_opt.workflow.recipe import Recipe, as_profile, own_precision, recipe_for
@@ -34,6 +36,7 @@ from p2o_opt.workflow.timer import Timer
 from p2o_opt.workflow.workbench import Trial, Workbench
 
 log = logging.getLogger(__name__)
+_FIX_THE_SIZES = "Fix its sizes with --input-shape, or use another precision."
 
 
 @contextlib.contextmanager
@@ -111,11 +114,18 @@ def _tried(bench: Workbench, candidate: Candidate) -> Trial | None:
             bench.monitor.reached("quantized", model)
             if not bench.accuracy.gate.held_out:
                 raise InputError("The model takes no synthetic input, so its loss cannot be measured. Give --data.")
-            verdict = bench.accuracy.gate.verdict(candidate.running_in(bench.backend.open(artifact)))
+            verdict = bench.accuracy.gate.verdict(subject := candidate.running_in(bench.backend.open(artifact)))
+            if verdict.passes:
+                check_other_sizes(baseline, subject, for_onnxruntime=profile.target == Target())
         elif not plugins(model):
             engine = bench.backend.open(artifact)
             for feed in baseline.reference.feeds[:1]:
                 engine.run(feed)
+    except OtherSizeError as error:
+        if not bench.is_auto:
+            raise VerificationError(f"In {candidate.name} the model fails {error}. {_FIX_THE_SIZES}") from error
+        bench.diagnostics += Level.REMARK.of(f"{candidate.name} was left out: it fails {error}.")
+        return None
     except VerificationError as error:
         raise VerificationError(f"The exported file fails verification: {error}. Try --profile none.") from error
     log.info("%s: %s", candidate.name, verdict)
@@ -153,9 +163,12 @@ def _fastest(bench: Workbench) -> Choice:
     return Choice(min(passed, key=lambda t: times[t] / (tuning.WORTH_A_LOSS if t.candidate.quantized else 1)), times)
 
 
-def write(bench: Workbench, choice: Choice, path: Path) -> Report:
-    """The files appear whole or not at all. A choice that was timed is saved too, as a profile that builds it again."""
-    candidate, artifact = choice.winner.candidate, choice.winner.artifact
+def write(bench: Workbench, choice: Choice, path: Path, whole: Artifact | None = None) -> Report:
+    """The files appear whole or not at all. A choice that was timed is saved too, as a profile that builds it again.
+
+    `whole` is the winner from photo to answer, which is then written in its place.
+    """
+    candidate, artifact = choice.winner.candidate, whole or choice.winner.artifact
     bench.monitor.progress("Measuring")
     report = summary(bench, choice, path, tuned_profile(path))
     with staged(path) as draft:
