@@ -44,12 +44,12 @@ class _Table:
 
     def __init__(self, command: click.Command, folder: Path) -> None:
         self.folder = folder
-        self.parameters = {
-            flag.removeprefix("--").replace("_", "-"): each
-            for each in command.params
-            for flag in each.opts
-            if (flag.startswith("--") or isinstance(each, click.Argument)) and flag != "--config"
-        }
+        self.parameters: dict[str, click.Parameter] = {}
+        for each in sorted(command.params, key=lambda each: isinstance(each, click.Option)):
+            flags = [flag[2:] for flag in each.opts if flag.startswith("--")] or [each.name or ""]
+            for key in flags if each.name != "config" else ():
+                # `run` has a MODEL and a --model, which then goes by its name in Python
+                self.parameters[each.name or "" if key in self.parameters else key] = each
 
     def defaults(self, table: dict[str, Any]) -> Iterator[tuple[str, Any]]:
         for key, value in table.items():
@@ -90,7 +90,8 @@ class _Table:
         path = self.folder / os.path.expanduser(word)  # noqa: PTH111 (Path's own raises on an unknown user)
         may_be_name = parameter.metavar in ("NAME|FILE", "PYTHON")
         files = str(path), str(path).rpartition(":")[0]  # a profile may have its precision after a colon
-        return word if may_be_name and not any(map(os.path.isfile, files)) else str(path)
+        is_there = any(map(os.path.isfile, files)) or ("/" in word and path.is_dir())
+        return str(path) if is_there or not may_be_name else word
 
 
 def takes_path(parameter: click.Parameter) -> bool:

@@ -52,7 +52,7 @@ def export(
         of_model = replace(of_model, opset=settings.opset)
 
         baseline = load(model, of_model, **samples)
-        reads(baseline.files.program, *(sample.path for sample in (*baseline.dataset.calib, *baseline.dataset.data)))
+        reads(baseline.files.program)
         check_output(path)
         if settings.precision == "auto" or (samples["calib"] and not settings.precision):
             check_output(workflow.tuned_profile(path))

@@ -22,7 +22,7 @@ from p2o_opt.deploy import bundle, contents, ocr, page, pose, scores
 from p2o_opt.deploy.archive import files_under
 from p2o_opt.deploy.manifest import Manifest, Model, Pipeline
 from p2o_opt.deploy.variants import folder_name, require_effects, variants_of
-from p2o_opt.errors import InputError
+from p2o_opt.errors import InputError, UsageError
 from p2o_opt.evaluation.measures import Metric
 from p2o_opt.exporter.locate import model_name
 from p2o_opt.files import StrPath, protecting
@@ -102,14 +102,14 @@ def package(
             conversions = {repr(each.of_model): each.of_model for each in variants.values()}
             loaded = {key: _loaded(sources, each, calib, data, golden, monitor) for key, each in conversions.items()}
             models = {variant: loaded[repr(each.of_model)] for variant, each in variants.items()}
-            baselines = {variant: list(each.baselines.values()) for variant, each in models.items()}
+            baselines = {variant: each.baselines for variant, each in models.items()}
             require_effects(variants, baselines, options | {"metric": metric, "device": device})
             packed: list[_Packed] = []
             evaluations: list[Evaluation] = []
             for variant, each in models.items():
                 pipeline = each.pipeline
                 truth = scores.unseen_labels(Path(labels), each.baselines, pipeline is not None) if labels else None
-                own = _export(folder, variant, each, variants[variant].profile, bench_for, strict, ort)
+                own = _export(folder, variant, each, variants[variant].profile_for, bench_for, strict, ort)
                 packed += own.values()
                 if truth:
                     evaluations.append(_by_labels(folder, variant, own, truth, monitor))
@@ -130,7 +130,7 @@ def _export(
     folder: Path,
     variant: str,
     loaded: _Loaded,
-    profile: Profile,
+    profile_for: Callable[[str], Profile],
     bench_for: Callable[..., AbstractContextManager[Workbench]],
     strict: bool,
     ort: bool,
@@ -141,7 +141,10 @@ def _export(
         name: f"{variant}/{name}/model.onnx" if len(baselines) > 1 else f"{variant}/model.onnx" for name in baselines
     }
     with contextlib.ExitStack() as stack:
-        benches = {name: stack.enter_context(bench_for(baselines[name], profile, Path(files[name]))) for name in files}
+        benches = {
+            name: stack.enter_context(bench_for(baselines[name], profile_for(name), Path(files[name])))
+            for name in files
+        }
         choices = {name: workflow.choose(each, strict) for name, each in benches.items()}
         if {ocr.DETECTOR, ocr.RECOGNIZER} <= benches.keys() and baselines[ocr.DETECTOR].task.name == "text_detection":
             choices = ocr.within_limit(benches, choices)
@@ -149,18 +152,11 @@ def _export(
         for name, file in files.items():
             (folder / file).parent.mkdir(parents=True)
             made = workflow.write(benches[name], choices[name], folder / file)
-            if made.tuning and len(files) == 1:
+            if made.tuning:
                 kept = {key: value for key, value in loaded.options.given.items() if key not in loaded.options.files}
                 save_options(workflow.tuned_profile(folder / file), kept, {})
-            entry, notes = contents.add_model_files(
-                folder,
-                file,
-                name,
-                baselines[name],
-                made,
-                profile.quantize if ort else None,
-                loaded.golden.get(name, ()),
-            )
+            minimal_for, golden = profile_for(name).quantize if ort else None, loaded.golden.get(name, ())
+            entry, notes = contents.add_model_files(folder, file, name, baselines[name], made, minimal_for, golden)
             packed[name] = _Packed(baselines[name], _in_bundle(made, file, notes), entry)
     return packed
 
@@ -197,6 +193,8 @@ def _load(
         opset=options.opset, input_shapes=options.input_shapes, outputs=options.outputs, cut_nms=options.cut_nms
     )
     converted = [load(source, conversion) for source in sources]
+    if all(each.task.name != "text_recognition" for each in converted) and (options.dictionary or options.characters):
+        raise UsageError("--dictionary and --characters have no effect here: no model reads text. Leave them out.")
     roles = ocr.pipeline_roles(converted)
     models = {role: ocr.in_role(converted[index], role, options) for index, role in roles.items()}
     pipeline = None

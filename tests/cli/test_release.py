@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from click.testing import CliRunner
 
 import p2o_opt
 from p2o_opt.cli import main
-from tests.boards import dense
+from tests.boards import dense, text_model
 from tests.support import DIGITS
 
 MODEL = DIGITS / "model"
@@ -75,6 +76,14 @@ def test_a_file_and_flags_give_the_same_model_and_flags_override(run):
 )
 def test_a_wrong_config_is_explained(run, config, status, message):
     assert message in run("export release/model --config release/p2o.toml", status, config).stderr
+
+
+def test_an_argument_and_a_flag_of_one_name(run):
+    shutil.copy(DIGITS / "seven.png", "release")
+    run("package release/model -o release/b --no-report")
+    config = "[run]\nmodel = 'b'\nname = 'model'\nprofile = 'cpu'\nphotos = 'seven.png'\njson = true"
+    (result,) = json.loads(run("run --config release/p2o.toml", config=config).stdout)["results"]
+    assert result["answer"]["classes"][0]["label"] == "seven"
 
 
 def test_the_config_is_an_input_too(run):
@@ -162,6 +171,7 @@ def test_inspect_fails_a_build_only_if_asked(run):
         "export release/model --characters 123",
         "export release/model --precision int8-weights --exclude Convv",
         "package release/model -o b --precision int8-weights --exclude Convv",
+        "package release/model release/model -o b --characters 123",
         "package release/model -o b --error-budget 0.1",
         "package release/model -o b --only arm cut-nms",
         "package release/model -o b --only cpu calib=release/calib.npy",
@@ -201,3 +211,17 @@ def test_the_shell_completes_names(words, offer):
 def test_the_shell_completes_files(words):
     *done, last = words.split()
     assert [each.type for each in ShellComplete(main, {}, "p2o-opt", "").get_completions(done, last)] == ["file"]
+
+
+def test_a_tuned_bundle_rebuilds_each_of_its_models(run):
+    for seed, name in enumerate(["one", "two"]):
+        weights = np.random.default_rng(seed).normal(size=(16, 8)).astype("f")
+        text_model(Path(f"{name}.onnx"), "(float[n,16] x) => (float[n,8] y) { y = MatMul(x, w) }", w=weights)
+    np.save("x.npy", np.random.default_rng(0).normal(size=(32, 16)).astype("f"))
+    run("package one.onnx two.onnx -o a --calib x.npy --no-report --rename x=z")
+    tuned = Path("a/cpu/two/model.tuned.toml")  # so that the two differ, whatever the timing chose
+    tuned.write_text(re.sub(r"(?m)^precision = .*$", 'precision = "int8-weights"', tuned.read_text()))
+    made = json.loads(run("package one.onnx two.onnx -o b --calib x.npy --no-report --profile a/cpu --json").stdout)
+    assert sha256("a/cpu/one/model.onnx") == sha256("b/cpu/one/model.onnx")
+    assert made["manifest"]["models"][1]["precision"] == "int8-weights"
+    assert "no model/model.tuned.toml" in run("package one.onnx -o c --profile a/cpu", 1).stderr
