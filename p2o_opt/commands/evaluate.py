@@ -10,11 +10,13 @@ import msgspec
 from p2o_opt.commands.loading import Loaded, listed, load_variants
 from p2o_opt.data.labels import read_labels
 from p2o_opt.data.names import same_name
-from p2o_opt.errors import InputError
+from p2o_opt.deploy.predictors import predictor
+from p2o_opt.errors import InputError, UsageError
 from p2o_opt.files import StrPath, os_errors
 from p2o_opt.tasks import Task, detect_task
 from p2o_opt.workflow.baseline import Baseline
 from p2o_opt.workflow.diagnostics import Level, texts
+from p2o_opt.workflow.idle_options import require_use
 from p2o_opt.workflow.load import has_photos, reconfigured, with_samples
 from p2o_opt.workflow.monitor import Monitor, Progress
 from p2o_opt.workflow.options import ModelOptions, takes
@@ -41,17 +43,18 @@ def evaluate(
     given = ModelOptions(**options)
     with os_errors():
         loaded = _loaded(listed(models), given, name)
+        require_use(given, [model for each in loaded for model in each.by_role.values()], has_photos(data))
         if len(loaded) < (1 if labels else 2):
             raise InputError("There is nothing to score against. Give a model and --labels, or two models.")
         if max_loss is not None and (len(loaded) < 2 or not max_loss >= 0):
-            raise InputError("--max-loss is 0 or more, and limits what a later model loses to the first. Give two.")
+            raise UsageError("--max-loss is 0 or more, and limits what a later model loses to the first. Give two.")
         if loaded[0].is_pipeline:
             baselines = [with_samples(each.by_role["detector"], None, data) for each in loaded]
             entrants = [pipeline_entrant(each.name, each.reader(), baselines[0].dataset.data) for each in loaded]
         else:
             lone = [replace(each.by_role["model"], source=each.name) for each in loaded]
             baselines = _with_one_task(_with_data(lone, given, data), needs_dictionary=bool(labels))
-            entrants = [model_entrant(each.source, each.engine(), each.task, each.dataset.data) for each in baselines]
+            entrants = list(map(_entrant, baselines))
             entrants = [_with_classes_of(entrants[0], each) for each in entrants]
         task, samples = entrants[0].task, entrants[0].samples
         classes = task.classes(baselines[0].model)
@@ -62,6 +65,14 @@ def evaluate(
     ] + evaluation.warnings
     over = [each.model for each in evaluation.models if max_loss is not None and each.loss > max_loss + 1e-9]
     return msgspec.structs.replace(evaluation, warnings=list(dict.fromkeys(warnings)), over_limit=over)
+
+
+def _entrant(baseline: Baseline) -> Entrant:
+    """A text model may see one photo at several sizes or in tiles, so it is scored as `run` would answer."""
+    task, samples = baseline.task, baseline.dataset.data
+    if task.name in ("text_detection", "text_recognition") and all(sample.photo for sample in samples):
+        return replace(pipeline_entrant(baseline.source, predictor(baseline), samples), task=task)
+    return model_entrant(baseline.source, baseline.engine(), task, samples)
 
 
 def _with_classes_of(first: Entrant, entrant: Entrant) -> Entrant:

@@ -20,6 +20,7 @@ from p2o_opt.inference.steps import PhotoError
 from p2o_opt.profiles.schema import MAX_THREADS
 from p2o_opt.workflow.baseline import Baseline
 from p2o_opt.workflow.diagnostics import Level, texts
+from p2o_opt.workflow.idle_options import require_use
 from p2o_opt.workflow.options import ModelOptions, takes
 
 
@@ -79,7 +80,10 @@ def load(
     if not 0 <= threads <= MAX_THREADS:
         raise InputError(f"The threads must number from 1 to {MAX_THREADS}, or be 0 for each core; not {threads}.")
     with os_errors():
-        return Model(next(load_variants(model, ModelOptions(**options), profile, name, for_photos=True)), threads)
+        given = ModelOptions(**options)
+        loaded = next(load_variants(model, given, profile, name, for_photos=True))
+        require_use(given, list(loaded.by_role.values()))
+        return Model(loaded, threads)
 
 
 def _warnings(baseline: Baseline) -> list[str]:

@@ -8,7 +8,7 @@ import msgspec
 
 from p2o_opt.commands.load import BadPhoto, load
 from p2o_opt.commands.loading import listed, sentence
-from p2o_opt.errors import InputError
+from p2o_opt.errors import InputError, UsageError
 from p2o_opt.files import StrPath, protecting, reads, staged
 from p2o_opt.inference.album import Outcome, outcomes, threads_of_a_model
 from p2o_opt.inference.answers import drawing_paths
@@ -63,12 +63,12 @@ def run(
     """
     if texts := [text] if isinstance(text, str) else list(text):
         if photos or draw:
-            raise InputError("--text goes with no photos and no --draw. Leave them out.")
+            raise UsageError("--text goes with no photos and no --draw. Leave them out.")
         read = load(model, threads=threads, profile=profile, name=name, **options)
         pairs = zip(texts, read(text=texts), strict=True)
         return Answers(read.task, [TextAnswer(each, dict(answer)) for each, answer in pairs], read.warnings)
     if not photos:
-        raise InputError("There is nothing to answer. Give a photo or a folder of them, or --text.")
+        raise UsageError("There is nothing to answer. Give a photo or a folder of them, or --text.")
     monitor, results, failures = Monitor(progress), [], []
     with protecting(model):
         try:

@@ -27,6 +27,7 @@ from p2o_opt.limits import MAX_LABEL_BYTES
 _SUFFIX = "|".join(re.escape(suffix) for suffix in (*images.SUFFIXES, ".npy", ".npz"))
 _SPLIT = re.compile(r"(?<![a-z])(train|val|test|calib)")
 _NAME_AND_SEPARATOR = re.compile(rf'.*?(?:{_SUFFIX})"?( *[\t,;]| +|$)', re.IGNORECASE)
+_LABEL_FIRST = re.compile(r'("[^"]*"|[^"\t,;]+)([\t,;])([^\t,;]+)')
 
 
 @dataclass(frozen=True)
@@ -110,6 +111,9 @@ def _list_entries(text: str, path: Path, warnings: list[str]) -> Iterator[Entry]
     skipped = []
     for number, line in enumerate(text.split("\n"), start=1):
         start = _NAME_AND_SEPARATOR.match(line)
+        if start and not start[1] and (swapped := _LABEL_FIRST.fullmatch(line)):
+            line = swapped[3] + swapped[2] + swapped[1]
+            start = _NAME_AND_SEPARATOR.match(line)
         if start is None:
             skipped += [number] if line.strip(" \t,;") else []
             continue

@@ -1,16 +1,19 @@
 """Lists of names, as editors and spreadsheets save them: a recognizer's dictionary, and the names of classes."""
 
 import csv
+import itertools
 import re
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NoReturn
 
 from p2o_opt.errors import InputError
 from p2o_opt.files import read_text
 
 _DELIMITERS = "\t;,"
-_NUMBER = r"\d{1,9}"
+_NUMBER = r"\d{1,9}(?:\.0+)?"
+_NUMBERED = rf"({_NUMBER})[\s:]+(.+)"
 
 
 def same_name(name: str) -> str:
@@ -52,26 +55,35 @@ def _cells(line: str, delimiter: str) -> list[str]:
 
 
 def _by_number(lines: Sequence[str], path: Path) -> list[str] | None:
-    """Lines above the numbered ones are a title or a header. Numbers that are not 0, 1, 2... belong to the names."""
-    for delimiter in (*_DELIMITERS, ""):
-        rows = [_cells(line, delimiter) if delimiter else re.split(r"[\s,;:]+", line, maxsplit=1) for line in lines]
-        for column in (0, 1) if delimiter else (0,):
-            numbered = [len(row) == 2 and bool(re.fullmatch(_NUMBER, row[column])) for row in rows]
-            start = numbered.index(True) if any(numbered) else len(rows)
-            if not all(numbered[start:]) or len(rows) - start < (2 if start else 1):
-                continue
-            names = {int(row[column]): row[1 - column] for row in rows[start:]}
-            if sorted(names) == list(range(len(rows) - start)):
-                return [names[number] for number in sorted(names)]
-            if delimiter:
-                raise InputError(
-                    f"The numbers in {path} are not 0 to {len(rows) - start - 1}, once each. Correct them."
-                )
-    return None
+    """From a table that has a column of numbers. Lines above them are a title or a header."""
+    for delimiter, column in itertools.product(_DELIMITERS, (0, 1)):
+        rows = [_cells(line, delimiter) for line in lines]
+        numbered = [len(row) > 1 and bool(re.fullmatch(_NUMBER, row[column])) for row in rows]
+        if 2 * sum(numbered) <= len(rows) and not (len(rows) > 2 and all(numbered[-2:])):
+            continue
+        rows = rows[numbered.index(True) :]
+        if not all(numbered[-len(rows) :]) or any(len(row) > 2 for row in rows):
+            raise InputError(f"{path} has more than names and their numbers. Keep those two columns, and no footer.")
+        return _in_order([(row[column], row[1 - column]) for row in rows]) or _misnumbered(path, len(rows))
+    matches = itertools.dropwhile(lambda match: not match, (re.fullmatch(_NUMBERED, line) for line in lines))
+    pairs = [(match[1], match[2]) if match else ("-1", "") for match in matches]
+    return _in_order(pairs) if len(pairs) in (len(lines), len(lines) - 1) else None
+
+
+def _in_order(pairs: Sequence[tuple[str, str]]) -> list[str] | None:
+    """None unless the numbers are 0, 1, 2 and so on. After a space, others may well be part of the names."""
+    names = {int(float(number)): name for number, name in pairs}
+    return [names[number] for number in sorted(names)] if sorted(names) == list(range(len(pairs))) else None
+
+
+def _misnumbered(path: Path, count: int) -> NoReturn:
+    raise InputError(f"The numbers in {path} are not 0 to {count - 1}, once each. Correct them.")
 
 
 def _plain(lines: Sequence[str], path: Path) -> list[str]:
     """Commas may be part of a name, as in ImageNet's."""
+    if any(re.fullmatch(f"{_NUMBER}[{_DELIMITERS}]+", line) for line in lines):
+        raise InputError(f"{path} has a number without a name. Give each class one.")
     for delimiter in _DELIMITERS:
         if all(line.endswith(delimiter) for line in lines):
             lines = [line.rstrip(delimiter) for line in lines]

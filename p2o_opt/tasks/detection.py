@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from p2o_opt.data.samples import Feed
 from p2o_opt.graph.model import all_nodes
+from p2o_opt.graph.query import operands, producer
 from p2o_opt.inference.decoders.common import by_class, overlaps
 from p2o_opt.inference.decoders.detection import SCORE_THRESHOLD, detections
 from p2o_opt.tasks import coco
@@ -53,7 +54,7 @@ class Detection(Task[coco.Records]):
         """By the scores that a cut model gives, or that its one NMS takes."""
         if _has_rows(model):
             scores = [node.inputs[1] for node in model.graph if node.op_type == "NonMaxSuppression"]
-            return next(iter(shape(scores[0])[1:]), None) if len(scores) == 1 and scores[0] is not None else None
+            return _classes_before(scores[0]) if len(scores) == 1 and scores[0] is not None else None
         first, second = (shape(value) for value in model.graph.outputs[:2])
         if not _is_cut(model):
             return first[2]
@@ -125,6 +126,17 @@ def _partners(reference: np.ndarray, candidate: np.ndarray) -> tuple[np.ndarray,
             partners[row], overlap[row] = choices.argmax(), choices.max()
             table[:, partners[row]] = 0
     return partners, overlap
+
+
+def _classes_before(scores: ir.Value) -> int | None:
+    """The conversion gives NMS only the classes that have a candidate, and only their best scores."""
+    value = scores
+    while (node := producer(value, "Reshape", "Unsqueeze", "ScatterND", "Flatten", "Gather")) is not None:
+        value = operands(node)[0]
+        if node.op_type == "Gather":
+            scores = value
+            break
+    return shape(scores)[1] if len(shape(scores)) == 3 else None
 
 
 def _has_rows(model: ir.Model) -> bool:

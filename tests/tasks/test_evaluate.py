@@ -46,6 +46,10 @@ def test_a_list_as_people_save_it(read, text):
     assert read(text, "text_recognition", ["my a.jpg"])[0] == {"my a.jpg": {"text": '"so", 5'}}
 
 
+def test_a_list_may_have_the_label_first(read):
+    assert read('text,file\n"a, b",a.jpg\n', "text_recognition")[0] == {"a.jpg": {"text": "a, b"}}
+
+
 def test_folders_tell_namesakes_apart_and_gaps_are_reported(read):
     text = "x/1.jpg 0\ny/1.jpg dog\nelsewhere/2.jpg 1\ngone.jpg 1\n"
     labels, warnings = read(text, "classification", ["y/1.jpg", "x/1.jpg", "2.jpg", "3.jpg"], ["cat", "dog"])

@@ -44,6 +44,7 @@ def fixed(yaml, *outputs, name="m.onnx"):
         "My classes\nid;name;\n2;a, b;\n0;café;\n1;hot dog;\n;;\n",
         '"a, b",2\rhot dog,1\rcafé,0\r',
         "café\t0\nhot\u00a0dog\t1\na, b\t2",
+        'id,name\n0.0,café\n1.0,hot dog\n2.0,"a, b"\n',
         'café;\nhot dog;\n"a, b";\n',
         unicodedata.normalize("NFD", "0 café\n1 hot dog\n2 a, b\n"),
     ],
@@ -53,10 +54,10 @@ def test_class_names_as_they_are_saved(text):
     assert read_class_names(Path("names")) == ("café", "hot dog", "a, b")
 
 
-@pytest.mark.parametrize("text", ["1,cat\n2,dog\n", "cat;Katze\ndog;Hund\n"])
+@pytest.mark.parametrize("text", ["1,cat\n2,dog\n", "cat;Katze\ndog;Hund\n", "0,cat,ok\n1,dog,ok\n", "0,\n1,\n"])
 def test_class_names_whose_order_is_in_doubt(text):
     Path("names").write_text(text)
-    with pytest.raises(InputError, match=r"not 0 to 1|several columns"):
+    with pytest.raises(InputError, match=r"not 0 to 1|several columns|more than names|without a name"):
         read_class_names(Path("names"))
 
 
@@ -198,3 +199,13 @@ def test_a_mask_may_be_all_background_and_ignored_unless_all_are():
     assert scores["pixel accuracy"].value == pytest.approx(600 / 7)
     with pytest.raises(InputError, match="only 0 and 255"):
         p2o_opt.evaluate(model, data="val/a.png", labels="masks")
+
+
+def test_a_detectors_names_are_counted_by_the_scores_before_its_nms():
+    body = """(float[1,4,4] boxes, float[1,3,4] scores, int64[k] passing) => (float[m,6] rows) {
+        some = Gather<axis=1>(scores, passing)  kept = NonMaxSuppression(boxes, some)
+        twice = Concat<axis=1>(kept, kept)  rows = Cast<to=1>(twice) }"""
+    text_model(Path("m.onnx"), body)
+    Path("names").write_text("Classes\na\nb\nc\n")
+    with pytest.raises(InputError, match="4 names, but the model has 3 classes"):
+        p2o_opt.export("m.onnx", "out.onnx", task="detection", class_names="names")
