@@ -16,6 +16,7 @@ class Artifact:
     path: Path
     companions: tuple[Path, ...] = ()  # beside it
     simulation: str = ""  # what `open` gives in place of the real engine, if this machine lacks that
+    stand_in: ir.Model | None = None  # the graph that simulates the file, if onnxruntime cannot read that
 
     @property
     def size(self) -> int:

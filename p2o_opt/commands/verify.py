@@ -12,20 +12,23 @@ from msgspec import Struct
 from p2o_opt.data.samples import Feed, subsample
 from p2o_opt.data.synthetic import verification_feeds
 from p2o_opt.deploy.bundle import is_bundle, verify_bundle
-from p2o_opt.errors import InputError, VerificationError, chosen
+from p2o_opt.errors import InputError, UsageError, VerificationError, chosen
 from p2o_opt.evaluation.departure import first_lasting
 from p2o_opt.evaluation.difference import Difference, difference
 from p2o_opt.evaluation.reference import Reference
-from p2o_opt.evaluation.tolerance import FLOAT16, FLOAT32, Tolerance, by_tensor, tolerance_for
+from p2o_opt.evaluation.tolerance import FLOAT16, FLOAT32, INTEGER, Tolerance, by_tensor, tolerance_for
 from p2o_opt.files import StrPath, os_errors
 from p2o_opt.graph.load import select_outputs
 from p2o_opt.graph.model import named_values
+from p2o_opt.graph.plugins import plugins
 from p2o_opt.graph.signature import Shapes, port, set_input_shapes
+from p2o_opt.inference.engines import Engine
 from p2o_opt.quant.layer_errors import tensor_errors
 from p2o_opt.runtime.in_paddle import has_paddle, run_in_paddle
 from p2o_opt.runtime.providers import run_on
 from p2o_opt.runtime.session import Session
 from p2o_opt.workflow.baseline import Baseline
+from p2o_opt.workflow.idle_options import require_use
 from p2o_opt.workflow.load import has_photos, opened, with_samples
 from p2o_opt.workflow.options import ModelOptions, takes
 
@@ -71,6 +74,9 @@ def verify(
         opened(model, given, for_photos=has_photos(data)) as first,
         opened(other, ModelOptions()) as second,
     ):
+        if first.native:
+            raise InputError(f"{first.source} is a finished file, and no reference. Name its source first.")
+        require_use(given, [first], has_photos(data))
         first, second = replace(first, model=first.model.clone()), replace(second, model=second.model.clone())
         aligned = _align(first.model, second.model)
         set_input_shapes(second.model.graph.inputs, input_shapes or {})
@@ -78,11 +84,16 @@ def verify(
             second = replace(second, config=first.config)
         feeds = _feeds(first, second, data)
         paddle_can = aligned and not given.edits_graph
+        if reference == "paddle" and not paddle_can:
+            raise UsageError(
+                "--reference paddle needs the model's inputs and outputs as Paddle has them. Leave it out."
+            )
         name, wanted, notes = _reference_answers(first, feeds, reference if paddle_can else "baseline")
         got, provider_notes = _answers(second, feeds, provider, provider_options or {})
 
         allowed = tolerance_for(first.model, second.model)
-        allowed = FLOAT16 if provider and allowed == FLOAT32 else allowed
+        allowed = FLOAT16 if (provider or second.native) and allowed == FLOAT32 else allowed
+        allowed = INTEGER if second.native and second.native.about.precision == "int8" else allowed
         allowed = replace(allowed, limit=tolerance or allowed.limit)
         errors, tolerances = {}, by_tensor(allowed, first.model)
         for index, output in enumerate(value.name or "" for value in first.model.graph.outputs):
@@ -138,7 +149,7 @@ def _feeds(first: Baseline, second: Baseline, data: StrPath | None) -> list[Feed
         raise InputError(f"The model takes no synthetic input ({error}). Give --data or --input-shape.") from error
 
 
-def _run(session: Session, feeds: Sequence[Feed]) -> Runs:
+def _run(session: Engine, feeds: Sequence[Feed]) -> Runs:
     return [list(session.run(feed).values()) for feed in feeds]
 
 
@@ -146,6 +157,8 @@ def _answers(
     loaded: Baseline, feeds: Sequence[Feed], provider: str | None, options: Mapping[str, str]
 ) -> tuple[Runs, list[str]]:
     """An ONNX file is run as it is on disk."""
+    if loaded.native and not provider:
+        return _run(loaded.engine(), feeds), []
     if not provider:
         return _run(Session(loaded.files.program if loaded.files.is_onnx else loaded.model), feeds), []
     if not loaded.files.is_onnx:
@@ -176,7 +189,8 @@ def _explain(
     finding = f"{finding}, over the tolerance of {allowed.limit:.3g}."
     if allowed.measure == "rms":
         floats = [name for name, value in named_values(first).items() if value.dtype == ir.DataType.FLOAT]
-        departed = first_lasting(first, tensor_errors(first, second, floats, feeds[0]), allowed.limit)
+        inner = {} if plugins(second) else tensor_errors(first, second, floats, feeds[0])
+        departed = first_lasting(first, inner, allowed.limit)
         where = f" The first tensor to depart is {departed!r}." if departed else ""
         advice = "Score it on its task with `evaluate`" if real else "Rounded models need real inputs: give --data"
         raise VerificationError(f"{finding}{where} {advice}, or set --tolerance.")

@@ -13,6 +13,7 @@ from p2o_opt.optimize import (
     kernels,
     layout,
     linear,
+    native,
     sequences,
     sharing,
     upsampling,
@@ -58,7 +59,13 @@ PHASES = {
         sharing.prune_control_flow,
         sharing.hoist_invariants,
     ),
-    Phase.RESHAPE: (upsampling.conv_at_low_resolution, widths.drop_unread_channels, kernels.avoid_slow_kernels),
+    Phase.RESHAPE: (
+        upsampling.conv_at_low_resolution,
+        widths.drop_unread_channels,
+        kernels.avoid_slow_kernels,
+        native.shift_as_padding,
+        native.shuffle_as_transpose,
+    ),
     Phase.RUNTIME: (
         blocks.shuffle_as_gather,
         blocks.conv_per_part,

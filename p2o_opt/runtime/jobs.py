@@ -15,7 +15,8 @@ import numpy as np
 
 from p2o_opt.data.samples import Feed
 from p2o_opt.errors import InputError, VerificationError
-from p2o_opt.inference import providers
+from p2o_opt.inference import engines, providers
+from p2o_opt.inference.engines.native import format_of
 from p2o_opt.inference.providers import ProfiledNode, ProviderError, profiled_nodes, short_name
 from p2o_opt.runtime import measure
 from p2o_opt.runtime.devices import Device, DeviceError
@@ -109,7 +110,7 @@ class Job(abc.ABC):
         if "refusal" in answer:
             raise InputError(f"{about} on {self.device.name}: {answer['refusal']}")
         if "failure" in answer:
-            advice = "Check the input shapes, the provider's options, and that onnxruntime there is new enough."
+            advice = "Check the input shapes, the provider's options, and that the runtime there is new enough."
             if any(load.needs_fp16_cores for load in self.workloads):
                 advice = f"An fp16 model for ARM needs 64-bit ARM cores with fp16; name some with --device. {advice}"
             cause = reason(Exception(answer["failure"]))
@@ -146,6 +147,8 @@ class PythonJob(Job):
         with zipfile.ZipFile(folder / "measure.pyz", "w") as program:
             program.writestr("__main__.py", Path(measure.__file__).read_bytes())
             program.writestr("p2o_opt/inference/providers.py", Path(providers.__file__).read_bytes())
+            for module in Path(engines.__file__).parent.glob("*.py"):
+                program.writestr(f"p2o_opt/inference/engines/{module.name}", module.read_bytes())
             program.writestr("p2o_opt/inference/__init__.py", "")
             program.writestr("p2o_opt/__init__.py", "")
 
@@ -187,6 +190,10 @@ class BinaryJob(Job):
 
     def _arguments(self, case: Case) -> list[str]:
         provider = short_name(case.provider)
+        if format_of(case.workload.path):
+            raise InputError(
+                f"The C++ example runs only onnxruntime, and not {case.workload.path}. Leave out --binary."
+            )
         if provider != "cpu" and provider not in _CPP_PROVIDERS:
             raise InputError(
                 f"The C++ example cannot start the provider {case.provider!r}. "

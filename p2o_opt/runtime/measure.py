@@ -1,4 +1,4 @@
-"""The measuring script. It runs here or on a board, so it needs only Python 3.7, numpy and onnxruntime.
+"""The measuring script. It runs here or on a board, so it needs only Python 3.7, numpy and the runtimes.
 
     python measure.pyz JOB.json TASK [CASE]
 
@@ -23,7 +23,8 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 import numpy as np
 import onnxruntime as ort
 
-from p2o_opt.inference.providers import ProfiledNode, ProviderError, checked_session, full_name, open_session
+from p2o_opt.inference.engines.native import NativeEngine, NotInstalled, format_of
+from p2o_opt.inference.providers import CPU, ProfiledNode, ProviderError, checked_session, full_name, open_session
 
 MARK = "p2o-opt answer: "
 MIN_RUNS, MAX_RUNS, PROFILED_RUNS = 10, 20_000, 5
@@ -35,9 +36,23 @@ def read_feeds(case: dict[str, Any]) -> list[dict[str, np.ndarray]]:
         return [{name: arrays[key] for name, key in keys.items()} for keys in case["keys"]]
 
 
+class Native:
+    """Another engine's file, behind the call of onnxruntime's sessions."""
+
+    def __init__(self, case: dict[str, Any]) -> None:
+        if full_name(case["provider"]) != CPU:
+            raise ProviderError("A provider runs only ONNX files. Leave out --provider.")
+        self._engine = NativeEngine(case["model"], case["threads"])
+
+    def run(self, names: None, feed: dict[str, np.ndarray]) -> list[np.ndarray]:
+        return list(self._engine.run(feed).values())
+
+
 def load_checked(
     case: dict[str, Any], feed: dict[str, np.ndarray], timed_runs: int = 0
 ) -> tuple[ort.InferenceSession, list[ProfiledNode]]:
+    if format_of(case["model"]):
+        return Native(case), []
     return checked_session(case["model"], feed, case["provider"], case["options"], case["threads"], timed_runs)
 
 
@@ -82,7 +97,8 @@ def alone(job: dict[str, Any], index: str) -> dict[str, Any]:
     case = job["cases"][int(index)]
     provider, feeds, idle_bytes = full_name(case["provider"]), read_feeds(case), peak_memory()
     start = time.perf_counter()
-    session = open_session(case["model"], provider, case["options"], case["threads"])
+    is_native = format_of(case["model"])
+    session = Native(case) if is_native else open_session(case["model"], provider, case["options"], case["threads"])
     load_ms = 1000 * (time.perf_counter() - start)
     first_ms = time_ms(session.run, None, feeds[0])
     for feed in feeds:  # the second run of a shape allocates what later ones use
@@ -148,7 +164,7 @@ def main(path: str, task: str, *arguments: str) -> None:
     tasks: dict[str, Callable[..., object]] = {"alone": alone, "race": race, "outputs": outputs}
     try:
         answer = {"value": tasks[task](job, *arguments)}
-    except ProviderError as error:
+    except (ProviderError, NotInstalled) as error:
         answer = {"refusal": str(error)}
     except Exception as error:  # onnxruntime's errors share no base class
         answer = {"failure": str(error)}

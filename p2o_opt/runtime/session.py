@@ -20,6 +20,7 @@ from p2o_opt.graph.fp16_kernels import FUSED_CONV, simulated
 from p2o_opt.graph.load import load_onnx
 from p2o_opt.graph.model import named_values, save
 from p2o_opt.inference.providers import BytesPath
+from p2o_opt.runtime.half_engines import with_half_rounding
 
 LARGE = 200_000_000  # bytes of weights, from which a model is not worth copying in memory
 _COPYING = ("ConvAddFusion", "ConvBNFusion", "ConvMulFusion", "MatMul_BatchNormalization_Fusion", "NchwcTransformer")
@@ -91,12 +92,12 @@ class Session:
 
 
 def _runnable(model: ir.Model | Path, taps: Sequence[str] | None, folder: Path) -> Path:
-    """A model for ARM's float16 kernels runs as the standard graph that simulates it, on any CPU."""
+    """A model for float16 arithmetic on ARM runs as the standard graph that simulates it, on any CPU."""
     if isinstance(model, Path):
         if model.suffix == ".ort" or not model.stat().st_size or not _mentions(model, FUSED_CONV):
             return model
         model = load_onnx(model)
-    return _written(simulated(model), taps, folder)
+    return _written(simulated(with_half_rounding(model)), taps, folder)
 
 
 def _mentions(path: Path, word: str) -> bool:

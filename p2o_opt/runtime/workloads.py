@@ -17,8 +17,10 @@ from p2o_opt.graph.fp16_kernels import needs_fp16_cores, simulated
 from p2o_opt.graph.load import LOCATION, load_onnx
 from p2o_opt.graph.model import all_nodes
 from p2o_opt.graph.signature import Port, Shapes, port, set_input_shapes
+from p2o_opt.inference.engines.native import companions, format_of
 from p2o_opt.inference.providers import BytesPath
 from p2o_opt.runtime.jobs import Workload
+from p2o_opt.runtime.native import NativeSession, describe, outline
 from p2o_opt.runtime.session import Session, reason
 
 _SAMPLES = 8  # of the given data, used in turn
@@ -69,6 +71,8 @@ def _synthetic(model: _Model, ports: Sequence[Port]) -> Feed:
     try:
         if size or not any(None in each.shape[1:] for each in ports):
             return synthetic_feed(ports, sizes=size or (1, 1))
+        if format_of(model.path):
+            return runnable(ports, NativeSession(model.path).run, count=1)[0]
         session = Session(simulated(load_onnx(model.path)) if model.needs_fp16_cores else model.path)
         return runnable(ports, lambda feed: session.run(feed, timeout=10), count=1)[0]
     except VerificationError as error:
@@ -76,8 +80,12 @@ def _synthetic(model: _Model, ports: Sequence[Port]) -> Feed:
 
 
 def _read(path: Path) -> _Model:
+    if format_of(path):
+        model = outline(describe(path))
+        config = stored_config(model)
+        return _Model(path, list(model.graph.inputs), config.preprocessing if config else None, weight_files(path))
     if not path.is_file() or path.suffix in (".pdmodel", ".json", ".tar"):
-        raise InputError(f"{path} is not an .onnx or .ort file. Check the path, or make one with `p2o-opt export`.")
+        raise InputError(f"{path} is not an exported model. Check the path, or make one with `p2o-opt export`.")
     if path.suffix == ".ort":
         return _read_ort(path)
     model = load_onnx(path)
@@ -87,7 +95,9 @@ def _read(path: Path) -> _Model:
 
 
 def weight_files(path: Path) -> list[str]:
-    """The files of an .onnx file's external data, relative to its folder."""
+    """The other files that a model needs, relative to its folder."""
+    if format_of(path):
+        return [file.name for file in companions(path)]
     return _weight_files(load_onnx(path), path)
 
 

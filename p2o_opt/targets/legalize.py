@@ -25,7 +25,7 @@ from p2o_opt.targets.operators import lower_operators
 from p2o_opt.targets.pitfalls import PITFALLS
 from p2o_opt.targets.ranks import lower_ranks
 from p2o_opt.targets.rules import form_violation, is_static, node_violations
-from p2o_opt.targets.workarounds import WORKAROUNDS
+from p2o_opt.targets.workarounds import WORKAROUNDS, channel_major_shuffles
 
 _LISTED = 5  # nodes in one refusal
 _TRIAL_SECONDS = 10
@@ -88,7 +88,8 @@ def approximate(model: ir.Model, target: Target) -> list[Approximation]:
 def _exact_passes(target: Target) -> list[Pass]:
     _require_known("workaround", target.workarounds, WORKAROUNDS)
     _require_known("pitfall", target.pitfalls, PITFALLS)
-    passes = [lower_ranks(target), lower_operators(target, postponed=STAND_INS)]
+    passes = [channel_major_shuffles] if channel_major_shuffles.name in target.workarounds else []  # not decomposed
+    passes += [lower_ranks(target), lower_operators(target, postponed=STAND_INS)]
     if target.batch_first:
         passes.append(batch_first)
     passes += [WORKAROUNDS[name] for name in target.workarounds]

@@ -1,6 +1,7 @@
 """Other spellings for forms that a toolchain accepts and then gets wrong. A profile names those that it needs."""
 
 import itertools
+import math
 
 import numpy as np
 from onnx_ir import DataType, Node, Value
@@ -8,11 +9,13 @@ from onnx_ir import DataType, Node, Value
 from p2o_opt.graph.builder import Builder
 from p2o_opt.graph.decompose.resize import resize_by_axis
 from p2o_opt.graph.decompose.windows import padded_outside
-from p2o_opt.graph.query import argument, attributes, constant, dims, operand, operands, producer, sole_user
+from p2o_opt.graph.query import argument, attributes, constant, dims, operand, operands, producer, rank, sole_user
+from p2o_opt.optimize.channels import reordered
 from p2o_opt.optimize.engine import Pass
 from p2o_opt.targets.rules import attributes_with_defaults, is_static
 
 _LARGEST = float(np.finfo(np.float32).max)  # the bound of a Clip that has none
+_SHORT_SUM = 64  # terms
 _LARGEST_EXPONENT = 80  # keeps Exp finite in float32
 
 explicit_attributes = Pass("explicit_attributes", "Write out the attributes that have their default value")
@@ -26,6 +29,8 @@ private_gates = Pass("private_gates", "Compute x * Sigmoid(x) without the Sigmoi
 pooled_convs = Pass("pooled_convs", "Keep a convolution of one pixel from becoming a fully connected layer")
 explicit_splits = Pass("explicit_splits", "Write out the sizes of a Split into equal parts")
 private_parts = Pass("private_parts", "Give a Concat its own copy of a model's input, and of a shared constant")
+tiled_means = Pass("tiled_means", "Average a large feature map in steps, so that no sum in float16 grows long")
+channel_major_shuffles = Pass("channel_major_shuffles", "Reorder a convolution's outputs for DepthToSpace's mode CRD")
 
 
 @explicit_attributes.on()
@@ -173,6 +178,50 @@ def shared_part(g: Builder, node: Node) -> Value | None:
     return None if parts == operands(node) else g.Concat(*parts, **attributes(node))
 
 
+@tiled_means.on("GlobalAveragePool", "ReduceMean")
+def mean_of_plane(g: Builder, node: Node) -> Value | None:
+    """MNN pools in float16, where a long sum stalls or overflows. Its ReduceMean is in float32, at 9 times the work."""
+    x, is_pool = operands(node)[0], node.op_type == "GlobalAveragePool"
+    if rank(x) != 4 or x.dtype != DataType.FLOAT or rank(node.outputs[0]) != 4:
+        return None
+    if not is_pool and sorted(axis % 4 for axis in argument(node, "axes") or ()) != [2, 3]:
+        return None
+    tiles = _tiles(g.size(x, 2), g.size(x, 3))
+    if tiles is None:
+        return g.ReduceMean(x, axes=[2, 3]) if is_pool else None
+    if is_pool and not tiles:
+        return None
+    for tile in tiles:
+        x = g.AveragePool(x, kernel_shape=tile, strides=tile)
+    return g.GlobalAveragePool(x)
+
+
+def _tiles(height: int | None, width: int | None) -> list[list[int]] | None:
+    """The windows that divide a map evenly, one after the other, until its mean is a short sum. None if none do."""
+    if not (height and width):
+        return None
+    tiles = []
+    while height * width > _SHORT_SUM:
+        sides = ([n for n in range(1, _SHORT_SUM + 1) if size % n == 0] for size in (height, width))
+        rows, columns = max((t for t in itertools.product(*sides) if math.prod(t) <= _SHORT_SUM), key=math.prod)
+        if rows * columns == 1:
+            return None
+        tiles.append([rows, columns])
+        height, width = height // rows, width // columns
+    return tiles
+
+
+@channel_major_shuffles.on()  # as early as `lower_operators`, which would decompose it
+def depth_major(g: Builder, node: Node) -> Value | None:
+    if node.op_type != "DepthToSpace":
+        return None
+    x, size = operands(node)[0], argument(node, "blocksize")
+    if argument(node, "mode", "DCR") != "DCR" or not (count := g.size(x, 1)):
+        return None
+    source = x if count == size**2 else reordered(g, x, np.arange(count).reshape(size**2, -1).T.reshape(-1))
+    return source and g.DepthToSpace(source, blocksize=size, mode="CRD")
+
+
 WORKAROUNDS = {
     workaround.name: workaround
     for workaround in (
@@ -187,5 +236,7 @@ WORKAROUNDS = {
         pooled_convs,
         explicit_splits,
         private_parts,
+        tiled_means,
+        channel_major_shuffles,
     )
 }

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import onnx_ir as ir
 
-from p2o_opt.data import perturb
+from p2o_opt.data import metadata, perturb
 from p2o_opt.data.config import Config
 from p2o_opt.data.dataset import Dataset
 from p2o_opt.data.samples import Sample, subsample
@@ -19,7 +19,9 @@ from p2o_opt.graph.model import census
 from p2o_opt.graph.plugins import before_plugins, unverified
 from p2o_opt.graph.signature import Port, port
 from p2o_opt.inference.engines import Engine
+from p2o_opt.inference.providers import FULL_WEIGHTS
 from p2o_opt.quant.qat import with_float_weights
+from p2o_opt.runtime.native import NativeModel
 from p2o_opt.runtime.session import Session
 from p2o_opt.tasks import Task
 from p2o_opt.workflow.diagnostics import Diagnostics, Level
@@ -35,7 +37,7 @@ class Baseline:
 
     source: str  # as the user named it
     files: ModelFiles
-    format: str  # "pir", "legacy" or "onnx"
+    format: str  # "pir", "legacy", "onnx", or the engine of a native file
     model: ir.Model
     config: Config
     task: Task
@@ -43,6 +45,7 @@ class Baseline:
     thresholds: Mapping[str, float] = field(default_factory=dict)  # the largest magnitudes that QAT saw, by tensor
     has_weights: bool = True  # if not, synthetic ones stand in, and nothing is run
     dataset: Dataset = field(default_factory=Dataset)
+    native: NativeModel | None = None  # a file of another engine; `model` then has only its ports and its metadata
 
     @property
     def inputs(self) -> list[Port]:
@@ -50,7 +53,13 @@ class Baseline:
 
     def engine(self, threads: int = 0) -> Engine:
         """What runs the model as the user gave it."""
-        return Session(self.model, threads=threads)
+        if self.native:
+            return self.native.open(threads)
+        entries = self.model.metadata_props
+        is_ours = entries.get("p2o_opt.version") == metadata.VERSION  # so it says if x86's fast kernels would saturate
+        has_integers = any("Quantize" in op or "Integer" in op or "QLinear" in op for op in census(self.model))
+        may_saturate = FULL_WEIGHTS in entries if is_ours else has_integers
+        return Session(self.model, threads=threads, timed=not may_saturate)
 
     @property
     def image_size(self) -> tuple[int, int] | None:

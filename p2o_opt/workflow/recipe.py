@@ -14,7 +14,7 @@ from p2o_opt.graph.query import place
 from p2o_opt.optimize.schedule import SUMMARIES, Schedule, switched
 from p2o_opt.profiles.cores import Cores
 from p2o_opt.profiles.quantize import QuantConfig
-from p2o_opt.profiles.schema import DEFAULT_OPSET, Precision, Profile
+from p2o_opt.profiles.schema import DEFAULT_OPSET, EngineName, Precision, Profile
 from p2o_opt.profiles.target import Target
 from p2o_opt.quant.qat import is_quantized, rounds_activations
 from p2o_opt.runtime.releases import newest_opset
@@ -23,6 +23,7 @@ from p2o_opt.workflow.baseline import Baseline
 # These passes move trained weights off their integers.
 _MIX_WEIGHTS = ("merge_convs", "merge_gemms", "conv_at_low_resolution", "fold_rnn_projection")
 PER_CHANNEL_OPSET = 13
+_PRECISIONS = {"mnn": ("fp16", "fp32"), "ncnn": ("fp16", "fp32"), "openvino": ("int8", "fp16", "fp32")}
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Recipe:
     quantize: QuantConfig
     target: Target
     cores: Cores
+    engine: EngineName
     keeps_quantization: bool  # a quantized model's Q and DQ nodes stay as they were converted
 
     def with_settings(self, **changes: object) -> "Recipe":
@@ -57,6 +59,10 @@ def is_foreign(baseline: Baseline) -> bool:
 
 def recipe_for(baseline: Baseline, profile: Profile, precision: Precision) -> Recipe:
     own, calibrated = own_precision(baseline.model), bool(baseline.dataset.calib)
+    if precision not in (offered := _PRECISIONS.get(profile.engine, (precision,))):
+        raise Unsupported(
+            f"A file for {profile.engine} cannot be {precision}. Give --precision {' or '.join(offered)}."
+        )
     if precision == "int8" and own != "int8" and not calibrated:
         raise InputError("int8 needs samples: give --calib. Without any, use --precision int8-dynamic or int8-weights.")
     if is_foreign(baseline) and (precision != own or calibrated):
@@ -75,7 +81,8 @@ def recipe_for(baseline: Baseline, profile: Profile, precision: Precision) -> Re
     opset = profile.opset or (min(opset, newest_opset(profile.onnxruntime)) if profile.onnxruntime else opset)
     as_it_is = is_foreign(baseline) or not schedule.names or (own == "int8" and opset < PER_CHANNEL_OPSET)
     keeps = precision == own != "fp32" and as_it_is and not calibrated
-    return Recipe(precision, opset, bool(profile.opset), schedule, quantize, profile.target, profile.cores, keeps)
+    is_fixed = bool(profile.opset)
+    return Recipe(precision, opset, is_fixed, schedule, quantize, profile.target, profile.cores, profile.engine, keeps)
 
 
 def as_profile(profile: Profile, recipe: Recipe, fallback: Iterable[str]) -> Profile:

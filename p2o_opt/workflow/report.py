@@ -118,3 +118,5 @@ class Report(Struct, frozen=True):
     for_this_machine: bool = True  # if not, times that are taken here say nothing of the target
     estimate: Estimate | None = None
     next_step: str = ""
+    engine: str = ""  # with its version, if the file is in another format than ONNX
+    companions: list[str] = []  # the files beside it that it needs

@@ -49,6 +49,7 @@ def summary(bench: Workbench, choice: Choice, output: Path, tuned_profile: Path)
     baseline, candidate, model = bench.baseline, choice.winner.candidate, choice.winner.candidate.model
     account = _account(bench, choice, candidate.quantized) if candidate.quantized else None
     release, cause = oldest_release(model)
+    is_onnx = bench.profile.engine == "onnxruntime"
     said = [*candidate.diagnostics, *bench.diagnostics]
     warnings = _shortfalls(bench, choice.winner, account) if account else _why_float(bench)
     if needs_fp16_cores(model):
@@ -77,7 +78,9 @@ def summary(bench: Workbench, choice: Choice, output: Path, tuned_profile: Path)
         verification=candidate.verification,
         quantization=account,
         warnings=texts(said, Level.INEXACT, Level.WARNING) + warnings,
-        min_onnxruntime=release,
+        min_onnxruntime=release if is_onnx else "",
+        engine="" if is_onnx else bench.backend.engine,
+        companions=[file.name for file in choice.winner.artifact.companions],
         task=baseline.task.name if baseline.task.known else None,
         tuning=_tuning(bench, choice.winner, choice.times, tuned_profile) if choice.times else None,
         footprint=bench.timer.footprint(choice.winner.artifact, baseline.reference.feeds[0]) if is_timed else None,

@@ -41,7 +41,6 @@ class Workbench:
     scratch: Path  # each artifact has this file's name, in a folder of its own beside it
     trials: list[Trial] = field(default_factory=list)
     diagnostics: list[Diagnostic] = field(default_factory=list)
-    _started: float = field(default_factory=time.monotonic)
     _numbers: itertools.count = field(default_factory=itertools.count)
 
     @functools.cached_property
@@ -54,10 +53,15 @@ class Workbench:
             self.profile.precision is None and bool(self.baseline.dataset.calib)
         )
 
+    @functools.cached_property
+    def _started(self) -> float:
+        return time.monotonic()
+
     @property
     def spent(self) -> float:
-        """The share of the time for tuning that has passed."""
-        return (time.monotonic() - self._started) / self.profile.tune_seconds if self.is_auto else 0
+        """The share of the time for tuning that has passed since this was first asked."""
+        started = self._started
+        return (time.monotonic() - started) / self.profile.tune_seconds if self.is_auto else 0
 
     def compiled(self, model: ir.Model) -> Artifact:
         folder = self.scratch.with_name(str(next(self._numbers)))

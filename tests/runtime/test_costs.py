@@ -53,8 +53,10 @@ def test_every_kernel_has_its_prices(variants):
         assert all(len(TABLE[name]) == len(amounts) for _, (name, amounts) in kernels(load_onnx(path), FEED))
 
 
-def test_the_banded_spelling_reaches_the_kernel_that_copies_nothing(variants):
-    assert [name for _, (name, _) in kernels(load_onnx(variants["fp32"]), FEED)].count("fp32 full width") == 2
+def test_the_banded_spelling_reaches_the_kernel_that_copies_nothing(tmp_path):
+    p2o_opt.export(saved(build(mobile, (1, 32, 6, 20)), tmp_path / "in.onnx"), tmp_path / "out.onnx", profile="arm")
+    priced = kernels(load_onnx(tmp_path / "out.onnx"), {"x": FEED["x"][:, :, :6]})
+    assert [name for _, (name, _) in priced].count("fp32 full width") == 2
 
 
 def test_a_node_pays_for_its_multiply_adds():

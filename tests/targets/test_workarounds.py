@@ -85,3 +85,26 @@ def test_defaults_are_written_out(tmp_path):
 def test_a_misspelt_workaround(tmp_path):
     with pytest.raises(InputError, match="Did you mean 'whole_scales'"):
         legalized(image_model(tmp_path, "y = Relu(x)"), workarounds=("hole_scales",))
+
+
+@pytest.mark.parametrize(
+    ("size", "body", "becomes"),
+    [
+        ("40,48", "y = GlobalAveragePool(x)", {"AveragePool": 1, "GlobalAveragePool": 1}),
+        ("240,240", "y = ReduceMean<axes=[-1,2]>(x)", {"AveragePool": 2, "GlobalAveragePool": 1}),
+        ("67,71", "y = GlobalAveragePool(x)", {"ReduceMean": 1}),
+        ("7,7", "y = GlobalAveragePool(x)", {"GlobalAveragePool": 1}),
+        ("40,48", "y = ReduceMean<axes=[1,2]>(x)", {"ReduceMean": 1}),
+    ],
+)
+def test_no_pooling_has_a_long_sum(tmp_path, size, body, becomes):
+    path = write(tmp_path, f"(float[1,3,{size}] x) => (float[?,?,?,?] y) {{ {body} }}")
+    assert legalized(path, workarounds=("tiled_means",))[0] == becomes
+
+
+@pytest.mark.parametrize(("source", "is_taken"), [("Conv(x, w)", True), ("Concat<axis=1>(x, x)", False)])
+def test_a_shuffle_after_a_convolution_changes_its_mode(tmp_path, source, is_taken):
+    text = f"(float[1,4,3,5] x) => (float[1,2,6,10] y) {{ a = {source} y = DepthToSpace<blocksize=2>(a) }}"
+    limits = {"workarounds": ("channel_major_shuffles",), "attributes": {"DepthToSpace.mode": ("CRD",)}}
+    operators, refused = legalized(write(tmp_path, text, w=(8, 4, 1, 1)), **limits)
+    assert ("DepthToSpace" in operators, refused) == (is_taken, [])

@@ -13,6 +13,7 @@ from p2o_opt.exporter.read import read_program
 from p2o_opt.exporter.weights import _tensor
 from p2o_opt.graph import model as graph_model
 from p2o_opt.runtime.releases import late_passes
+from tests.deploy.colours import write_models
 from tests.graphs import build, saved
 from tests.support import CASES, DIGITS, assert_matches_paddle, session
 
@@ -107,17 +108,17 @@ def test_a_model_that_takes_no_made_up_input_says_so(tmp_path):
 
 
 def test_dictionary_and_preprocessing_travel_with_the_model(tmp_path):
-    folder = shutil.copytree(DIGITS / "model", tmp_path / "model")
+    folder = write_models(tmp_path)[2].parent
     text = "PreProcess: {transform_ops: [{NormalizeImage: {scale: 1./16., mean: [0], std: [1]}}]}\n"
     text += "PostProcess: {name: CTCLabelDecode, character_dict: [%s]}"
-    (folder / "inference.yml").write_text(text % "a, b, c, d, e, f, g, 字", encoding="utf-8")
+    (folder / "inference.yml").write_text(text % "a, 字", encoding="utf-8")
     p2o_opt.export(folder, tmp_path / "first.onnx")
     p2o_opt.export(tmp_path / "first.onnx", tmp_path / "again.onnx")
     entries = {entry.key: entry.value for entry in onnx.load(tmp_path / "again.onnx").metadata_props}
-    assert entries["character"].splitlines() == list("abcdefg字")
+    assert entries["character"].splitlines() == list("a字")
     assert '"scale":0.0625' in entries["p2o_opt.preprocessing"]
-    (folder / "inference.yml").write_text(text % "a, b", encoding="utf-8")
-    with pytest.raises(p2o_opt.Error, match="2 entries, but the model has 10 classes"):
+    (folder / "inference.yml").write_text(text % "a", encoding="utf-8")
+    with pytest.raises(p2o_opt.Error, match="1 entries, but the model has 4 classes"):
         p2o_opt.export(folder, tmp_path / "first.onnx")
 
 

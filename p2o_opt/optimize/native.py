@@ -1,0 +1,40 @@
+"""Spellings that are faster in MNN or in ncnn, and in no other runtime."""
+
+from dataclasses import replace
+
+import numpy as np
+from onnx_ir import Node, Value
+
+from p2o_opt.graph.builder import Builder
+from p2o_opt.graph.decompose.tensor import depth_to_space
+from p2o_opt.graph.layers import layer
+from p2o_opt.graph.query import attributes, operands, private_producer, same_shape
+from p2o_opt.optimize.affine import SWAMPED, affine, swamps
+from p2o_opt.optimize.engine import Declined, Pass
+
+shift_as_padding = Pass("shift_as_padding", "Fold a shift into a padded Conv, by padding with its negative")
+shuffle_as_transpose = Pass("shuffle_as_transpose", "Write a DepthToSpace of a fixed size as a Transpose")
+_LARGEST_SHIFT = 16  # a larger one may cancel most of its tensor, which would then have lost its digits
+
+
+@shift_as_padding.on("Conv")
+def before_padded_conv(g: Builder, node: Node) -> Value | Declined | None:
+    """Padding x + b with zeros is padding x with -b, and then adding b. ncnn copies a tensor to pad it anyway."""
+    conv = layer(node)
+    if conv is None or g.opset < 11 or conv.weight.ndim != 4 or not any(pads := conv.attributes.get("pads", ())):
+        return None
+    shift = affine(private_producer(conv.x, "Add"))
+    if shift is None or shift.shift.size != 1 or not same_shape(shift.x, conv.x):
+        return None
+    if abs(amount := shift.shift.item()) > _LARGEST_SHIFT:
+        return Declined("the shift is so large that the input would lose digits")
+    if swamps(response := conv.response(np.full(conv.inputs, amount)), conv.bias):
+        return SWAMPED
+    padded = g.Pad(shift.x, [0, 0, *pads[:2], 0, 0, *pads[2:]], g.const(-amount, "float32"))
+    return replace(conv, x=padded, attributes=conv.attributes | {"pads": [0] * 4}).shift_outputs(response).emit(g)
+
+
+@shuffle_as_transpose.on("DepthToSpace")
+def of_fixed_size(g: Builder, node: Node) -> Value:
+    """MNN copies each position of a block on its own, at twice the work."""
+    return depth_to_space(g, operands(node)[0], **attributes(node))

@@ -1,0 +1,107 @@
+"""A file in another engine's own format: what it says of itself, and its engine, with failures turned into ours."""
+
+import shutil
+import tempfile
+import weakref
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+import numpy as np
+import onnx_ir as ir
+
+from p2o_opt.data.samples import Feed
+from p2o_opt.errors import InputError, VerificationError
+from p2o_opt.files import read_text, reads
+from p2o_opt.graph.builder import data_type
+from p2o_opt.graph.model import new_model
+from p2o_opt.graph.signature import Port
+from p2o_opt.inference.engines.native import (
+    FORMAT,
+    VERSION,
+    EngineError,
+    NativeEngine,
+    NotInstalled,
+    companions,
+    description_file,
+    format_of,
+)
+from p2o_opt.runtime.session import Session
+
+
+class Description(msgspec.Struct, frozen=True, kw_only=True):
+    """The JSON file beside the model. docs/engines.md describes each key."""
+
+    format: str = FORMAT
+    version: int = VERSION
+    engine: str
+    engine_version: str = ""
+    precision: Literal["fp32", "fp16", "int8"]
+    inputs: list[Port]
+    outputs: list[Port]
+    batch_axes: dict[str, int] = {}  # ncnn's alone
+    sha256: dict[str, str] = {}
+    metadata: dict[str, str]
+
+
+def describe(path: Path) -> Description:
+    file = description_file(path)
+    for part in (path, *companions(path)):
+        if not part.is_file():
+            raise InputError(f"There is no {part}. Give a model that `p2o-opt export` wrote, with all its files.")
+        reads(part)
+    try:
+        about = msgspec.json.decode(read_text(file), type=Description)
+        [data_type(each.dtype) for each in (*about.inputs, *about.outputs)]
+    except (ValueError, TypeError, RecursionError) as error:
+        raise InputError(f"{file} is corrupt: {error}. Export the model again.") from error
+    if (about.format, about.version) != (FORMAT, VERSION):
+        raise InputError(f"{file} is of an unknown version. Upgrade p2o-opt, or export the model again.")
+    return about
+
+
+def outline(about: Description) -> ir.Model:
+    """An ONNX model with the same ports and metadata. Its one node stands for the file, and nothing can run it."""
+    inputs, outputs = (
+        [ir.val(each.name, data_type(each.dtype), ir.Shape(each.shape)) for each in ports]
+        for ports in (about.inputs, about.outputs)
+    )
+    node = ir.Node("p2o_opt", about.engine, inputs, outputs=outputs)
+    model = new_model(ir.Graph(inputs, outputs, nodes=[node], name="graph"), opset=17)
+    model.metadata_props.update(about.metadata)
+    return model
+
+
+class NativeSession:
+    def __init__(self, path: Path, threads: int = 0) -> None:
+        try:
+            self._engine = NativeEngine(path, threads)
+        except NotInstalled as error:
+            raise InputError(str(error)) from error
+        except EngineError as error:
+            raise VerificationError(f"The model does not load: {error}. Export it again.") from error
+
+    def run(self, feed: Feed) -> dict[str, np.ndarray]:
+        try:
+            return self._engine.run(feed)
+        except EngineError as error:
+            raise VerificationError(str(error)) from error
+
+
+class NativeModel:
+    """A copy of the files. It outlives an unpacked archive, and has a plain name, as the engines need."""
+
+    def __init__(self, path: Path) -> None:
+        self.about, folder = describe(path), tempfile.mkdtemp(prefix="p2o-opt-")
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        self._path = Path(folder, f"model{path.suffix.lower()}")
+        for source, copy in zip([path, *companions(path)], [self._path, *companions(self._path)], strict=True):
+            shutil.copyfile(source, copy)
+
+    def open(self, threads: int = 0) -> NativeSession:
+        return NativeSession(self._path, threads)
+
+
+def open_file(path: Path, threads: int = 0) -> Session | NativeSession:
+    """An exported file of any format, in its own engine."""
+    return NativeSession(path, threads) if format_of(path) else Session(path, threads=threads)
