@@ -12,7 +12,7 @@ from p2o_opt.deploy import bundle
 from p2o_opt.deploy.predictors import predictor, text_predictor
 from p2o_opt.errors import InputError
 from p2o_opt.files import StrPath
-from p2o_opt.inference.bundle import chosen_models, joined, variants_of
+from p2o_opt.inference.bundle import chosen_models, joined, threads_in_role, variants_of
 from p2o_opt.inference.predictor import Predictor
 from p2o_opt.workflow.baseline import Baseline
 from p2o_opt.workflow.load import load
@@ -33,10 +33,12 @@ class Loaded:
 
     def reader(self, threads: int = 0) -> Predictor:
         predictors = {
-            role: (text_predictor if each.config.tokenizer else predictor)(each, each.engine(threads))
+            role: (text_predictor if each.config.tokenizer else predictor)(
+                each, each.engine(threads_in_role(role, threads))
+            )
             for role, each in self.by_role.items()
         }
-        return joined(predictors, self.manifest)
+        return joined(predictors, self.manifest, threads)
 
 
 def load_variants(

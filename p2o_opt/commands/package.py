@@ -61,6 +61,7 @@ class _Packed:
     baseline: Baseline
     report: Report
     entry: Model
+    squeeze: float = 1.0  # what its pipeline bears
 
 
 @dataclass(frozen=True)
@@ -115,6 +116,8 @@ def package(
                     evaluations.append(_by_labels(folder, variant, own, truth, monitor))
                 elif report:
                     evaluations += _by_agreement(folder, own, monitor)
+            if pipeline:
+                pipeline = msgspec.structs.replace(pipeline, squeeze=max(each.squeeze for each in packed))
             manifest, notes = contents.add_shared_files(folder, [each.entry for each in packed], pipeline)
             if report:
                 monitor.progress("Timing for the report")
@@ -146,8 +149,9 @@ def _export(
             for name in files
         }
         choices = {name: workflow.choose(each, strict) for name, each in benches.items()}
+        squeeze = 1.0
         if {ocr.DETECTOR, ocr.RECOGNIZER} <= benches.keys() and baselines[ocr.DETECTOR].task.name == "text_detection":
-            choices = ocr.within_limit(benches, choices)
+            choices, squeeze = ocr.within_limit(benches, choices)
         packed = {}
         for name, file in files.items():
             (folder / file).parent.mkdir(parents=True)
@@ -157,7 +161,7 @@ def _export(
                 save_options(workflow.tuned_profile(folder / file), kept, {})
             minimal_for, golden = profile_for(name).quantize if ort else None, loaded.golden.get(name, ())
             entry, notes = contents.add_model_files(folder, file, name, baselines[name], made, minimal_for, golden)
-            packed[name] = _Packed(baselines[name], _in_bundle(made, file, notes), entry)
+            packed[name] = _Packed(baselines[name], _in_bundle(made, file, notes), entry, squeeze)
     return packed
 
 
@@ -235,7 +239,12 @@ def _by_labels(folder: Path, variant: str, own: Mapping[str, _Packed], labels: L
     files = {name: folder / each.entry.file for name, each in own.items()}
     if len(own) > 1:
         return scores.pipeline_scores(
-            {name: each.baseline for name, each in own.items()}, variant, files, labels, monitor
+            {name: each.baseline for name, each in own.items()},
+            variant,
+            files,
+            labels,
+            monitor,
+            own[ocr.RECOGNIZER].squeeze,
         )
     ((name, lone),) = own.items()
     return scores.model_scores(lone.baseline, variant, files[name], labels, monitor)

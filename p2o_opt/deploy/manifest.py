@@ -65,6 +65,7 @@ class Pipeline(Struct, frozen=True):
     recognizer: str
     cls_thresh: float = OcrPipeline.cls_thresh
     drop_score: float = OcrPipeline.drop_score
+    squeeze: float = OcrPipeline.squeeze
 
 
 class Manifest(Struct, frozen=True, kw_only=True):

@@ -1,25 +1,29 @@
 """A bundle's models as PaddleOCR's pipeline, where the later ones are calibrated on what the earlier ones cut out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import cv2
+import msgspec
 
 from p2o_opt.data.dataset import Dataset
 from p2o_opt.data.images import photo_errors
+from p2o_opt.data.metadata import stored_config
+from p2o_opt.data.preprocessing import Preprocessing
 from p2o_opt.data.samples import Sample, photo_sample, subsample
 from p2o_opt.deploy.predictors import predictor
 from p2o_opt.errors import InputError, VerificationError
-from p2o_opt.evaluation.accuracy import AccuracyGate
 from p2o_opt.evaluation.words import WordsLost
 from p2o_opt.files import StrPath
 from p2o_opt.graph.signature import port
 from p2o_opt.inference.engines import Engine
 from p2o_opt.inference.ocr import OcrPipeline, crop_box
+from p2o_opt.inference.steps import FitText
 from p2o_opt.profiles.accuracy import DEFAULT_MAX_LOSS
+from p2o_opt.tasks import Loss
 from p2o_opt.workflow.baseline import Baseline
 from p2o_opt.workflow.diagnostics import Level
-from p2o_opt.workflow.load import reconfigured, with_samples
+from p2o_opt.workflow.load import no_preprocessing, reconfigured, with_samples
 from p2o_opt.workflow.monitor import Monitor
 from p2o_opt.workflow.options import ModelOptions
 from p2o_opt.workflow.summary import Choice
@@ -28,6 +32,10 @@ from p2o_opt.workflow.workbench import Workbench
 ROLES = DETECTOR, CLASSIFIER, RECOGNIZER = "det", "cls", "rec"  # their names in the bundle
 _MOST_PHOTOS, _MOST_LINES, _MOST_CHECKED = 100, 600, 32
 _TURNED = 3  # one line in this many reaches the classifier upside down, so that it meets both of its classes
+_CALIBRATION_SIDE = 1024  # about as large as the detector's first look at a photo
+_BOX_THRESH = 0.4  # at most; the recognizer is the better judge of a faint box
+_MOST_CHANCE = 4  # points, however few the photos
+_SQUEEZES = 0.9, 0.8  # narrower lines lose double letters
 
 
 def pipeline_roles(baselines: Sequence[Baseline]) -> dict[int, str]:
@@ -63,17 +71,35 @@ def in_role(baseline: Baseline, role: str, options: ModelOptions) -> Baseline:
     own = ModelOptions(image_input=options.image_input)
     if role == DETECTOR:
         own = replace(options, dictionary=None, characters=None)
+        if not (own.resize or own.preset or stored_config(baseline.model)):  # as in PaddleOCR 3, over its YAML
+            own = replace(own, resize="text")
     elif role == RECOGNIZER:
         own = replace(own, dictionary=options.dictionary, characters=options.characters)
-    if baseline.config.preprocessing is None and not own.sets_preprocessing:
+    if role == CLASSIFIER and baseline.config.preprocessing is None:
         own = replace(own, preset=f"ppocr-{role}")
         baseline = baseline.with_warnings(
             f"The model has no YAML, so photos are prepared as by the preset {own.preset}."
         )
     baseline = reconfigured(baseline, own)
+    if baseline.config.preprocessing is None:
+        raise no_preprocessing(baseline)
     if role == RECOGNIZER and not baseline.config.characters:
         raise InputError(f"{baseline.source} has no dictionary, so it cannot read text. Give --dictionary.")
-    return baseline
+    return _searching(baseline) if role == DETECTOR else baseline
+
+
+def _searching(detector: Baseline) -> Baseline:
+    """With the settings of a pipeline, if its size goes by the text."""
+    given = detector.config.preprocessing
+    if given is None or not any(isinstance(step, FitText) for step in given.parsed()):
+        return detector
+    steps = [FitText(max_side=_CALIBRATION_SIDE) if isinstance(step, FitText) else step for step in given.parsed()]
+    parameters = dict(detector.config.task_parameters)
+    parameters["box_thresh"] = min(detector.task.parameters.get("box_thresh", _BOX_THRESH), _BOX_THRESH)
+    config = msgspec.structs.replace(
+        detector.config, preprocessing=Preprocessing.of(steps, given.unknown_steps), task_parameters=parameters
+    )
+    return replace(detector, config=config, task=replace(detector.task, parameters=parameters))
 
 
 def ocr_pipeline(models: Mapping[str, Baseline], engines: Mapping[str, Engine] | None = None) -> OcrPipeline:
@@ -104,9 +130,12 @@ def _lines(models: Mapping[str, Baseline], photos: Sequence[Sample], monitor: Mo
             boxes = pipeline.detector(photo := sample.photo())["boxes"]
         for number, box in enumerate(boxes, 1):
             line = crop_box(photo, box["points"])
-            turned = cv2.rotate(line, cv2.ROTATE_180) if len(samples[RECOGNIZER]) % _TURNED == _TURNED - 1 else line
+            turn = {
+                CLASSIFIER: len(samples[RECOGNIZER]) % _TURNED == _TURNED - 1,
+                RECOGNIZER: pipeline.looks_turned(line),
+            }
             for role, own in samples.items():
-                pixels, model = turned if role == CLASSIFIER else pipeline.upright(line), models[role]
+                pixels, model = cv2.rotate(line, cv2.ROTATE_180) if turn[role] else line, models[role]
                 own.append(
                     photo_sample(f"{sample}, box {number}", pixels.copy, model.inputs, model.config.preprocessing)
                 )
@@ -117,37 +146,62 @@ def _lines(models: Mapping[str, Baseline], photos: Sequence[Sample], monitor: Mo
     return {role: subsample(lines, _MOST_LINES) for role, lines in samples.items()}
 
 
-def within_limit(benches: Mapping[str, Workbench], choices: Mapping[str, Choice]) -> dict[str, Choice]:
-    """The choices, with one model after another back in float32 until the pipeline's final texts pass the gate too."""
+def within_limit(benches: Mapping[str, Workbench], choices: Mapping[str, Choice]) -> tuple[dict[str, Choice], float]:
+    """The choices once the pipeline's final texts pass the gate too, and how far its lines may then be squeezed.
+
+    Each model has passed its own gate. Over a few photos, a word or two that come and go outweigh the limit, so a model
+    goes back to float32 only for a loss that is beyond such chance. Squeezing gets no benefit of the doubt.
+    """
     choices, detector = dict(choices), benches[DETECTOR]
-    accuracy, photos = (
-        detector.profile.accuracy,
-        [*detector.baseline.dataset.calibration, *detector.baseline.dataset.test],
-    )
-    lowered = [
-        role
-        for role in (CLASSIFIER, DETECTOR, RECOGNIZER)
-        if role in choices and choices[role].winner.candidate.quantized
-    ]
+    accuracy, dataset = detector.profile.accuracy, detector.baseline.dataset
+    photos = subsample([*dataset.calibration, *dataset.test], _MOST_CHECKED)
+    in_order = [role for role in (CLASSIFIER, DETECTOR, RECOGNIZER) if role in choices]
+    lowered = [role for role in in_order if choices[role].winner.candidate.quantized]
     if not (lowered and photos) or accuracy.measure != "task" or detector.metric:
-        return choices
+        return choices, 1.0
     models = {role: bench.baseline for role, bench in benches.items()}
     limit = DEFAULT_MAX_LOSS if accuracy.max_loss is None else accuracy.max_loss
-    gate = AccuracyGate(WordsLost(ocr_pipeline(models)), limit, (), subsample(photos, _MOST_CHECKED))
+    measure = WordsLost(ocr_pipeline(models))
     for role in lowered:
         detector.monitor.progress("Checking the pipeline")
-        engines = {name: bench.backend.open(choices[name].winner.artifact) for name, bench in benches.items()}
-        verdict = gate.verdict(ocr_pipeline(models, engines))
-        lost = f"{verdict.loss.points:.2g} ± {verdict.loss.margin:.2g} {gate.measure.name}"
-        if verdict.passes:
+        engines = {name: benches[name].backend.open(choices[name].winner.artifact) for name in in_order}
+        pipeline = ocr_pipeline(models, engines)
+        loss = measure.loss(pipeline, photos)
+        if not is_over(loss, limit):
+            squeeze, loss = _squeezed(pipeline, loss, limit, lambda each: measure.loss(each, photos))
+            how = f", with lines read at {squeeze:g} of their width" if squeeze < 1 else ""
             benches[RECOGNIZER].diagnostics += Level.REMARK.of(
-                f"The pipeline's final texts lose {lost} (at most {limit:g})."
+                f"The pipeline's final texts lose {_in_words(loss)} (the limit is {limit:g}){how}."
             )
-            break
+            return choices, squeeze
         if not detector.is_auto:
             raise VerificationError(
-                f"The pipeline loses {lost}, and --max-loss is {limit:g}. Use --precision auto, or allow more."
+                f"The pipeline loses {_in_words(loss)}, and --max-loss is {limit:g}. "
+                "Use --precision auto, or allow more."
             )
-        benches[role].diagnostics += Level.WARNING.of(f"The model stays float32, as the pipeline lost {lost}.")
+        benches[role].diagnostics += Level.WARNING.of(
+            f"The model stays float32, as the pipeline lost {_in_words(loss)}."
+        )
         choices[role] = replace(choices[role], winner=benches[role].trials[0])
-    return choices
+    return choices, 1.0
+
+
+def is_over(loss: Loss, limit: float) -> bool:
+    return not loss.points - min(loss.margin, _MOST_CHANCE) <= limit
+
+
+def _squeezed(
+    pipeline: OcrPipeline, loss: Loss, limit: float, loss_of: Callable[[OcrPipeline], Loss]
+) -> tuple[float, Loss]:
+    """The narrowest that keeps the whole loss within the limit, and spends nothing that quantization gained by luck."""
+    best = 1.0, loss
+    for squeeze in _SQUEEZES if loss.points < limit else ():
+        narrower = loss_of(replace(pipeline, squeeze=squeeze))
+        if not narrower.points - min(loss.points, 0) <= limit:
+            break
+        best = squeeze, narrower
+    return best
+
+
+def _in_words(loss: Loss) -> str:
+    return f"{loss.points:.2g} ± {loss.margin:.2g} {WordsLost.name}"

@@ -7,10 +7,11 @@ import numpy as np
 from p2o_opt.deploy.manifest import Model, Pipeline
 from p2o_opt.inference.decoders.text_detection import DEFAULTS
 from p2o_opt.inference.preprocess import fixed_size, steps_at_size
-from p2o_opt.inference.steps import Decode, LimitSide, Normalize, Pad, ScaleLine, Step
+from p2o_opt.inference.steps import Decode, FitText, LimitSide, Normalize, Pad, ScaleLine, Step
 
 NAME = "rapidocr.json"
 _DIRECTION_SIZE = (48, 192)
+_USUAL_SIDE = 736  # RapidOCR cannot go by the size of the text
 
 Settings = dict[str, object]
 
@@ -54,10 +55,13 @@ def _steps(model: Model) -> list[Step]:
 
 def _detector(model: Model) -> Settings | None:
     match _steps(model):
-        case [LimitSide(limit, "max" | "min" as kind), Normalize(mean, std, scale)]:
+        case [LimitSide(limit, "max" | "min" as kind) as step, Normalize(mean, std, scale)]:
             decoding = {f"Det.{key}": model.task_parameters.get(key, default) for key, default in DEFAULTS.items()}
+            if decoding.pop("Det.box_type") != "quad":
+                return None
             return decoding | {
-                "Det.limit_side_len": limit,
+                "Det.max_candidates": 100_000,  # or it drops the top of a dense table
+                "Det.limit_side_len": _USUAL_SIDE if isinstance(step, FitText) else limit,
                 "Det.limit_type": kind,
                 "Det.mean": (np.resize(mean, 3) / (255 * scale)).round(8).tolist(),
                 "Det.std": (np.resize(std, 3) / (255 * scale)).round(8).tolist(),

@@ -1,6 +1,7 @@
 """A bundle's models scored on their task, beside their baseline conversions."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from p2o_opt.data.labels import Labels, read_labels
@@ -46,11 +47,17 @@ def model_scores(baseline: Baseline, name: str, file: Path, labels: Labels | Non
 
 
 def pipeline_scores(
-    models: Mapping[str, Baseline], name: str, files: Mapping[str, Path], labels: Labels, monitor: Monitor
+    models: Mapping[str, Baseline],
+    name: str,
+    files: Mapping[str, Path],
+    labels: Labels,
+    monitor: Monitor,
+    squeeze: float = 1.0,
 ) -> Evaluation:
     photos = models[DETECTOR].dataset.data
+    exported = ocr_pipeline(models, {role: Session(file) for role, file in files.items()})
     entrants = [
         pipeline_entrant(_BASELINE, ocr_pipeline(models), photos),
-        pipeline_entrant(name, ocr_pipeline(models, {role: Session(file) for role, file in files.items()}), photos),
+        pipeline_entrant(name, replace(exported, squeeze=squeeze), photos),
     ]
     return scored(entrants, labels, 0, monitor)

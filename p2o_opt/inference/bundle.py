@@ -79,7 +79,7 @@ def _pose_pair(models: Mapping[str, Entry]) -> dict[str, Entry]:
     return {"detector": detectors[0], "keypoints": posers[0]}
 
 
-def joined(predictors: Mapping[str, Any], manifest: Mapping[str, Any]) -> Predictor:
+def joined(predictors: Mapping[str, Any], manifest: Mapping[str, Any], threads: int = 1) -> Predictor:
     """What answers, given a predictor for each of `chosen_models`."""
     from .ocr import OcrPipeline
     from .pose import PosePipeline
@@ -88,8 +88,14 @@ def joined(predictors: Mapping[str, Any], manifest: Mapping[str, Any]) -> Predic
         return predictors["model"]
     if "keypoints" in predictors:
         return PosePipeline(predictors["detector"], predictors["keypoints"])
-    thresholds = manifest["chain"]["cls_thresh"], manifest["chain"]["drop_score"]
-    return OcrPipeline(predictors["detector"], predictors.get("classifier"), predictors["recognizer"], *thresholds)
+    stages = predictors["detector"], predictors.get("classifier"), predictors["recognizer"]
+    chain = manifest["chain"]
+    return OcrPipeline(*stages, chain["cls_thresh"], chain["drop_score"], chain["squeeze"], threads)
+
+
+def threads_in_role(role: str, threads: int) -> int:
+    """An OCR pipeline gives each line to one thread, which scales better than the threads within so small a run."""
+    return 1 if role in ("classifier", "recognizer") else threads
 
 
 class Bundle:
@@ -128,7 +134,7 @@ class Bundle:
                 self.notes.append(f"The next profile is used in place of {variant}: {error}")
         return self._reader(last, name)
 
-    def session(self, model: Entry) -> ort.InferenceSession:
+    def session(self, model: Entry, role: str = "") -> ort.InferenceSession:
         form = model["ort"] if self.minimal else model
         if model["needs_fp16_cores"] and not has_fp16_cores():
             raise NoFp16("this CPU has no fp16 arithmetic, which the model needs")
@@ -136,7 +142,9 @@ class Bundle:
             raise CannotLoad("it has no .ort file; package it with --ort")
         path, feed = self.folder / form["file"], self._golden_feed(model)
         try:
-            session, nodes = checked_session(path, feed, self.provider, self.settings, self.threads)
+            session, nodes = checked_session(
+                path, feed, self.provider, self.settings, threads_in_role(role, self.threads)
+            )
         except ProviderError as error:
             raise CannotLoad(str(error)) from error
         except Exception as error:  # onnxruntime's errors share no base class
@@ -152,10 +160,10 @@ class Bundle:
         from .model import Model
 
         models = chosen_models(self.manifest, variant, name)
-        predictors = {role: self._predictor(model) for role, model in models.items()}
-        return Model(joined(predictors, self.manifest), self.threads)
+        predictors = {role: self._predictor(model, role) for role, model in models.items()}
+        return Model(joined(predictors, self.manifest, self.threads), self.threads)
 
-    def _predictor(self, model: Entry) -> Predictor:
+    def _predictor(self, model: Entry, role: str) -> Predictor:
         from .predictor import ModelPredictor
         from .steps import from_json
         from .tokens import TextPredictor, Tokenizer
@@ -174,7 +182,7 @@ class Bundle:
             unknown = ", ".join(model["preprocessing"]["unknown_steps"])
             raise ValueError(f"photos for {model['file']} need the unknown steps {unknown}. Package it with --preset")
         return ModelPredictor(
-            OnnxruntimeEngine(self.session(model)),
+            OnnxruntimeEngine(self.session(model, role)),
             inputs,
             [from_json(step) for step in model["preprocessing"]["steps"]],
             model["task"],

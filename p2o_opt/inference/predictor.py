@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
 from .decoders import decode
+from .ocr import find_text, read_line
 from .preprocess import prepare
 
 if TYPE_CHECKING:
@@ -37,6 +38,11 @@ class ModelPredictor:
     labels: Sequence[str]  # the names of the classes, or a recognizer's dictionary
 
     def __call__(self, photo: np.ndarray) -> Answer:
-        """`photo` is BGR, as OpenCV reads it."""
+        """`photo` is BGR, as OpenCV reads it. A text model may see it in several parts."""
+        if self.task == "text_detection":
+            return find_text(self, photo)
+        return read_line(self, photo) if self.task == "text_recognition" else self.at_once(photo)
+
+    def at_once(self, photo: np.ndarray) -> Answer:
         feed, geometry = prepare(photo, self.steps, self.inputs)
         return decode(self.task, list(self.engine.run(feed).values()), geometry, self.parameters, self.labels)

@@ -17,51 +17,63 @@ DEFAULTS: Parameters = {
     "thresh": 0.3,
     "box_thresh": 0.6,
     "unclip_ratio": 1.5,
-    "max_candidates": 1000,
     "use_dilation": False,
     "score_mode": "fast",
+    "box_type": "quad",
 }
 _MIN_SIDE = 3  # pixels
 _ARC_TOLERANCE = 0.25  # pixels between a chord and its arc
-_SAME_LINE = 10  # pixels between the tops of two boxes
 
 
 def decode(outputs: Sequence[np.ndarray], geometry: Geometry, parameters: Parameters, labels: Sequence[str]) -> Answer:
-    """Each box has four corners, clockwise from the top left. The boxes are in reading order."""
+    """Each box has four corners, clockwise from the top left, or else an outline. The boxes are in reading order."""
     settings = {**DEFAULTS, **parameters}
+    if settings["box_type"] not in _SHAPES:
+        raise ValueError(f"the box_type is quad or poly, not {settings['box_type']!r}")
     heatmap = np.asarray(outputs[0][0], np.float32).reshape(outputs[0].shape[-2:])
-    to_input = np.divide(geometry.input, heatmap.shape)[::-1]
-    boxes = []
-    for corners, score in _regions(heatmap, settings):
-        if score < settings["box_thresh"]:
-            continue
-        centre, sides, angle = _unclipped(corners, settings["unclip_ratio"])
-        if min(sides) < _MIN_SIDE + 2:
-            continue
-        points = geometry.to_photo(_clockwise(cv2.boxPoints((centre, sides, angle))) * to_input).round()
-        points = np.minimum(points, np.subtract(geometry.photo[::-1], 1)).astype(int)
-        if np.linalg.norm(points[[1, 3]] - points[0], axis=1).min() >= _MIN_SIDE + 1:
-            boxes.append({"points": points.tolist(), "score": score})
-    return {"boxes": _in_reading_order(boxes)}
-
-
-def _regions(heatmap: np.ndarray, settings: Parameters) -> list[tuple[np.ndarray, float]]:
-    """The smallest rectangle around each region over the threshold, and its mean probability."""
-    mask = (heatmap > settings["thresh"]).astype(np.uint8)
+    mask = (heatmap > settings["thresh"]).view(np.uint8)
     if settings["use_dilation"]:
         mask = np.asarray(cv2.dilate(mask, np.ones((2, 2), np.uint8)))
-    contours, _ = cv2.findContours(mask, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
-    regions = []
-    for contour in contours[: int(settings["max_candidates"])]:
-        rectangle = cv2.minAreaRect(contour)
-        if min(rectangle[1]) >= _MIN_SIDE:
-            corners = cv2.boxPoints(rectangle)
-            outline = corners if settings["score_mode"] == "fast" else contour[:, 0]
-            regions.append((corners, _mean_within(heatmap, outline)))
-    return regions
+    to_input, last = np.divide(geometry.input, heatmap.shape)[::-1], np.subtract(geometry.photo[::-1], 1)
+    boxes = []
+    for contour in cv2.findContours(mask, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[0]:
+        if min(cv2.minAreaRect(contour)[1]) < _MIN_SIDE:
+            continue
+        scored, grown = _SHAPES[settings["box_type"]](contour, settings)
+        score = mean_within(heatmap, scored)
+        if score < settings["box_thresh"] or min(cv2.minAreaRect(grown)[1]) < _MIN_SIDE + 2:
+            continue
+        points = np.minimum(geometry.to_photo(grown * to_input).round(), last).astype(np.int32)
+        if min(cv2.minAreaRect(points)[1]) >= _MIN_SIDE + 1:
+            boxes.append({"points": points.tolist(), "score": score})
+    return {"boxes": in_reading_order(boxes)}
 
 
-def _mean_within(heatmap: np.ndarray, outline: np.ndarray) -> float:
+def _quad(contour: np.ndarray, settings: Parameters) -> tuple[np.ndarray, np.ndarray]:
+    """The outline within which a region is scored, and that of its text."""
+    corners = cv2.boxPoints(cv2.minAreaRect(contour))
+    grown = clockwise(cv2.boxPoints(_unclipped(corners, settings["unclip_ratio"])))
+    return corners if settings["score_mode"] == "fast" else contour[:, 0], grown
+
+
+def _poly(contour: np.ndarray, settings: Parameters) -> tuple[np.ndarray, np.ndarray]:
+    """For curved text. The region grows by a stroke along its edge."""
+    distance = cv2.contourArea(contour) * settings["unclip_ratio"] / cv2.arcLength(contour, True)
+    x, y, width, height = cv2.boundingRect(contour)
+    margin = int(distance) + 2
+    canvas, origin = np.zeros((height + 2 * margin, width + 2 * margin), np.uint8), (x - margin, y - margin)
+    cv2.polylines(canvas, [contour - np.array(origin, np.int32)], True, (1,), round(2 * distance) + 1)
+    grown = cv2.findContours(canvas, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE, offset=origin)[0][0]
+    outline = cv2.approxPolyDP(grown, 1, True)[::-1, 0]
+    if len(outline) <= 4:  # four points always mean corners
+        return contour[:, 0], clockwise(cv2.boxPoints(cv2.minAreaRect(grown)))
+    return contour[:, 0], outline
+
+
+_SHAPES = {"quad": _quad, "poly": _poly}
+
+
+def mean_within(heatmap: np.ndarray, outline: np.ndarray) -> float:
     last = np.subtract(heatmap.shape[::-1], 1)
     left, top = np.clip(np.floor(outline.min(axis=0)), 0, last).astype(int)
     right, bottom = np.clip(np.ceil(outline.max(axis=0)), 0, last).astype(int)
@@ -90,26 +102,38 @@ def _unclipped(corners: np.ndarray, ratio: float) -> cv2.typing.RotatedRect:
     return cv2.minAreaRect(np.round(np.concatenate(outline)).astype(np.int32))
 
 
-def _clockwise(corners: np.ndarray) -> np.ndarray:
+def clockwise(corners: np.ndarray) -> np.ndarray:
     by_x = corners[np.argsort(corners[:, 0], kind="stable")]
     top_left, bottom_left = sorted(by_x[:2], key=lambda point: point[1])
     top_right, bottom_right = sorted(by_x[2:], key=lambda point: point[1])
     return np.array([top_left, top_right, bottom_right, bottom_left])
 
 
-def _in_reading_order(boxes: list[Answer]) -> list[Answer]:
-    """From top to bottom, and from left to right among boxes that start at nearly the same height."""
-    ordered: list[Answer] = []
-    for box in sorted(boxes, key=lambda box: box["points"][0][::-1]):
-        x, y = box["points"][0]
-        place = len(ordered)
-        while place > 0:
-            earlier_x, earlier_y = ordered[place - 1]["points"][0]
-            if y - earlier_y >= _SAME_LINE or earlier_x <= x:
+def in_reading_order(boxes: Sequence[Answer], turns: int = 0) -> list[Answer]:
+    """From top to bottom, and from left to right among boxes that start within half a line of the same height.
+
+    That is on the page after `turns` quarter turns against the clock.
+    """
+    ordered: list[tuple[float, float, float, Answer]] = []
+    for y, x, height, box in sorted(((*_place(box, turns), box) for box in boxes), key=lambda each: each[:2]):
+        index = len(ordered)
+        while index > 0:
+            earlier_y, earlier_x, earlier_height, _ = ordered[index - 1]
+            if y - earlier_y >= min(height, earlier_height) / 2 or earlier_x <= x:
                 break
-            place -= 1
-        ordered.insert(place, box)
-    return ordered
+            index -= 1
+        ordered.insert(index, (y, x, height, box))
+    return [each[-1] for each in ordered]
+
+
+def _place(box: Answer, turns: int) -> tuple[float, float, float]:
+    """The top, the left and the height of the start of a box."""
+    points = box["points"]
+    for _ in range(turns):
+        points = [(y, -x) for x, y in points]
+    start = sorted(points)[: len(points) // 2]
+    top, bottom = min(start, key=lambda point: point[1]), max(y for _, y in start)
+    return top[1], top[0], bottom - top[1]
 
 
 def describe(answer: Answer) -> str:
