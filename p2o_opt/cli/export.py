@@ -53,7 +53,10 @@ def print_report(report: "Report") -> None:
             *(_footprint(report.footprint) if report.footprint else ()),
             *([("cost", _cost(report.estimate))] if report.estimate else ()),
             ("verified", verified),
-            ("needs", f"onnxruntime {report.min_onnxruntime} or later"),
+            ("runs in", report.engine)
+            if report.engine
+            else ("needs", f"onnxruntime {report.min_onnxruntime} or later"),
+            *([("beside it", ", ".join(report.companions))] if report.companions else ()),
         ]
     )
     for line in report.remarks:

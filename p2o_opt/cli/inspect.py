@@ -41,11 +41,15 @@ def inspect(as_json: bool, check: bool, **arguments: Any) -> None:
 
 
 def _print_inspection(result: "Inspection") -> None:
-    say(f"{result.source}: {_FORMATS[result.format]}, {'quantized' if result.quantized else 'not quantized'}")
+    kind = f"{result.format} model"
+    if result.format in _FORMATS:
+        kind = f"{_FORMATS[result.format]}, {'quantized' if result.quantized else 'not quantized'}"
+    say(f"{result.source}: {kind}")
     print_table(list(_rows(result)))
     for line in result.remarks:
         say(f"  {line}")
-    say(f"Operators ({sum(result.operators.values())})")
+    if result.operators:
+        say(f"Operators ({sum(result.operators.values())})")
     print_table([(op, n, "unsupported" if op in result.unsupported else "") for op, n in result.operators.items()])
     if result.tensors is not None:
         say("Tensors")

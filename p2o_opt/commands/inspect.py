@@ -21,6 +21,7 @@ from p2o_opt.exporter.read import read_program
 from p2o_opt.files import StrPath, as_text, os_errors
 from p2o_opt.graph.model import census, named_values
 from p2o_opt.graph.signature import Port, port
+from p2o_opt.inference.engines.native import format_of
 from p2o_opt.profiles.schema import Profile
 from p2o_opt.runtime.releases import oldest_release
 from p2o_opt.targets.legalize import TargetRefusal, require_legal
@@ -98,7 +99,9 @@ def inspect(
         settings = None if profile is None else chosen_profile(profile, ProfileOptions(), given.opset)
         given = replace(given, opset=settings.opset) if settings else given
         program, baseline, refusal = None, None, None
-        if files.is_onnx:
+        if format_of(files.program) and (profile or tensors):
+            raise UsageError(f"{model} is a finished file. Leave out --profile and --tensors, or inspect its source.")
+        if files.is_onnx or format_of(files.program):
             baseline = read_baseline(str(model), files, given)
             if settings is None:
                 require_use(given, [baseline])
@@ -110,13 +113,13 @@ def inspect(
             except Unsupported as error:
                 refusal = str(error)
 
-        in_onnx = census(baseline.model) if baseline else {}
+        in_onnx = census(baseline.model) if baseline and not baseline.native else {}
         operators = _census(program) if program else in_onnx
         inputs, outputs = _ends(program, baseline)
         entries = baseline.model.metadata_props if baseline else {}
         return Inspection(
             source=as_text(model),
-            format=program.format if program else "onnx",
+            format=program.format if program else baseline.format if baseline else "onnx",
             inputs=inputs,
             outputs=outputs,
             operators=operators,

@@ -18,6 +18,7 @@ from p2o_opt.deploy.archive import Members, Opener, files_under, members, pack, 
 from p2o_opt.deploy.manifest import File, Manifest
 from p2o_opt.errors import Error, InputError, VerificationError
 from p2o_opt.files import check_output, keep_access, os_errors, sha256, staged
+from p2o_opt.inference.engines.native import format_of
 from p2o_opt.limits import MAX_TEXT_BYTES
 
 SUMS, RUNNER = "SHA256SUMS", "run.py"
@@ -102,11 +103,14 @@ def model_files(path: Path, names: Sequence[str]) -> Iterator[list[Path]]:
 
 def _copied(files: Members, name: str, folder: Path) -> Path:
     folder.mkdir()
-    for suffix in ("", ".data"):  # the weights of a model over 2 GB
-        if opener := files.get(name + suffix):
-            with opener() as source, (folder / f"model.onnx{suffix}").open("wb") as target:
+    path = PurePosixPath(name)
+    own = path.suffix if format_of(name) else ".onnx"
+    parts = own, f"{own}.data", f"{own}.json", ".bin"  # with its weights, and what a native file says of itself
+    for suffix in parts:
+        if opener := files.get(f"{path.with_suffix('')}{suffix}"):
+            with opener() as source, (folder / f"model{suffix}").open("wb") as target:
                 shutil.copyfileobj(source, target)
-    return folder / "model.onnx"
+    return folder / f"model{own}"
 
 
 def _check_destination(output: Path) -> None:

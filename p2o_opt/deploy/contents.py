@@ -50,17 +50,21 @@ def add_model_files(
     report: Report,
     minimal_for: QuantConfig | None,
     golden: Sequence[Sample],
+    graph: ir.Model | None = None,
 ) -> tuple[Model, list[str]]:
-    """Put the golden sample, the dictionary and the .ort form beside a model. Returns its entry, and warnings."""
+    """Put the golden sample, the dictionary and the .ort form beside a model. Returns its entry, and warnings.
+
+    `graph` is what the file was written from, which is needed if that is not ONNX.
+    """
     path, config = folder / file, baseline.config
+    model = graph or ir.load(path)
     beside = file.rpartition("/")[0]
     feeds = (sample() for sample in subsample(golden, _GOLDEN_CANDIDATES)) if golden else generated_feeds(baseline)
-    tolerances = write_golden(path, feeds, path.with_name("golden.npz"), report.precision != "fp32")
+    tolerances = write_golden(path, model, feeds, path.with_name("golden.npz"), report.precision != "fp32")
     warnings = [warning for warning in preprocessing_warnings(config) if warning not in report.warnings]  # the runner's
     advice = "" if golden else " --golden names a real sample that may ship."
     warnings += [warning + advice for warning in tolerances.warnings]
-    model = ir.load(path)
-    oldest, cause = releases.oldest_release(model)
+    oldest, cause = ("", "") if report.engine else releases.oldest_release(model)
     if cause and not any(f"onnxruntime {oldest}" in warning for warning in report.warnings):
         warnings.append(f"The model needs onnxruntime {oldest} or later on the device, because of {cause}.")
     if config.characters:
@@ -68,7 +72,9 @@ def add_model_files(
     if config.tokenizer:
         path.with_name("tokenizer.json").write_bytes(config.tokenizer.encode())
     minimal = None
-    if minimal_for and needs_fp16_cores(model) and not has_fp16_cores():
+    if minimal_for and report.engine:
+        warnings.append("Only an ONNX model has an .ort form, so this one has no such file.")
+    elif minimal_for and needs_fp16_cores(model) and not has_fp16_cores():
         warnings.append("Only an ARM CPU with fp16 arithmetic can write this model as .ort, so it has no such file.")
     elif minimal_for:
         signed = minimal_for.activations == "int8"
@@ -117,7 +123,7 @@ def add_shared_files(folder: Path, models: Sequence[Model], pipeline: Pipeline |
 
 def _add_rapidocr_settings(folder: Path, models: Sequence[Model], pipeline: Pipeline | None) -> list[str]:
     warnings = []
-    for variant in dict.fromkeys(variant_of(model.file) for model in models):
+    for variant in dict.fromkeys(variant_of(model.file) for model in models if model.file.endswith(".onnx")):
         settings, unfit = rapidocr.rapidocr_settings([m for m in models if variant_of(m.file) == variant], pipeline)
         if settings:
             _write_json(folder / variant / rapidocr.NAME, settings)

@@ -7,12 +7,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx_ir as ir
 
 from p2o_opt.data.samples import Feed
 from p2o_opt.deploy import cpp_example
 from p2o_opt.errors import InputError, Unsupported, VerificationError
 from p2o_opt.evaluation.tolerance import FLOAT16, FLOAT32
+from p2o_opt.inference.engines.native import format_of
 from p2o_opt.inference.golden import FLOOR, relative_error, unordered_error
+from p2o_opt.runtime.native import open_file
 from p2o_opt.runtime.session import Session
 
 _MARGIN = 3  # over the largest movement seen here
@@ -33,9 +36,9 @@ class Tolerances:
     warnings: list[str]
 
 
-def write_golden(model: Path, feeds: Iterable[Feed], path: Path, rounded: bool) -> Tolerances:
+def write_golden(model: Path, graph: ir.Model, feeds: Iterable[Feed], path: Path, rounded: bool) -> Tolerances:
     """Save the first feed on which the model is stable, or else the best, with its outputs: for Python and for C++."""
-    probe = _Probe(model, rounded)
+    probe = _Probe(model, graph, rounded)
     best: tuple[tuple[bool, float], Feed, Outputs] | None = None
     for feed in feeds:
         try:
@@ -56,9 +59,7 @@ def write_golden(model: Path, feeds: Iterable[Feed], path: Path, rounded: bool) 
     np.savez_compressed(path, **arrays)
     tolerances = _tolerances(probe, feed, outputs)
     with contextlib.suppress(Unsupported):  # the C++ example takes no strings
-        cpp_example.add_golden(
-            path.parent, feed, dict(zip(probe.session.names, outputs, strict=True)), tolerances.ordered
-        )
+        cpp_example.add_golden(path.parent, feed, dict(zip(probe.names, outputs, strict=True)), tolerances.ordered)
     return tolerances
 
 
@@ -67,7 +68,7 @@ def _tolerances(probe: "_Probe", feed: Feed, outputs: Outputs) -> Tolerances:
     others = list(probe.as_elsewhere(feed, _NUDGES, seed=1))
     ordered, unordered = (probe.tolerances(outputs, others, error) for error in (relative_error, unordered_error))
     chosen = Tolerances([], [], [])
-    for name, want, limit, unordered_limit in zip(probe.session.names, outputs, ordered, unordered, strict=True):
+    for name, want, limit, unordered_limit in zip(probe.names, outputs, ordered, unordered, strict=True):
         stable = limit < _MEANINGLESS
         chosen.ordered.append(limit if stable else None)
         chosen.unordered.append(None if stable else min(unordered_limit, _LOOSEST))
@@ -88,8 +89,10 @@ def _is_silent(output: np.ndarray) -> bool:
 class _Probe:
     """A model, run as here and as another machine might: with other kernels, and with other rounding."""
 
-    def __init__(self, model: Path, rounded: bool) -> None:
-        self.session, self.literal = Session(model, threads=1), Session(model, literal=True, threads=1)
+    def __init__(self, model: Path, graph: ir.Model, rounded: bool) -> None:
+        self.session = open_file(model, threads=1)
+        self.literal = Session(graph if format_of(model) else model, literal=True, threads=1)
+        self.names = self.literal.names
         self.least, self.nudge = (FLOAT16.limit, 1e-4) if rounded else (FLOAT32.limit, 1e-6)
 
     def outputs(self, feed: Feed) -> Outputs:
