@@ -500,3 +500,13 @@ def ragged_depthwise(g, x, miss):
 def pool_of_a_partial_block(g, x, miss):
     pooled = g.MaxPool(g.conv(x, 24), kernel_shape=[2, 2])
     return also(miss, g.conv(g.Div(pooled, pooled)), pooled)
+
+
+@example("shift_as_padding", "Pad Conv")
+def shift_before_padding(g, x, miss):
+    return g.conv(g.Add(x, g.weight(8, 1, 1) if miss else 0.4), 8, 3, groups=8, strides=[2, 1])
+
+
+@example("shuffle_as_transpose", "Reshape Transpose Reshape", (1, 8, 4, 6))
+def shuffle_of_fixed_size(g, x, miss):
+    return g.SpaceToDepth(x, blocksize=2) if miss else g.DepthToSpace(x, blocksize=2)
