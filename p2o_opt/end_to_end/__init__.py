@@ -1,0 +1,1 @@
+"""A photo's preprocessing and decoding as ONNX nodes. inference/ defines both, and each file here follows its twin."""
