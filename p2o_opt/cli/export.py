@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 @click.argument("model")
 @click.option("-o", "--output", metavar="FILE", help="[default: the model's name, in this folder]")
 @profile_option(default="cpu", show_default=True, help="The hardware; see `p2o-opt profiles`.")
+@click.option("--end-to-end", is_flag=True, help="The file takes a photo's pixels and gives the answer.")
 @export_options
 @json_option
 def export(as_json: bool, **arguments: Any) -> None:

@@ -9,6 +9,7 @@ from p2o_opt.evaluation.measures import Metric
 from p2o_opt.exporter.locate import model_name
 from p2o_opt.files import StrPath, check_output, protecting, reads
 from p2o_opt.workflow import export as workflow
+from p2o_opt.workflow.end_to_end import require_end_to_end, write_end_to_end
 from p2o_opt.workflow.idle_options import require_effect
 from p2o_opt.workflow.load import load
 from p2o_opt.workflow.monitor import Monitor, Progress
@@ -29,6 +30,7 @@ def export(
     calib: StrPath | None = None,
     data: StrPath | None = None,
     strict: bool = False,
+    end_to_end: bool = False,
     metric: Metric | None = None,
     device: str | None = None,
     dump: StrPath | None = None,
@@ -41,7 +43,8 @@ def export(
         raise InputError(f"The output is an ONNX file, so name it .onnx and not {path.suffix}. `package` writes .ort.")
     with protecting(model):
         saved = saved_options(profile)
-        arguments = over(saved, options | {"calib": calib, "data": data})
+        arguments = over(saved, options | {"calib": calib, "data": data, "end_to_end": end_to_end})
+        end_to_end = arguments.pop("end_to_end")
         samples = {name: arguments.pop(name) for name in SAMPLES}
         of_model, of_profile = split_options(arguments)
         reads(*samples.values(), *of_model.files.values())
@@ -51,7 +54,7 @@ def export(
         settings = chosen_profile(profile, of_profile, of_model.opset)
         of_model = replace(of_model, opset=settings.opset)
 
-        baseline = load(model, of_model, **samples)
+        baseline = load(model, of_model, **samples, for_photos=end_to_end)
         reads(baseline.files.program)
         check_output(path)
         if settings.precision == "auto" or (samples["calib"] and not settings.precision):
@@ -59,10 +62,16 @@ def export(
         if saved is None:  # a tuned profile may come with the flags that it was tuned with
             given = vars(of_profile) | {"metric": metric, "device": device}
             require_effect(given, [(baseline, settings)], bool(device))
-        record_source(baseline, of_model, baseline.dataset.calib)
+        if end_to_end:
+            require_end_to_end(baseline, settings, path)
+        form = {"end_to_end": True} if end_to_end else {}
+        record_source(baseline, of_model, baseline.dataset.calib, **form)
 
         with workflow.workbench(baseline, settings, path, Monitor(progress, dump), metric, device) as bench:
-            report = workflow.write(bench, workflow.choose(bench, strict), path)
+            choice = workflow.choose(bench, strict)
+            report = write_end_to_end(bench, choice, path) if end_to_end else workflow.write(bench, choice, path)
         if report.tuning:
-            save_options(workflow.tuned_profile(path), replace(of_model, opset=None).given, of_model.files | samples)
+            save_options(
+                workflow.tuned_profile(path), replace(of_model, opset=None).given | form, of_model.files | samples
+            )
         return report

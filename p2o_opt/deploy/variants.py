@@ -15,7 +15,7 @@ from p2o_opt.profiles.schema import Profile
 from p2o_opt.workflow.baseline import Baseline
 from p2o_opt.workflow.idle_options import require_effect
 from p2o_opt.workflow.options import ModelOptions, ProfileOptions, chosen_profile, split_options, split_precision
-from p2o_opt.workflow.saved_options import SAMPLES, over, saved_options
+from p2o_opt.workflow.saved_options import NOT_OF_THE_MODEL, over, saved_options
 
 _OPTIONS = [field.name for kind in (ModelOptions, ProfileOptions) for field in fields(kind)]
 _TUNED = "model.tuned.toml"
@@ -73,7 +73,7 @@ def _variant(name: StrPath, options: Mapping[str, Any], only: Mapping[str, Mappi
         raise UsageError(f"The profile {name} has its precision in its name. Leave it out of --only.")
     files = _tuned_files(name)
     name = next(iter(files.values()), name)
-    saved = {option: value for option, value in (saved_options(name) or {}).items() if option not in SAMPLES}
+    saved = {option: value for option, value in (saved_options(name) or {}).items() if option not in NOT_OF_THE_MODEL}
     of_model, of_profile = split_options(over(saved, options) | own)
     reads(*of_model.files.values())
     profile = chosen_profile(name, of_profile, of_model.opset)

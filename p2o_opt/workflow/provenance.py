@@ -23,10 +23,10 @@ from p2o_opt.workflow.options import ModelOptions
 _WITHOUT_EFFECT = ("name", "description", "tune_seconds", "cores")  # on a model whose recipe has been chosen
 
 
-def record_source(baseline: Baseline, options: ModelOptions, calib: Sequence[Sample]) -> None:
+def record_source(baseline: Baseline, options: ModelOptions, calib: Sequence[Sample], **more: object) -> None:
     """In the baseline's metadata, which every model that is built from it inherits."""
     files = list(dict.fromkeys(sample.path for sample in calib if sample.path))
-    given = options.given | {name: {"sha256": sha256(path)} for name, path in options.files.items()}
+    given = options.given | more | {name: {"sha256": sha256(path)} for name, path in options.files.items()}
     calibration = Calibration(_joint_sum(files), len(files)) if files else None
     store(baseline.model, Provenance(_source(baseline, options), calibration, given, tool_versions()))
 

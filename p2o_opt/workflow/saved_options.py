@@ -17,6 +17,7 @@ from p2o_opt.workflow.options import FILE_OPTIONS, ModelOptions, split_precision
 
 TABLE = "options"
 SAMPLES = ("calib", "data")
+NOT_OF_THE_MODEL = (*SAMPLES, "end_to_end")
 _PATHS = (*FILE_OPTIONS, *SAMPLES)
 
 
@@ -39,7 +40,7 @@ def saved_options(profile: StrPath) -> dict[str, Any] | None:
     name, _ = split_precision(profile)
     if name in BUILT_IN or not (path := Path(name)).is_file() or (table := read_toml(path).get(TABLE)) is None:
         return None
-    kinds = typing.get_type_hints(ModelOptions) | dict.fromkeys(_PATHS, str)
+    kinds = typing.get_type_hints(ModelOptions) | dict.fromkeys(_PATHS, str) | {"end_to_end": bool}
     try:
         options = msgspec.convert(table, dict[str, Any])
         for key in options.keys() - kinds.keys():

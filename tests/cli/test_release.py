@@ -111,7 +111,7 @@ def test_one_profile_has_options_of_its_own(run):
     assert sha256("release/a/SHA256SUMS") == sha256("b/SHA256SUMS")
 
 
-@pytest.mark.parametrize("profile", ["cpu", "arm"])
+@pytest.mark.parametrize("profile", ["cpu --end-to-end", "arm"])
 def test_the_tuned_profile_alone_rebuilds_the_same_bytes(run, profile):
     Path("out").mkdir()
     flags = "--calib release/calib.npy --class-names release/names.txt --input-shape image=1,1,8,8 --rename image=x"
