@@ -23,8 +23,10 @@ from p2o_opt.exporter.stored import thresholds, with_real_weights
 from p2o_opt.files import StrPath
 from p2o_opt.graph.load import load_onnx
 from p2o_opt.graph.model import opset_of
+from p2o_opt.inference.engines.native import format_of
 from p2o_opt.inference.photos import files_under
 from p2o_opt.profiles.schema import DEFAULT_OPSET
+from p2o_opt.runtime.native import NativeModel, outline
 from p2o_opt.targets.interface import edit_interface
 from p2o_opt.tasks import Task
 from p2o_opt.workflow.baseline import Baseline
@@ -64,6 +66,8 @@ def load(
 
 def read_baseline(source: str, files: ModelFiles, options: ModelOptions, for_photos: bool = False) -> Baseline:
     """An ONNX file keeps its own opset here. One that is `for_photos` may get the usual preprocessing of its task."""
+    if format_of(files.program):
+        return _native(source, files, options, for_photos)
     if not files.is_onnx:
         return converted(source, files, read_program(files), options, for_photos)
     if files.weights:
@@ -74,6 +78,15 @@ def read_baseline(source: str, files: ModelFiles, options: ModelOptions, for_pho
     warnings += follow_freed_sizes(model, can_run=True)
     config, task, doubts = _configured(model, metadata.onnx_config(model, files.program.parent), options, for_photos)
     return Baseline(source, files, "onnx", model, config, task, Level.WARNING.of(*warnings, *doubts))
+
+
+def _native(source: str, files: ModelFiles, options: ModelOptions, for_photos: bool) -> Baseline:
+    if options.edits_graph or options.input_shapes or options.characters is not None or files.weights:
+        raise InputError(f"{source} is a finished file, whose graph no option changes. Give those to `export`.")
+    native = NativeModel(files.program)
+    model = outline(native.about)
+    config, task, doubts = _configured(model, metadata.stored_config(model) or Config(), options, for_photos, False)
+    return Baseline(source, files, native.about.engine, model, config, task, Level.WARNING.of(*doubts), native=native)
 
 
 def converted(
