@@ -13,6 +13,7 @@ from p2o_opt.data.config import Config, read_config
 from p2o_opt.data.dataset import Dataset
 from p2o_opt.data.options import PRESETS
 from p2o_opt.data.samples import find_samples, sample_warnings, unread_files
+from p2o_opt.end_to_end.models import END_TO_END
 from p2o_opt.errors import InputError
 from p2o_opt.exporter.convert import convert
 from p2o_opt.exporter.cut import before_nms
@@ -128,6 +129,8 @@ def with_samples(baseline: Baseline, calib: StrPath | None, data: StrPath | None
 
 
 def no_preprocessing(baseline: Baseline) -> InputError:
+    if END_TO_END in baseline.model.metadata_props:
+        return InputError(f"{baseline.source} is end-to-end, for a bare onnxruntime. Export it without that flag.")
     if all(len(each.shape) == 2 and "int" in each.dtype for each in baseline.inputs):
         return InputError(f"{baseline.source} takes tokens. Give --tokenizer with its tokenizer.json.")
     cause = f"{baseline.source} has no inference.yml that says how to prepare a photo. {baseline.config.assumed}"
