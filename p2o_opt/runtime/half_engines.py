@@ -11,7 +11,7 @@ from p2o_opt.graph.query import RESHAPES, argument, dims, operands
 
 _KEY = "p2o_opt.in_fp16_of"
 _EXACT = (*RESHAPES, "Transpose", "Split", "Slice", "DepthToSpace", "Relu", "MaxPool", "Identity")
-_WINOGRAD = {"mnn": 4.5, "ncnn": 9.0}  # times a direct convolution's error, as measured on an emulated Cortex-A76
+_WINOGRAD = {"mnn": 3.5, "ncnn": 6.5}  # times a direct convolution's error, as measured on an emulated Cortex-A76
 
 
 def mark_half(model: ir.Model, engine: str) -> None:
