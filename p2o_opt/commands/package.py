@@ -31,6 +31,7 @@ from p2o_opt.optimize.schedule import SUMMARIES
 from p2o_opt.profiles.schema import Profile
 from p2o_opt.runtime.results import Benchmark
 from p2o_opt.workflow import export as workflow
+from p2o_opt.workflow.backend import suffix_for
 from p2o_opt.workflow.baseline import Baseline
 from p2o_opt.workflow.load import load, reconfigured, with_samples
 from p2o_opt.workflow.monitor import Monitor, Progress
@@ -140,9 +141,8 @@ def _export(
 ) -> dict[str, _Packed]:
     """All the models for one profile. None is written until a pipeline of them has passed its own gate."""
     baselines = loaded.baselines
-    files = {
-        name: f"{variant}/{name}/model.onnx" if len(baselines) > 1 else f"{variant}/model.onnx" for name in baselines
-    }
+    folders = {name: f"{variant}/{name}" if len(baselines) > 1 else variant for name in baselines}
+    files = {name: f"{each}/model{suffix_for(profile_for(name))}" for name, each in folders.items()}
     with contextlib.ExitStack() as stack:
         benches = {
             name: stack.enter_context(bench_for(baselines[name], profile_for(name), Path(files[name])))
@@ -160,7 +160,10 @@ def _export(
                 kept = {key: value for key, value in loaded.options.given.items() if key not in loaded.options.files}
                 save_options(workflow.tuned_profile(folder / file), kept, {})
             minimal_for, golden = profile_for(name).quantize if ort else None, loaded.golden.get(name, ())
-            entry, notes = contents.add_model_files(folder, file, name, baselines[name], made, minimal_for, golden)
+            graph = choices[name].winner.candidate.model
+            entry, notes = contents.add_model_files(
+                folder, file, name, baselines[name], made, minimal_for, golden, graph
+            )
             packed[name] = _Packed(baselines[name], _in_bundle(made, file, notes), entry, squeeze)
     return packed
 
