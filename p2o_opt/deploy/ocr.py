@@ -7,6 +7,7 @@ import cv2
 import msgspec
 
 from p2o_opt.data.dataset import Dataset
+from p2o_opt.data.drawn_text import drawn_line
 from p2o_opt.data.images import photo_errors
 from p2o_opt.data.metadata import stored_config
 from p2o_opt.data.preprocessing import Preprocessing
@@ -76,16 +77,24 @@ def in_role(baseline: Baseline, role: str, options: ModelOptions) -> Baseline:
     elif role == RECOGNIZER:
         own = replace(own, dictionary=options.dictionary, characters=options.characters)
     if role == CLASSIFIER and baseline.config.preprocessing is None:
-        own = replace(own, preset=f"ppocr-{role}")
-        baseline = baseline.with_warnings(
-            f"The model has no YAML, so photos are prepared as by the preset {own.preset}."
-        )
+        return _with_tried_preset(reconfigured(baseline, replace(own, preset="ppocr-cls")))
     baseline = reconfigured(baseline, own)
     if baseline.config.preprocessing is None:
         raise no_preprocessing(baseline)
     if role == RECOGNIZER and not baseline.config.characters:
         raise InputError(f"{baseline.source} has no dictionary, so it cannot read text. Give --dictionary.")
     return _searching(baseline) if role == DETECTOR else baseline
+
+
+def _with_tried_preset(classifier: Baseline) -> Baseline:
+    """A classifier only proposes to turn a line, so one that fails the trial may stay: it may know another script."""
+    classify, line = predictor(classifier), drawn_line("The quick brown fox")
+    if [classify(each)["classes"][0]["id"] for each in (line, cv2.rotate(line, cv2.ROTATE_180))] == [0, 1]:
+        return classifier
+    return classifier.with_warnings(
+        "The model has no YAML, and with the preset ppocr-cls it does not tell which way up a test line is. "
+        "Export it with its own --preset, and package that file."
+    )
 
 
 def _searching(detector: Baseline) -> Baseline:

@@ -7,7 +7,7 @@ from pathlib import Path
 from p2o_opt.data.labels import Labels, read_labels
 from p2o_opt.deploy.ocr import DETECTOR, ocr_pipeline
 from p2o_opt.errors import InputError
-from p2o_opt.runtime.session import Session
+from p2o_opt.runtime.native import open_file
 from p2o_opt.tasks.ocr import Ocr
 from p2o_opt.workflow.baseline import Baseline
 from p2o_opt.workflow.monitor import Monitor
@@ -41,7 +41,7 @@ def model_scores(baseline: Baseline, name: str, file: Path, labels: Labels | Non
     samples = baseline.dataset.data if labels else baseline.dataset.test
     entrants = [
         model_entrant(_BASELINE, baseline.model, baseline.task, samples),
-        model_entrant(name, file, baseline.task, samples),
+        model_entrant(name, open_file(file), baseline.task, samples),
     ]
     return scored(entrants, labels, 0, monitor)
 
@@ -55,7 +55,7 @@ def pipeline_scores(
     squeeze: float = 1.0,
 ) -> Evaluation:
     photos = models[DETECTOR].dataset.data
-    exported = ocr_pipeline(models, {role: Session(file) for role, file in files.items()})
+    exported = ocr_pipeline(models, {role: open_file(file) for role, file in files.items()})
     entrants = [
         pipeline_entrant(_BASELINE, ocr_pipeline(models), photos),
         pipeline_entrant(name, replace(exported, squeeze=squeeze), photos),
