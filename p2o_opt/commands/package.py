@@ -2,41 +2,31 @@
 
 import contextlib
 import functools
-import shutil
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import msgspec
-import numpy as np
 
-from p2o_opt.commands.bench import bench
 from p2o_opt.commands.loading import listed
+from p2o_opt.commands.package_report import write_report
 from p2o_opt.data.labels import Labels
-from p2o_opt.data.privacy import names_an_input
-from p2o_opt.data.samples import Sample
-from p2o_opt.deploy import bundle, contents, ocr, page, pose, scores
+from p2o_opt.deploy import bundle, contents, ocr, scores
 from p2o_opt.deploy.archive import files_under
-from p2o_opt.deploy.manifest import Manifest, Model, Pipeline
-from p2o_opt.deploy.variants import folder_name, require_effects, variants_of
-from p2o_opt.errors import InputError, UsageError
+from p2o_opt.deploy.manifest import Manifest, Model
+from p2o_opt.deploy.sources import Sources, load_sources
+from p2o_opt.deploy.variants import require_effects, variants_of
+from p2o_opt.errors import InputError
 from p2o_opt.evaluation.measures import Metric
-from p2o_opt.exporter.locate import model_name
 from p2o_opt.files import StrPath, protecting
-from p2o_opt.graph.model import save
-from p2o_opt.optimize.schedule import SUMMARIES
 from p2o_opt.profiles.schema import Profile
-from p2o_opt.runtime.results import Benchmark
 from p2o_opt.workflow import export as workflow
 from p2o_opt.workflow.backend import suffix_for
 from p2o_opt.workflow.baseline import Baseline
-from p2o_opt.workflow.load import load, reconfigured, with_samples
 from p2o_opt.workflow.monitor import Monitor, Progress
 from p2o_opt.workflow.options import ModelOptions, ProfileOptions, takes
-from p2o_opt.workflow.provenance import record_source
 from p2o_opt.workflow.report import Report
 from p2o_opt.workflow.saved_options import save_options
 from p2o_opt.workflow.scoring import Evaluation
@@ -63,16 +53,6 @@ class _Packed:
     report: Report
     entry: Model
     squeeze: float = 1.0  # what its pipeline bears
-
-
-@dataclass(frozen=True)
-class _Loaded:
-    """All the models, converted with one set of options. Each goes by its name in the bundle."""
-
-    options: ModelOptions
-    baselines: dict[str, Baseline]
-    pipeline: Pipeline | None
-    golden: dict[str, Sequence[Sample]]  # the samples that the user lets ship
 
 
 @takes(ModelOptions, ProfileOptions)
@@ -102,7 +82,9 @@ def package(
         variants = variants_of(listed(profiles), options, only or {})
         with bundle.staged_bundle(Path(output)) as folder:
             conversions = {repr(each.of_model): each.of_model for each in variants.values()}
-            loaded = {key: _loaded(sources, each, calib, data, golden, monitor) for key, each in conversions.items()}
+            loaded = {
+                key: load_sources(sources, each, calib, data, golden, monitor) for key, each in conversions.items()
+            }
             models = {variant: loaded[repr(each.of_model)] for variant, each in variants.items()}
             baselines = {variant: each.baselines for variant, each in models.items()}
             require_effects(variants, baselines, options | {"metric": metric, "device": device})
@@ -122,7 +104,8 @@ def package(
             manifest, notes = contents.add_shared_files(folder, [each.entry for each in packed], pipeline)
             if report:
                 monitor.progress("Timing for the report")
-                _write_report(folder, packed, evaluations, Path(output).resolve().name, device)
+                exports = [(each.baseline, each.report) for each in packed]
+                write_report(folder, exports, evaluations, Path(output).resolve().name, device)
             bundle.seal(folder)
             sizes = {name: path.stat().st_size for name, path in files_under(folder).items()}
     reports = [each.report for each in packed]
@@ -133,7 +116,7 @@ def package(
 def _export(
     folder: Path,
     variant: str,
-    loaded: _Loaded,
+    loaded: Sources,
     profile_for: Callable[[str], Profile],
     bench_for: Callable[..., AbstractContextManager[Workbench]],
     strict: bool,
@@ -166,61 +149,6 @@ def _export(
             )
             packed[name] = _Packed(baselines[name], _in_bundle(made, file, notes), entry, squeeze)
     return packed
-
-
-def _loaded(
-    sources: Sequence[StrPath],
-    options: ModelOptions,
-    calib: StrPath | None,
-    data: StrPath | None,
-    golden: StrPath | None,
-    monitor: Monitor,
-) -> _Loaded:
-    baselines, pipeline = _load(sources, options, calib, data, monitor)
-    samples = [sample for each in baselines.values() for sample in each.dataset.calib]
-    for each in baselines.values():
-        record_source(each, options, samples)
-    shipped = _load(sources, options, None, golden, monitor)[0] if golden else {}
-    return _Loaded(options, baselines, pipeline, {name: each.dataset.data for name, each in shipped.items()})
-
-
-def _load(
-    sources: Sequence[StrPath],
-    options: ModelOptions,
-    calib: StrPath | None,
-    data: StrPath | None,
-    monitor: Monitor,
-) -> tuple[dict[str, Baseline], Pipeline | None]:
-    """Each model with its samples, by its name in the bundle; and the pipeline that they form, if they do."""
-    if len(sources) == 1:
-        return {"model": load(sources[0], options, calib, data, for_photos=True)}, None
-    if not sources or options.weights:
-        raise InputError("A bundle needs at least one model, and --weights goes with only one. Correct that.")
-    conversion = ModelOptions(
-        opset=options.opset, input_shapes=options.input_shapes, outputs=options.outputs, cut_nms=options.cut_nms
-    )
-    converted = [load(source, conversion) for source in sources]
-    if all(each.task.name != "text_recognition" for each in converted) and (options.dictionary or options.characters):
-        raise UsageError("--dictionary and --characters have no effect here: no model reads text. Leave them out.")
-    roles = ocr.pipeline_roles(converted)
-    models = {role: ocr.in_role(converted[index], role, options) for index, role in roles.items()}
-    pipeline = None
-    if roles:
-        models = ocr.with_pipeline_samples(models, calib, data, monitor)
-        pipeline = Pipeline(ocr.DETECTOR, ocr.CLASSIFIER if ocr.CLASSIFIER in models else None, ocr.RECOGNIZER)
-        options = ModelOptions(image_input=options.image_input)  # the others were for the pipeline
-    for index, baseline in enumerate(converted):
-        if index not in roles:
-            name = folder_name(model_name(Path(baseline.source)))
-            while name in models:
-                name += f"-{index + 1}"
-            own = (
-                options
-                if baseline.task.name == "text_recognition"
-                else replace(options, dictionary=None, characters=None)
-            )
-            models[name] = with_samples(reconfigured(baseline, own), calib, data)
-    return pose.with_people(models, monitor), pipeline
 
 
 def _in_bundle(report: Report, file: str, notes: list[str]) -> Report:
@@ -262,42 +190,3 @@ def _by_agreement(folder: Path, own: Mapping[str, _Packed], monitor: Monitor) ->
             with contextlib.suppress(InputError):
                 evaluations.append(scores.model_scores(each.baseline, name, file, None, monitor))
     return evaluations
-
-
-def _write_report(
-    folder: Path, packed: Sequence[_Packed], evaluations: Sequence[Evaluation], title: str, device: str | None
-) -> None:
-    sections = []
-    for each in packed:
-        timing = _race(folder, each) if each.report.for_this_machine else None
-        sections.append(page.Section(_public(each.report, device), timing, SUMMARIES))
-    (folder / "report.html").write_bytes(page.render(title, sections, evaluations).encode(errors="replace"))
-
-
-def _public(report: Report, device: str | None) -> Report:
-    """Without the warnings that name the user's files, and without the board's address."""
-    warnings = [warning for warning in report.warnings if not names_an_input(warning)]
-    if left_out := len(report.warnings) - len(warnings):
-        warnings.append(f"Warnings that name files of the packaging machine are left out here: {left_out}.")
-    tuning, account, changed = report.tuning, report.quantization, msgspec.structs.replace
-    if device and tuning:
-        tuning = changed(tuning, where="on a board")
-    if device and account and account.speed:
-        account = changed(account, speed=changed(account.speed, where="on a board"))
-    if device:
-        warnings = [warning.replace(device, "a board") for warning in warnings]
-    return changed(report, warnings=warnings, tuning=tuning, quantization=account)
-
-
-def _race(folder: Path, packed: _Packed) -> Benchmark:
-    """A model against its baseline conversion, on the first input that it was verified on."""
-    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-        plain, data = Path(scratch, "baseline.onnx"), Path(scratch, "data")
-        data.mkdir()
-        if feeds := packed.baseline.reference.feeds:
-            arrays: dict[str, Any] = {f"in:{name}": array for name, array in feeds[0].items()}
-            np.savez(data / "sample.npz", **arrays)
-        else:
-            shutil.copy(folder / packed.entry.golden.file, data)
-        save(packed.baseline.model, plain)
-        return bench([plain, folder / packed.entry.file], data=data, seconds=1, operators=True)
