@@ -6,14 +6,13 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn
 
 from p2o_opt.errors import InputError
 from p2o_opt.files import read_text
 
 _DELIMITERS = "\t;,"
 _NUMBER = r"\d{1,9}(?:\.0+)?"
-_NUMBERED = rf"({_NUMBER})[\s:]+(.+)"
+_NUMBERED = rf"({_NUMBER})[.)]?[\s:]+(.+)"
 
 
 def same_name(name: str) -> str:
@@ -26,7 +25,7 @@ def read_dictionary(path: Path) -> tuple[str, ...]:
     lines = read_text(path).rstrip("\n").split("\n")
     if lines == [""]:
         raise InputError(f"The dictionary {path} is empty. Give the one that the model was trained with.")
-    if len(lines) > 1 and lines[0][-1:] in tuple(";,") and all(line.endswith(lines[0][-1]) for line in lines):
+    while len(lines) > 1 and any(all(line[1:].endswith(each) for line in lines) for each in ";,"):
         lines = [line[:-1] for line in lines]  # a spreadsheet's empty column
     return tuple(unquoted(line.rstrip(" \t") or line[:1].strip("\t")) for line in lines)
 
@@ -56,6 +55,7 @@ def _cells(line: str, delimiter: str) -> list[str]:
 
 def _by_number(lines: Sequence[str], path: Path) -> list[str] | None:
     """From a table that has a column of numbers. Lines above them are a title or a header."""
+    problem = ""
     for delimiter, column in itertools.product(_DELIMITERS, (0, 1)):
         rows = [_cells(line, delimiter) for line in lines]
         numbered = [len(row) > 1 and bool(re.fullmatch(_NUMBER, row[column])) for row in rows]
@@ -63,8 +63,13 @@ def _by_number(lines: Sequence[str], path: Path) -> list[str] | None:
             continue
         rows = rows[numbered.index(True) :]
         if not all(numbered[-len(rows) :]) or any(len(row) > 2 for row in rows):
-            raise InputError(f"{path} has more than names and their numbers. Keep those two columns, and no footer.")
-        return _in_order([(row[column], row[1 - column]) for row in rows]) or _misnumbered(path, len(rows))
+            problem = f"{path} has more than names and their numbers. Keep those two columns, and no footer."
+        elif names := _in_order([(row[column], row[1 - column]) for row in rows]):
+            return names
+        else:
+            problem = f"The numbers in {path} are not 0 to {len(rows) - 1}, once each. Correct them."
+    if problem:
+        raise InputError(problem)
     matches = itertools.dropwhile(lambda match: not match, (re.fullmatch(_NUMBERED, line) for line in lines))
     pairs = [(match[1], match[2]) if match else ("-1", "") for match in matches]
     return _in_order(pairs) if len(pairs) in (len(lines), len(lines) - 1) else None
@@ -76,16 +81,12 @@ def _in_order(pairs: Sequence[tuple[str, str]]) -> list[str] | None:
     return [names[number] for number in sorted(names)] if sorted(names) == list(range(len(pairs))) else None
 
 
-def _misnumbered(path: Path, count: int) -> NoReturn:
-    raise InputError(f"The numbers in {path} are not 0 to {count - 1}, once each. Correct them.")
-
-
 def _plain(lines: Sequence[str], path: Path) -> list[str]:
     """Commas may be part of a name, as in ImageNet's."""
     if any(re.fullmatch(f"{_NUMBER}[{_DELIMITERS}]+", line) for line in lines):
         raise InputError(f"{path} has a number without a name. Give each class one.")
     for delimiter in _DELIMITERS:
-        if all(line.endswith(delimiter) for line in lines):
+        if all(line.endswith(delimiter) for line in lines[:-1] or lines):
             lines = [line.rstrip(delimiter) for line in lines]
     if len(lines) > 1 and any(all(len(_cells(line, each)) > 1 for line in lines) for each in "\t;"):
         raise InputError(f"{path} has several columns. Keep only the names, or the names and their numbers from 0.")

@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 JPEG, _PNG = b"\xff\xd8", b"\x89PNG"
 _MARK = b"Software\0p2o-opt drawing"
 _AFTER_PNG_HEADER = 33
+_PROGRESSIVE, _TABLES, _SCAN = 0xC2, 0xC4, 0xDA  # JPEG's markers
+_LUMA_AC = 0x10  # a Huffman table's class and number
+_HOLE = bytes(1024)
 _MOST_PAGES = 10_000
 _SUBFILE_TYPE, _EXTRA_SAMPLES = 254, 338  # TIFF's tags
 _THUMBNAIL_OR_MASK = 0b101
@@ -78,20 +81,32 @@ def _tiff_pages(data: bytes | mmap.mmap) -> Iterator[tuple[int, dict[int, int]]]
 
 
 def is_whole_jpeg(data: bytes) -> bool:
-    """Whether the end marker follows the first scan. A thumbnail, which lies before that, has its own."""
-    place = len(JPEG)
+    """Whether the end marker follows the first scan, with no hole of zeros. A thumbnail has its own scan and end."""
+    place, zeros_are_flat = len(JPEG), False
     while (place := data.find(b"\xff", place)) >= 0:
         marker, length = struct.unpack_from(">BH", data, place + 1)
-        if marker == 0xDA:
-            return data.find(b"\xff\xd9", place) >= 0
+        if marker == _SCAN:
+            end = data.find(b"\xff\xd9", place)
+            return end >= 0 and (zeros_are_flat or data.find(_HOLE, place, end) < 0)
+        if marker == _PROGRESSIVE or (marker == _TABLES and not _is_standard(data[place + 4 : place + 2 + length])):
+            zeros_are_flat = True
         place += 1 if marker == 0xFF else 2 + length
     return False
+
+
+def _is_standard(tables: bytes) -> bool:
+    """Whether brightness never ends a block with a code of zeros. Optimized tables do, so a blank page is zeros."""
+    while len(tables) > 17:
+        if tables[0] == _LUMA_AC and tables[17] == 0:
+            return False
+        tables = tables[17 + sum(tables[1:17]) :]
+    return True
 
 
 def has_odd_transparency(data: bytes) -> bool:
     """OpenCV drops the transparency of a grey PNG's key colour and of a grey TIFF, and darkens a coloured TIFF's."""
     if data.startswith(_PNG):
-        return data[25:26] == b"\0" and b"tRNS" in data[: data.find(b"IDAT")]
+        return data[24:26] in (b"\1\0", b"\2\0", b"\4\0", b"\10\0") and b"tRNS" in data[: data.find(b"IDAT")]
     return _EXTRA_SAMPLES in next(_tiff_pages(data), (0, {}))[1]
 
 

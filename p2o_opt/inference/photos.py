@@ -7,7 +7,7 @@ import os
 import struct
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import cv2
 import numpy as np
@@ -22,6 +22,8 @@ SUFFIXES = (".bmp", ".jfif", ".jpe", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".
 _NOTES = (".csv", ".db", ".ini", ".json", ".jsonl", ".md", ".tsv", ".txt", ".xml", ".yaml", ".yml")  # kept with photos
 _UPRIGHT = cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH  # obeys the EXIF orientation, and drops the alpha channel
 _CAMERA_BITS = (8, 10, 12, 14, 16)
+_OVERSHOOT = 0.25  # of white: how far past black and white a cubic resize may leave a frame of floats
+_LEAST_WHITE = 16  # fractions that pass 1 and stay under this were normalized for a model
 _LIGHT = 160  # of 255
 
 
@@ -91,7 +93,7 @@ def decode_photo(data: bytes, page: int | None = None) -> np.ndarray:
     try:
         if data.startswith(image_files.JPEG):
             if not image_files.is_whole_jpeg(data):
-                raise PhotoError("it is cut short, as a download or a copy that stopped is")
+                raise PhotoError("it is cut short or has a hole, as a download or a copy that stopped leaves it")
             return as_photo(_decoded(data, _UPRIGHT))
         data = image_files.with_one_page(data, page)
         if image_files.has_odd_transparency(data):
@@ -99,6 +101,8 @@ def decode_photo(data: bytes, page: int | None = None) -> np.ndarray:
     except struct.error as error:
         raise PhotoError("it is cut short or damaged") from error
     stored = _decoded(data, cv2.IMREAD_UNCHANGED)  # this keeps the alpha channel, and ignores the EXIF orientation
+    if data.startswith(b"BM"):  # its fourth byte may be padding
+        return as_photo(stored)
     if not image_files.has_exif(data):
         return _flattened(stored)
     return _flattened(_decoded_by_pillow(data) if _is_transparent(stored) else _decoded(data, _UPRIGHT))
@@ -121,13 +125,20 @@ def _decoded_by_pillow(data: bytes) -> np.ndarray:
         raise PhotoError("its kind of transparency needs Pillow; pip install pillow") from error
     try:
         with Image.open(io.BytesIO(data)) as file:
-            return cv2.cvtColor(np.asarray(ImageOps.exif_transpose(file).convert("RGBA")), cv2.COLOR_RGBA2BGRA)
+            return _from_pillow(ImageOps.exif_transpose(file))
     except Exception as error:  # on a corrupt file, the decoders raise almost any kind
         raise PhotoError(f"Pillow cannot decode it ({error})") from error
 
 
-def as_photo(frame: np.ndarray) -> np.ndarray:
-    """A grey, BGR or BGRA array as BGR bytes. One that is that already is not copied."""
+def _from_pillow(image: Any) -> np.ndarray:
+    is_deep = image.mode.startswith(("I", "F"))  # grey, which `convert` would clip
+    return np.asarray(image) if is_deep else cv2.cvtColor(np.asarray(image.convert("RGBA")), cv2.COLOR_RGBA2BGRA)
+
+
+def as_photo(frame: Any) -> np.ndarray:
+    """A grey, BGR or BGRA array, or a Pillow image, as BGR bytes. What is that already is not copied."""
+    if hasattr(frame, "getexif"):
+        return _flattened(_from_pillow(frame))
     if not isinstance(frame, np.ndarray):
         raise PhotoError(f"it is a {type(frame).__name__}, where a photo is a path, a file's bytes or an array")
     if frame.ndim not in (2, 3) or frame.shape[2:] not in ((), (1,), (3,), (4,)) or not frame.size:
@@ -165,12 +176,12 @@ def _as_bytes(pixels: np.ndarray) -> np.ndarray:
     if pixels.dtype.kind not in "biuf":
         raise PhotoError(f"it holds {pixels.dtype}, and not numbers")
     least, most = pixels.min(), pixels.max()
-    if pixels.dtype.kind == "u" and pixels.itemsize == 2:
-        widened = not (pixels % 257).any()  # from bytes, so it is full-scale however dark it is
+    if pixels.dtype.kind in "iu" and 0 <= least <= most < 1 << 16:
+        widened = pixels.itemsize > 1 and not (pixels % 257).any()  # from bytes, so it is full-scale however dark it is
         bits = 16 if widened else next(bits for bits in _CAMERA_BITS if int(most) < 1 << bits)
         return (pixels >> (bits - 8)).astype(np.uint8)
-    if pixels.dtype.kind in "bf" and 0 <= least <= most <= 1:
-        return np.round(pixels * np.float32(255)).astype(np.uint8)
-    if 0 <= least <= most <= 255 and (pixels == np.round(pixels)).all():
-        return pixels.astype(np.uint8)
+    for white in (1, 255) if pixels.dtype.kind in "bf" else ():
+        is_normalized = white == 255 and most < _LEAST_WHITE and (pixels != np.round(pixels)).any()
+        if -_OVERSHOOT * min(white, most) <= least and most <= (1 + _OVERSHOOT) * white and not is_normalized:
+            return np.round(pixels * np.float32(255 / white)).clip(0, 255).astype(np.uint8)
     raise PhotoError(f"it holds {pixels.dtype} from {least:g} to {most:g}, so what is white is unknown")

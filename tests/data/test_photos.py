@@ -51,7 +51,19 @@ def test_arrays_of_other_types():
     for frame in (dark.astype("uint16") * 257, dark / 255, dark.astype("f"), dark.astype(int), dark[:, ::-1][:, ::-1]):
         np.testing.assert_array_equal(as_photo(frame), dark)
     np.testing.assert_array_equal(as_photo(np.dstack([dark, 0 * dark[..., 0]])), dark)
-    for frame in (NOISE / 127.5 - 1, NOISE.transpose(2, 0, 1), NOISE[:0], NOISE[None], NOISE * np.nan, None):
+    for frame in (NOISE + np.float32(0.3), NOISE.astype("int32") << 4, Image.fromarray(NOISE[..., ::-1].copy())):
+        np.testing.assert_array_equal(as_photo(frame), NOISE)
+    assert as_photo(np.float32([[-0.02, 0.2, 1.02]]))[0, :, 0].tolist() == [0, 51, 255]
+    for frame in (
+        NOISE / 57 - 2,
+        NOISE / 57,
+        NOISE / 127.5 - 1,
+        NOISE.transpose(2, 0, 1),
+        NOISE[:0],
+        NOISE[None],
+        NOISE * np.nan,
+        None,
+    ):
         with pytest.raises(PhotoError):
             as_photo(frame)
 
@@ -72,6 +84,14 @@ def test_a_jpeg_must_reach_its_end(progressive):
     np.testing.assert_array_equal(decode_photo(data + b"\xff\xda a phone's video"), decode_photo(data))
     with pytest.raises(PhotoError, match="cut short"):
         decode_photo(data[:-300].ljust(len(data), b"\0"))
+
+
+def test_zeros_are_a_hole_in_a_jpeg_unless_they_spell_a_blank_page():
+    data = encoded(Image.fromarray(np.tile(NOISE, (4, 4, 1))), "JPEG")
+    with pytest.raises(PhotoError, match="hole"):
+        decode_photo(data[:2000] + bytes(2000) + data[4000:])
+    blank = encoded(Image.new("L", (800, 800), 255), "JPEG", optimize=True)
+    assert bytes(2000) in blank and decode_photo(blank).min() == 255
 
 
 def test_a_folder_is_answered_whole_and_its_drawings_are_not(tmp_path):

@@ -45,6 +45,8 @@ def fixed(yaml, *outputs, name="m.onnx"):
         '"a, b",2\rhot dog,1\rcafé,0\r',
         "café\t0\nhot\u00a0dog\t1\na, b\t2",
         'id,name\n0.0,café\n1.0,hot dog\n2.0,"a, b"\n',
+        '"café",\n"hot dog",\n"a, b"',
+        "0. café\n1. hot dog\n2. a, b",
         'café;\nhot dog;\n"a, b";\n',
         unicodedata.normalize("NFD", "0 café\n1 hot dog\n2 a, b\n"),
     ],

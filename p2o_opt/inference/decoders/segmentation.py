@@ -76,15 +76,15 @@ def _best_on_photo(margins: np.ndarray, geometry: Geometry) -> np.ndarray:
     """
     ys, xs = (_centres(margins.shape[1:], geometry, axis).clip(0, margins.shape[axis + 1] - 1) for axis in (0, 1))
     wide = _best(_widened(plane, xs, geometry) for plane in margins)
-    mask = wide[ys.astype(int)]
+    mask = wide.take(ys.astype(int), axis=0)
     rows, columns = np.divmod(np.flatnonzero(wide[:-1] != wide[1:]), len(xs))
     starts = np.searchsorted(ys, np.arange(len(wide)))  # the first row of the photo under each row of the planes
     counts = starts[rows + 1] - starts[rows]
     change = np.repeat(np.arange(len(rows)), counts)
     y = np.arange(len(change)) + (starts[rows] - (np.cumsum(counts) - counts))[change]
-    x, down = xs[columns], (ys[y] % 1).astype(np.float32)
+    x, down = xs[columns], _fraction(ys)[y]
     pairs = ((_along(plane, rows, x), _along(plane, rows + 1, x)) for plane in margins)
-    mask[y, columns[change]] = _best(upper[change] + (lower - upper)[change] * down for upper, lower in pairs)
+    mask.put(y * len(xs) + columns[change], _best(top[change] + (low - top)[change] * down for top, low in pairs))
     return mask
 
 
@@ -97,7 +97,11 @@ def _widened(plane: np.ndarray, xs: np.ndarray, geometry: Geometry) -> np.ndarra
 def _along(plane: np.ndarray, rows: np.ndarray | slice, xs: np.ndarray) -> np.ndarray:
     """The values of these rows, at places between their columns."""
     left, right = plane[rows, xs.astype(int)], plane[rows, np.ceil(xs).astype(int)]
-    return left + (right - left) * (xs % 1).astype(np.float32)
+    return left + (right - left) * _fraction(xs)
+
+
+def _fraction(places: np.ndarray) -> np.ndarray:
+    return (places - np.floor(places)).astype(np.float32)
 
 
 def classes_on_photo(classes: np.ndarray, geometry: Geometry) -> np.ndarray:
