@@ -11,15 +11,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .cores import has_fp16_cores
+from .engines.native import EngineError, NativeEngine, format_of
 from .engines.onnxruntime import OnnxruntimeEngine
 from .golden import compare
-from .providers import CPU, ProviderError, checked_session, fallback_notes
+from .providers import CPU, ProviderError, checked_session, fallback_notes, short_name
 
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
 
     import onnxruntime as ort
 
+    from .engines import Engine
     from .model import Model
     from .predictor import Predictor
 
@@ -122,7 +124,7 @@ class Bundle:
             if Path(name).parent == Path(model["file"]).parent and _digest(self.folder / name) != promised["sha256"]:
                 raise ValueError(f"{name} has changed; copy the bundle again")
         with np.load(self.folder / model["golden"]["file"]) as golden:
-            return compare(self.session(model).run(None, self._golden_feed(model)), golden, model)
+            return compare(list(self.engine(model).run(self._golden_feed(model)).values()), golden, model)
 
     def reader(self, profile: str | None = None, name: str | None = None) -> Model:
         """A function from a photo to its answer, by the first profile that loads here and by its pipeline, if any."""
@@ -133,6 +135,16 @@ class Bundle:
             except CannotLoad as error:
                 self.notes.append(f"The next profile is used in place of {variant}: {error}")
         return self._reader(last, name)
+
+    def engine(self, model: Entry, role: str = "") -> Engine:
+        if not format_of(model["file"]):
+            return OnnxruntimeEngine(self.session(model, role))
+        if self.minimal or short_name(self.provider) != "cpu":
+            raise CannotLoad("it is no ONNX model, so it takes neither --ort nor --provider")
+        try:
+            return NativeEngine(self.folder / model["file"], threads_in_role(role, self.threads))
+        except EngineError as error:
+            raise CannotLoad(str(error)) from error
 
     def session(self, model: Entry, role: str = "") -> ort.InferenceSession:
         form = model["ort"] if self.minimal else model
@@ -171,7 +183,7 @@ class Bundle:
         inputs: list[Any] = [SimpleNamespace(**port) for port in model["inputs"]]
         if model.get("tokenizer"):
             tokenizer = Tokenizer((self.folder / model["tokenizer"]).read_bytes().decode(), inputs)
-            engine = OnnxruntimeEngine(self.session(model))
+            engine = self.engine(model)
             return TextPredictor(engine, tokenizer, model["task"], model["task_parameters"], model["labels"])
         if model["preprocessing"] is None:
             raise ValueError(f"nothing says how to prepare a photo for {model['file']}. Package it with --preset")
@@ -182,7 +194,7 @@ class Bundle:
             unknown = ", ".join(model["preprocessing"]["unknown_steps"])
             raise ValueError(f"photos for {model['file']} need the unknown steps {unknown}. Package it with --preset")
         return ModelPredictor(
-            OnnxruntimeEngine(self.session(model, role)),
+            self.engine(model, role),
             inputs,
             [from_json(step) for step in model["preprocessing"]["steps"]],
             model["task"],
