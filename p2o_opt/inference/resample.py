@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -9,6 +10,7 @@ import cv2
 import numpy as np
 
 _BITS = 22  # Pillow's weights are fixed-point
+_REMAPPED = 2**14  # OpenCV remaps no side of 32,767 pixels, and our map is twice as high as the picture at most
 
 
 def _triangle(x: np.ndarray) -> np.ndarray:
@@ -39,7 +41,8 @@ def resample(
 ) -> np.ndarray:
     """Given the `factor` that leads to `size`, OpenCV samples at slightly different places."""
     if as_float:
-        if interpolation == "linear" and not factor and 2 * size[0] < len(pixels):
+        is_much_smaller = 2 * size[0] < len(pixels) < _REMAPPED and 2 * size[1] < pixels.shape[1] < _REMAPPED
+        if interpolation == "linear" and not factor and is_much_smaller:
             return _shrunk_as_float(pixels, size)
         pixels = pixels.astype(np.float32, copy=False)
     if interpolation in _PILLOW:
@@ -52,10 +55,26 @@ def resample(
 
 
 def _shrunk_as_float(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    """OpenCV's linear resize reads two rows for each that it writes, so no others need to become floats."""
-    rows, weights = np.divmod((np.arange(size[0]) + 0.5) * len(pixels) / size[0] - 0.5, 1)
-    above, below = (resample(pixels[rows.astype(int) + step].astype(np.float32), size, "linear") for step in (0, 1))
-    return above + (below - above) * weights.astype(np.float32)[:, None, None]
+    """OpenCV's linear resize reads four pixels for each that it writes, so no others need to become floats."""
+    places, down, across = _neighbours(pixels.shape, size)
+    corners = cv2.remap(pixels, places, np.empty(0), cv2.INTER_NEAREST).astype(np.float32).reshape(2, 2, size[0], -1)
+    return _between(*_between(corners[0], corners[1], across), down).reshape(*size, -1)
+
+
+@functools.lru_cache(maxsize=4)
+def _neighbours(shape: tuple[int, ...], size: tuple[int, int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Where the four lie, as a map for `remap` of each in turn; and the weights of the lower and the right ones."""
+    (y, down), (x, across) = (np.divmod((np.arange(new) + 0.5) * old / new - 0.5, 1) for old, new in zip(shape, size))
+    places = np.vstack([np.dstack(np.meshgrid(x + right, y + lower)) for right in (0, 1) for lower in (0, 1)])
+    return places.astype(np.int16), down.astype(np.float32)[:, None], across.astype(np.float32).repeat(shape[2])
+
+
+def _between(first: np.ndarray, second: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """In place of `second`."""
+    second -= first
+    second *= weights
+    second += first
+    return second
 
 
 def _filter_rows(pixels: np.ndarray, count: int, kernel: Callable[[np.ndarray], np.ndarray], radius: int) -> np.ndarray:
