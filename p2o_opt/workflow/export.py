@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from p2o_opt.backends import Artifact
-from p2o_opt.backends.onnx_file import OnnxFile
 from p2o_opt.errors import InputError, Unsupported, VerificationError
 from p2o_opt.evaluation.accuracy import PERTURBED_LIMIT, Verdict
 from p2o_opt.evaluation.measures import Metric
@@ -21,6 +20,7 @@ from p2o_opt.profiles.target import Target
 from p2o_opt.runtime.releases import require_release
 from p2o_opt.targets.legalize import require_legal, require_shapes
 from p2o_opt.workflow import tuning
+from p2o_opt.workflow.backend import backend_for, for_file
 from p2o_opt.workflow.baseline import Baseline
 from p2o_opt.workflow.candidate import Candidate
 from p2o_opt.workflow.diagnostics import Level, texts
@@ -49,10 +49,10 @@ def workbench(
     device: str | None = None,
 ) -> Iterator[Workbench]:
     """The trials' files last as long as the context."""
+    profile = for_file(profile, path)
+    backend = backend_for(baseline, profile)
     require_shapes(baseline.model, profile.target, profile.name, baseline.image_size)
     monitor.reached("baseline", baseline.model)
-    is_other = profile.cores.costs or (profile.target != Target() and profile.provider == "cpu")
-    backend = OnnxFile(profile.provider, profile.quantize, profile.name if is_other else "")
     timer = Timer(backend, profile.cores, profile.provider, profile.threads, device)
     with tempfile.TemporaryDirectory(prefix="p2o-opt-", ignore_cleanup_errors=True) as folder:
         yield Workbench(baseline, profile, metric, backend, timer, monitor, Path(folder, as_text(path.name)))

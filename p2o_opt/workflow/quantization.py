@@ -17,6 +17,7 @@ from p2o_opt.profiles.quantize import QuantConfig
 from p2o_opt.profiles.schema import NEWEST_QDQ_OPSET, Profile
 from p2o_opt.quant.fp16.arm import to_arm_half
 from p2o_opt.quant.fp16.standard import to_half
+from p2o_opt.quant.fp16.whole import to_whole_half
 from p2o_opt.quant.int8.mixed_precision import Fallback
 from p2o_opt.quant.int8.quantizer import Quantizer, quantizer_for
 from p2o_opt.quant.int8.schemes import SCHEMES
@@ -95,6 +96,12 @@ def _half(candidate: Candidate, baseline: Baseline, monitor: Monitor) -> Candida
         functools.partial(_is_excluded, recipe),
         functools.partial(monitor.progress, "Measuring ranges"),
     )
+    if recipe.engine != "onnxruntime":
+        if recipe.quantize.exclude:
+            raise Unsupported(f"In fp16, {recipe.engine} leaves no layer in float32. Leave out --exclude.")
+        whole = to_whole_half(candidate.model, recipe.engine, samples, progress)
+        account = QuantResult("fp16", candidate.model, whole.rescaled, whole.layers)
+        return replace(candidate, model=whole.model, quantized=account)
     if recipe.cores.fp16_kernels:
         half = to_arm_half(candidate.model, recipe.schedule, not recipe.opset_is_fixed, samples, excluded, progress)
         model, names, unfit = half.model, half.layers, half.out_of_range

@@ -12,6 +12,7 @@ import onnx_ir as ir
 from p2o_opt.graph.model import census
 from p2o_opt.graph.plugins import plugins
 from p2o_opt.optimize.catalog import PHASES, Phase
+from p2o_opt.profiles.schema import HALF_ENGINES
 from p2o_opt.quant.int8.quantizer import LayerSize, Quantizer
 from p2o_opt.quant.int8.schemes import SCHEMES
 from p2o_opt.workflow.candidate import Candidate
@@ -60,7 +61,7 @@ def _obstacle(bench: Workbench) -> str:
     baseline = bench.baseline
     if not baseline.dataset.calib and own_precision(baseline.model) != "int8":
         return "Without --calib no loss can be measured."
-    if not bench.profile.target.takes_quantized:
+    if not (bench.profile.target.takes_quantized or bench.profile.engine in HALF_ENGINES):
         return f"The toolchain of {bench.profile.name} quantizes by itself."
     if plugins(baseline.model) or not baseline.reference.feeds:
         return "The model cannot be run here, so no loss can be measured."
@@ -70,6 +71,9 @@ def _obstacle(bench: Workbench) -> str:
 def _lower_precisions(bench: Workbench) -> Iterator[Recipe]:
     """The quickest to build comes first, in case time runs out."""
     baseline, profile = bench.baseline, bench.profile
+    if profile.engine in HALF_ENGINES:
+        yield recipe_for(baseline, profile, "fp16")
+        return
     if profile.cores.fp16_kernels and not profile.cores.some_lack_fp16 and baseline.dataset.calib:
         yield recipe_for(baseline, profile, "fp16")
     tried, int8 = len(bench.trials), recipe_for(baseline, profile, "int8")
