@@ -6,7 +6,7 @@ from typing import Any
 import yaml
 from msgspec import Struct
 
-from p2o_opt.data.postprocess import Parameter, decoder_of, read_task
+from p2o_opt.data.postprocess import Parameter, read_task
 from p2o_opt.data.preprocessing import Preprocessing
 from p2o_opt.data.transforms import mapping, read_transforms
 from p2o_opt.errors import InputError
@@ -21,7 +21,6 @@ class Config(Struct, frozen=True):
     preprocessing: Preprocessing | None = None
     labels: tuple[str, ...] = ()
     characters: tuple[str, ...] = ()  # the dictionary of a text or table recognizer
-    decoder: str = ""  # the toolkit's name for its post-processing
     task: str = ""  # empty if the YAML does not tell
     task_parameters: dict[str, Parameter] = {}  # of its decoder
     tokenizer: str = ""  # a text encoder's tokenizer.json
@@ -69,7 +68,7 @@ def _config(table: dict[str, Any]) -> Config:
     if isinstance(characters, dict):  # a formula recognizer keeps a whole tokenizer here
         characters = []
     task, parameters = read_task(table)
-    return Config(read_transforms(table), _texts(labels), _texts(characters), decoder_of(post)[0], task, parameters)
+    return Config(read_transforms(table), _texts(labels), _texts(characters), task, parameters)
 
 
 def _texts(items: object) -> tuple[str, ...]:

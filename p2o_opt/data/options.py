@@ -52,8 +52,7 @@ def with_options(
     if preset is not None:
         config = with_preset(config, preset)
     if dictionary is not None:
-        characters = read_dictionary(Path(dictionary))
-        config = replace(config, characters=characters, decoder=config.decoder or "CTCLabelDecode")
+        config = replace(config, characters=read_dictionary(Path(dictionary)))
     if class_names is not None:
         config = replace(config, labels=read_class_names(Path(class_names)))
     colours_given = mean is not None or std is not None
@@ -93,7 +92,6 @@ def with_preset(config: Config, preset: StrPath) -> Config:
         given.preprocessing or config.preprocessing,
         given.labels or config.labels,
         given.characters or config.characters,
-        given.decoder or config.decoder,
         given.task or config.task,
         (config.task_parameters if same_task else {}) | given.task_parameters,
         config.tokenizer,

@@ -14,7 +14,7 @@ _EMBEDDINGS = ("NormalizeFeatures", "FaceFeatureNorm")
 _NONE = (None, "", "null", "~", "None")
 
 
-def decoder_of(post: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+def _decoder(post: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     """Its name and its settings. PaddleOCR puts them side by side, and PaddleClas puts the settings under the name."""
     if "name" in post:
         if not isinstance(post["name"], str):
@@ -27,7 +27,7 @@ def decoder_of(post: dict[str, Any]) -> tuple[str, dict[str, Any]]:
 
 def read_task(table: dict[str, Any]) -> tuple[str, dict[str, Parameter]]:
     """The task is empty if the YAML does not tell."""
-    decoder, settings = decoder_of(mapping(table.get("PostProcess")))
+    decoder, settings = _decoder(mapping(table.get("PostProcess")))
     paddlex_name = mapping(table.get("Global")).get("model_name", "")
     if decoder in ALPHABETS:
         return "text_recognition", {} if decoder == "CTCLabelDecode" else {"decoder": decoder}

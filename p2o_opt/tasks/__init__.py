@@ -45,7 +45,7 @@ def detect_task(model: ir.Model, config: Config, override: str | None = None) ->
     If none does, it is an embedding whose `known` is False.
     """
     parameters = dict(config.task_parameters)
-    if (decoder := parameters.pop(UNKNOWN_DECODER, None)) and not override:
+    if (decoder := parameters.pop(UNKNOWN_DECODER, None)) and not (override or config.task):
         return Embedding({"parts": joined_parts(model), UNKNOWN_DECODER: decoder}, known=False)
     labels = config.characters or config.labels
     kind = _named(override, model) if override else _stated(config, model) or recognized_task(model, labels)

@@ -17,7 +17,7 @@ from p2o_opt.tasks.task import Answer, Outputs, Task
 _SIGMAS = np.array([26, 25, 25, 35, 35, 79, 79, 72, 72, 62, 62, 107, 107, 87, 87, 89, 89]) / 1000
 _AREA_IN_BOX = 0.53  # what a person covers of their box, on average
 _AREA_IN_CROP = 0.22  # and of a crop, which has a margin and a fixed aspect ratio
-_FAINT = 0.05  # of a peak: lower heat is noise
+_SHARPNESS = 8  # with heat to this power, PP-TinyPose expects the OKS that it gets on COCO's labels
 
 
 class Keypoints(Task[list[float]]):
@@ -106,9 +106,9 @@ def _oks(found: np.ndarray, person: Answer) -> float:
 
 
 def _expected_oks(heatmaps: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """For each joint. The heat is squared, since training blurs each true place by about as much as it is in doubt."""
+    """For each joint. The heat is sharpened, since training blurs each true place far more than it is in doubt."""
     heat = np.moveaxis(heatmaps, 0, -1)
-    odds = np.where(heat > _FAINT * heat.max(axis=(0, 1)), np.square(heat), 0)
+    odds = heat.clip(0).astype(np.float64) ** _SHARPNESS
     y, x = np.indices(heat.shape[:2])[..., None]
     similarity = _similarity(np.square(x - points[:, 0]) + np.square(y - points[:, 1]), _AREA_IN_CROP * x.size)
-    return (odds * similarity).sum(axis=(0, 1)) / np.maximum(odds.sum(axis=(0, 1)), 1e-30)
+    return (odds * similarity).sum(axis=(0, 1)) / np.maximum(odds.sum(axis=(0, 1)), 1e-300)

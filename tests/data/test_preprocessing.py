@@ -184,7 +184,7 @@ def test_a_dictionary_as_an_editor_saves_it(tmp_path):
 
 def test_a_tokenizer_is_no_dictionary(config):
     read = config("PostProcess: {name: UniMERNetDecode, character_dict: {fast_tokenizer_file: {a: b}}}")
-    assert (read.decoder, read.characters) == ("UniMERNetDecode", ())
+    assert (read.task_parameters, read.characters) == ({"unknown_decoder": "UniMERNetDecode"}, ())
 
 
 @pytest.mark.parametrize(

@@ -103,7 +103,8 @@ def test_an_unknown_setting_or_decoder_refuses_photos_after_an_export_too():
         p2o_opt.export(fixed(yaml, [[0.9, 0.1]]), "out.onnx")
         with pytest.raises(InputError, match=name):
             p2o_opt.load("out.onnx")(PHOTO)
-    assert p2o_opt.load("out.onnx", task="classification")(PHOTO).classes[0]["id"] == 0
+    p2o_opt.export("out.onnx", "named.onnx", task="classification")
+    assert p2o_opt.load("named.onnx")(PHOTO).classes[0]["id"] == 0
 
 
 def test_a_guessed_preset_must_read_a_drawn_page():
