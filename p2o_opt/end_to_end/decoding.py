@@ -14,6 +14,7 @@ from p2o_opt.errors import Unsupported
 from p2o_opt.graph.builder import Builder
 from p2o_opt.graph.infer import refine
 from p2o_opt.graph.query import rank
+from p2o_opt.graph.signature import Port
 from p2o_opt.inference.decoders import classification, detection, layout, segmentation
 from p2o_opt.inference.decoders.common import by_class
 from p2o_opt.inference.decoders.text_recognition import BLANK, alphabet_of
@@ -29,6 +30,11 @@ class Reading:
     parameters: Mapping[str, Any]
     labels: Sequence[str]  # the names of the classes, or a recognizer's dictionary
     rescaled: bool  # the model gives its boxes in the photo's pixels
+    by_character: bool = False  # a recognizer gives each one's score and its place, as a share of the input's width
+
+
+def is_rescaled(inputs: Sequence[Port]) -> bool:
+    return any(each.name in ("scale_factor", "im_size") for each in inputs)
 
 
 def decoded(g: Builder, outputs: Sequence[Value], geometry: Value, reading: Reading) -> dict[str, Value]:
@@ -74,11 +80,14 @@ def _text(g: Builder, outputs: Sequence[Value], geometry: Value, reading: Readin
     written = g.Gather(path, kept)
     rows = g.Concat(g.Gather(frames, kept, axis=0), np.zeros((1, classes)), axis=0)  # a reduction needs one
     scores = g.Slice(g.ReduceMax(_probabilities(g, rows, False), axes=[1], keepdims=0), [0], [-1])
-    total = g.ReduceSum(g.Concat(scores, [0], axis=0), keepdims=0)
     entries = [alphabet.character(max(index, alphabet.before), reading.labels).encode() for index in range(classes)]
     table = ir.StringTensor(entries, shape=ir.Shape([classes]))
     characters = Value(type=ir.TensorType(table.dtype), shape=table.shape, const_value=table)
     text = g.Gather(characters, written, outputs=1)[0]
+    if reading.by_character:
+        places = g.Div(g.Add(g.cast(kept, "float64"), 0.5), g.cast(g.shape(path), "float64"))
+        return {"text": text, "scores": scores, "places": places}
+    total = g.ReduceSum(g.Concat(scores, [0], axis=0), keepdims=0)
     return {"text": text, "score": g.Div(total, g.Max(g.cast(g.Size(kept), "float32"), 1))}
 
 

@@ -3,13 +3,14 @@
 Sizes are pairs (height, width) of doubles, so that they round as Python's do.
 """
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from onnx_ir import Value
 
-from p2o_opt.end_to_end.resample import overshoots, resampled, resizing, whole_part
+from p2o_opt.end_to_end.resample import Source, resized, whole_part
 from p2o_opt.errors import Unsupported
 from p2o_opt.graph.builder import Builder
 from p2o_opt.graph.infer import refine
@@ -33,6 +34,7 @@ class Picture:
     is_photo: bool = True
     is_bytes: bool = True  # in Python, so that a resize is clipped to their range
     least: int = 1  # no side is shorter
+    window: Callable[[Value, Value], Value] | None = None  # right after a resize: only that corner and size of it
 
 
 def prepared(g: Builder, photo: Value, steps: Sequence[Step], ports: Sequence[Port]) -> tuple[dict[str, Value], Value]:
@@ -86,7 +88,7 @@ def _applied(g: Builder, step: Step, picture: Picture) -> Picture:
         case Normalize(mean, std, scale):
             means, stds = (np.resize(each, (len(picture.channels), 1, 1)) for each in (mean, std))
             planes = g.Add(g.Mul(_planes(g, picture), scale / stds), -means / stds)
-            return replace(picture, pixels=planes, is_photo=False, is_bytes=False)
+            return replace(picture, pixels=planes, is_photo=False, is_bytes=False, window=None)
         case Pad():
             return _padded(g, step, picture)
     raise Unsupported(f"its preprocessing has the step {type(step).__name__}")
@@ -104,13 +106,11 @@ def _resized(g: Builder, picture: Picture, size: Value, interpolation: str, fact
     pixels, channels = picture.pixels, picture.channels
     if not picture.is_photo:
         pixels, channels = g.Transpose(pixels, perm=[1, 2, 0]), sorted(channels)
-    steps = g.Div(1, factors)
-    rows, columns = (resizing(g, picture.size, size, steps, axis, interpolation) for axis in (0, 1))
-    planes = resampled(g, pixels, rows, columns, channels)
-    if picture.is_bytes and overshoots(interpolation):
-        planes = g.Clip(planes, min=0, max=255)
+    source = Source(pixels, picture.size, channels, picture.is_bytes)
+    window = functools.partial(resized, g, source, g.Div(1, factors), interpolation=interpolation)
     scale, offset = g.Mul(picture.scale, factors), g.Mul(picture.offset, factors)
-    return Picture(planes, picture.channels, size, size, scale, offset, False, picture.is_bytes)
+    planes = window(_pair(g, 0, 0), size)
+    return Picture(planes, picture.channels, size, size, scale, offset, False, picture.is_bytes, window=window)
 
 
 def _scaled(g: Builder, step: Scale, picture: Picture) -> Picture:
@@ -141,10 +141,11 @@ def _cropped(g: Builder, step: Crop, picture: Picture) -> Picture:
         factor = g.Max(g.ReduceMax(g.Div(size, picture.size), keepdims=0), 1)
         picture = _resized(g, picture, g.Round(g.Mul(picture.size, factor)), "linear")
     corner = whole_part(g, g.Div(g.Sub(picture.size, size), 2))
-    planes = g.Slice(_planes(g, picture), g.cast(corner, "int64"), g.cast(g.Add(corner, size), "int64"), [1, 2])
+    bounds = g.cast(corner, "int64"), g.cast(g.Add(corner, size), "int64")
+    planes = picture.window(corner, size) if picture.window else g.Slice(_planes(g, picture), *bounds, [1, 2])
     refine(planes, [len(picture.channels), *step.size])
     offset = g.Sub(picture.offset, corner)
-    return replace(picture, pixels=planes, size=size, content=size, offset=offset, is_photo=False)
+    return replace(picture, pixels=planes, size=size, content=size, offset=offset, is_photo=False, window=None)
 
 
 def _padded(g: Builder, step: Pad, picture: Picture) -> Picture:
@@ -156,7 +157,7 @@ def _padded(g: Builder, step: Pad, picture: Picture) -> Picture:
     planes = g.Add(g.Pad(g.Sub(planes, fill), pads), fill) if fill.any() else g.Pad(planes, pads)
     refine(planes, [len(picture.channels), None, None])
     offset = g.Add(picture.offset, before)
-    return replace(picture, pixels=planes, size=size, offset=offset, is_photo=False, is_bytes=False)
+    return replace(picture, pixels=planes, size=size, offset=offset, is_photo=False, is_bytes=False, window=None)
 
 
 def _pair(g: Builder, first: float, second: float) -> Value:

@@ -14,6 +14,15 @@ from onnx_ir import Value
 from p2o_opt.graph.builder import Builder
 
 Kernel = Callable[[Builder, Value], Value]  # from a distance within its radius to a weight
+_ONE = 2048  # in the fixed point of OpenCV's weights for bytes
+
+
+@dataclass(frozen=True)
+class Source:
+    pixels: Value  # [height, width, channel]
+    size: Value
+    channels: list[int]  # those that the result has, in its order
+    is_bytes: bool  # in Python, where the result is then rounded and clipped
 
 
 @dataclass(frozen=True)
@@ -55,10 +64,6 @@ _FILTERS: dict[str, tuple[Kernel, int]] = {  # each with its radius
 }
 
 
-def overshoots(interpolation: str) -> bool:
-    return interpolation in _FILTERS and _FILTERS[interpolation][1] > 1
-
-
 def counting(g: Builder, count: Value) -> Value:
     """0, 1, 2 and so on, as doubles."""
     return g.cast(g.Range(0, g.scalar(count, "int64"), 1), "float64")
@@ -69,10 +74,44 @@ def whole_part(g: Builder, x: Value) -> Value:
     return g.cast(g.cast(x, "int64"), "float64")
 
 
-def resizing(g: Builder, before: Value, after: Value, steps: Value, axis: int, interpolation: str) -> Taps:
-    """For one axis, from one size to another, whose places lie `steps` apart. All three are pairs of doubles."""
-    length, count, step = (g.Gather(pair, axis) for pair in (before, after, steps))
-    places = counting(g, count)
+def resized(g: Builder, source: Source, steps: Value, corner: Value, size: Value, interpolation: str) -> Value:
+    """Planes [channel, height, width] of a window of the result, whose pixels lie `steps` apart in the source.
+
+    The three values are pairs of doubles.
+    """
+    rows, columns = (
+        _taps(g, source, steps, g.Add(counting(g, g.Gather(size, axis)), g.Gather(corner, axis)), axis, interpolation)
+        for axis in (0, 1)
+    )
+    if source.is_bytes and interpolation in ("linear", "cubic", "lanczos"):
+        rows, columns = (Taps(x.indices, g.Div(g.Round(g.Mul(x.weights, _ONE)), _ONE)) for x in (rows, columns))
+    is_exact = source.is_bytes and interpolation == "linear"
+    table = g.Flatten(source.pixels, axis=1)
+    read = g.Gather(table, _by_tap(g, rows.indices), axis=0) if is_exact else resampled_rows(g, table, rows)
+    by_column, planes = g.Transpose(read, perm=[1, 0]), []
+    for channel in source.channels:
+        own = Taps(g.Add(g.Mul(columns.indices, g.size(source.pixels, 2)), channel), columns.weights)
+        plane = resampled_rows(g, by_column, own)
+        plane = _as_opencv_rounds(g, plane, rows) if is_exact else plane
+        if source.is_bytes and not is_exact:
+            plane = g.Round(g.Clip(plane, min=0, max=255))
+        planes.append(g.Unsqueeze(g.Transpose(plane, perm=[1, 0]), axes=[0]))
+    return g.Concat(*planes, axis=0)
+
+
+def _by_tap(g: Builder, table: Value) -> Value:
+    """All the first taps, and then all the second ones."""
+    return g.Reshape(g.Transpose(g.Flatten(table, axis=1), perm=[1, 0]), [-1])
+
+
+def _as_opencv_rounds(g: Builder, pairs: Value, rows: Taps) -> Value:
+    """Its linear resize of bytes cuts each row's share to quarters. A score can move by 0.01 with that."""
+    quarters = g.Floor(g.Mul(pairs, g.Mul(_by_tap(g, rows.weights), 4)))
+    return g.Floor(g.Add(g.Squeeze(g.MatMul([[0.25, 0.25]], g.Reshape(quarters, [0, 2, -1])), axes=[1]), 0.5))
+
+
+def _taps(g: Builder, source: Source, steps: Value, places: Value, axis: int, interpolation: str) -> Taps:
+    length, step = g.Gather(source.size, axis), g.Gather(steps, axis)
     if interpolation == "nearest":
         return taps_at(g, whole_part(g, g.Mul(places, step)), length, "linear")
     if interpolation == "area":
@@ -115,14 +154,3 @@ def taps_at(g: Builder, centres: Value, length: Value, interpolation: str, sprea
 def resampled_rows(g: Builder, table: Value, taps: Taps) -> Value:
     """A matrix of floats with a row for each place of the taps. A row is one run of memory, so this is quick."""
     return g.Squeeze(g.MatMul(taps.weights, g.cast(g.Gather(table, taps.indices, axis=0), "float32")), axes=[1])
-
-
-def resampled(g: Builder, pixels: Value, rows: Taps, columns: Taps, channels: list[int]) -> Value:
-    """From [height, width, channel] to planes [channel, height, width], with these channels in this order."""
-    depth = g.size(pixels, 2)
-    by_column = g.Transpose(resampled_rows(g, g.Flatten(pixels, axis=1), rows), perm=[1, 0])
-    planes = []
-    for channel in channels:
-        own = Taps(g.Add(g.Mul(columns.indices, depth), channel), columns.weights)
-        planes.append(g.Transpose(resampled_rows(g, by_column, own), perm=[1, 0]))
-    return g.Concat(*(g.Unsqueeze(plane, axes=[0]) for plane in planes), axis=0)

@@ -11,13 +11,14 @@ from msgspec.structs import replace
 from p2o_opt.backends import Artifact
 from p2o_opt.data.drawn_text import drawn_line
 from p2o_opt.data.samples import Feed
-from p2o_opt.end_to_end.decoding import Reading
+from p2o_opt.end_to_end.decoding import Reading, is_rescaled
 from p2o_opt.end_to_end.models import END_TO_END, PHOTO, Whole, whole
 from p2o_opt.errors import Unsupported, VerificationError
 from p2o_opt.evaluation.measures import TaskLoss
 from p2o_opt.graph.model import census
 from p2o_opt.graph.signature import port
 from p2o_opt.inference.decoders import mask_of
+from p2o_opt.inference.engines.native import FORMATS
 from p2o_opt.inference.preprocess import prepare
 from p2o_opt.profiles.schema import Profile
 from p2o_opt.profiles.target import Target
@@ -37,7 +38,7 @@ _OTHER_PIXELS = 1e-3  # the share of a mask that may lie on the other side of a 
 
 def require_end_to_end(baseline: Baseline, profile: Profile, path: Path) -> None:
     """Refuse before any work is done."""
-    if profile.target != Target() or path.suffix.lower() in (".mnn", ".param", ".xml", ".rknn"):
+    if profile.target != Target() or path.suffix.lower() in FORMATS:
         raise Unsupported("--end-to-end writes an .onnx file for onnxruntime. Use a profile such as cpu, arm or web.")
     _whole(baseline, baseline.model)
 
@@ -59,14 +60,10 @@ def write_end_to_end(bench: Workbench, choice: Choice, path: Path) -> Report:
     return replace(report, inputs=inputs, outputs=outputs, after=after, min_onnxruntime=oldest_release(model)[0])
 
 
-def reading_of(baseline: Baseline) -> Reading:
-    rescaled = any(each.name in ("scale_factor", "im_size") for each in baseline.inputs)
-    return Reading(baseline.task.name, baseline.task.parameters, baseline.task.labels, rescaled)
-
-
 def _whole(baseline: Baseline, model: ir.Model) -> Whole:
+    reading = Reading(baseline.task.name, baseline.task.parameters, baseline.task.labels, is_rescaled(baseline.inputs))
     try:
-        return whole(model, baseline.config.preprocessing, reading_of(baseline))
+        return whole(model, baseline.config.preprocessing, reading)
     except Unsupported as error:
         raise Unsupported(
             f"The model cannot be written from end to end: {error}. Without --end-to-end, `p2o_opt.load` runs it."

@@ -13,6 +13,8 @@ from p2o_opt.evaluation.measures import Answers, Subject, TensorError
 from p2o_opt.evaluation.reference import sizes_of
 from p2o_opt.evaluation.tolerance import INTEGER
 from p2o_opt.graph.work import work
+from p2o_opt.inference.engines.onnxruntime import OnnxruntimeEngine
+from p2o_opt.runtime.session import Session
 from p2o_opt.workflow.baseline import Baseline
 
 _MOST_WORK = 6e9  # multiply-adds for the large input
@@ -30,7 +32,8 @@ def check_other_sizes(baseline: Baseline, subject: Subject, for_onnxruntime: boo
     """Raises OtherSizeError. Any other engine may crash on the smallest sizes, so it gets only the large one."""
     reference = baseline.reference
     decided = after_decisions(reference.model)
-    for feed, answer in reference.at_other_sizes.pairs if for_onnxruntime else ():
+    takes_any_size = for_onnxruntime and isinstance(subject.engine, Session | OnnxruntimeEngine)
+    for feed, answer in reference.at_other_sizes.pairs if takes_any_size else ():
         try:
             _check_form(subject.engine.run(feed), {name: x for name, x in answer.items() if name not in decided})
         except VerificationError as error:

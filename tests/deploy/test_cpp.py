@@ -34,12 +34,16 @@ CPU revision : 0
 X = np.float32([[1, -2, np.inf], [np.nan, 5, 6]])
 
 
-def build(folder, *flags):
+def build(folder, *flags, target="run_model", extra=None):
+    """`extra` has code for the end of a source file."""
     add_sources(folder)
+    for name, code in (extra or {}).items():
+        with (folder / "cpp" / name).open("a", encoding="utf-8") as file:
+            file.write(code)
     flags = [f"-DONNXRUNTIME_ROOT={ONNXRUNTIME}", "-DCMAKE_BUILD_TYPE=None", "-DCMAKE_CXX_FLAGS=-Wall -Werror", *flags]
     subprocess.run(["cmake", "-S", "cpp", "-B", "build", *flags], cwd=folder, check=True)
-    subprocess.run(["cmake", "--build", "build"], cwd=folder, check=True)
-    return folder / "build/run_model"
+    subprocess.run(["cmake", "--build", "build", "--target", target], cwd=folder, check=True)
+    return folder / "build" / target
 
 
 @pytest.fixture(scope="module")

@@ -48,6 +48,16 @@ def test_a_photo_is_prepared_as_in_python(steps, ports):
             np.testing.assert_allclose(ours.astype(float), want, atol=2 if want.ndim == 4 else 1e-5)
 
 
+@pytest.mark.parametrize("name", ["linear", "cubic"])
+def test_bytes_are_rounded_as_by_opencv(name):
+    steps, photo = (
+        [Decode(), Stretch((60, 90), name)],
+        np.random.default_rng(0).integers(0, 256, (131, 77, 3), np.uint8),
+    )
+    got, _ = session(preparation(ANY, Preprocessing.of(steps))).run(None, {"photo": photo})
+    assert np.abs(got - prepare(photo, steps, ANY)[0]["x"]).mean() < 0.05
+
+
 def both(task, outputs, parameters=None, labels=(), rescaled=False):
     """The outputs of the graph by name, and Python's answer."""
     geometry = Geometry((90, 70), (48, 40), (0.5, 0.5), (1.0, 2.0), rescaled)

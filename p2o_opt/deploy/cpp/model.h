@@ -1,4 +1,4 @@
-// One model in onnxruntime: how to load it, run it and check it. Start an application from this file.
+// One model in onnxruntime: how to load it, run it and check it.
 #pragma once
 
 #include <onnxruntime_cxx_api.h>
@@ -52,16 +52,17 @@ class Model {
       session_ = Ort::Session(env, path.c_str(), options);
     }
 #endif
+    for (size_t i = 0; i < session_.GetInputCount(); ++i) {
+      input_names_.push_back(session_.GetInputNameAllocated(i, Ort::AllocatorWithDefaultOptions()).get());
+    }
     for (size_t i = 0; i < output_names_.size(); ++i) {
       output_names_[i] = session_.GetOutputNameAllocated(i, Ort::AllocatorWithDefaultOptions()).get();
     }
   }
 
   // The outputs, in the model's order.
-  std::vector<Ort::Value> run(const Sample& sample) {
-    const auto inputs = c_strings(sample.input_names), outputs = c_strings(output_names_);
-    return session_.Run({}, inputs.data(), sample.inputs.data(), inputs.size(), outputs.data(), outputs.size());
-  }
+  std::vector<Ort::Value> run(const Sample& sample) { return run(sample.input_names, sample.inputs); }
+  std::vector<Ort::Value> run(const std::vector<Ort::Value>& inputs) { return run(input_names_, inputs); }
 
   // Prints a line for each output that the sample holds, and says whether all are as they should be.
   bool check(const Sample& sample) {
@@ -92,6 +93,12 @@ class Model {
   std::string end_profiling() { return session_.EndProfilingAllocated(Ort::AllocatorWithDefaultOptions()).get(); }
 
  private:
+  std::vector<Ort::Value> run(const std::vector<std::string>& names, const std::vector<Ort::Value>& values) {
+    if (names.size() != values.size()) throw std::runtime_error("the model takes another number of inputs");
+    const auto inputs = c_strings(names), outputs = c_strings(output_names_);
+    return session_.Run({}, inputs.data(), values.data(), inputs.size(), outputs.data(), outputs.size());
+  }
+
   Ort::Session session_;
-  std::vector<std::string> output_names_;
+  std::vector<std::string> input_names_, output_names_;
 };

@@ -20,6 +20,8 @@ def best(g: Context, scores: Value, limit: int, most: Value | None = None, in_or
     """The best of each row and their columns, ties in order: at most `most`, and `limit` unless it is negative."""
     count = length(g, scores, 1) if most is None else most
     count = g.vector(count if limit < 0 else g.Min(count, limit))
+    if g.size(scores, 0) is None:  # onnxruntime 1.24 ends the process if it is asked for some of no rows
+        count = g.Mul(count, g.Min(length(g, scores, 0), 1))
     return g.TopK(scores, count, axis=1, sorted=None if in_order or g.opset < 11 else 0, outputs=2)
 
 
