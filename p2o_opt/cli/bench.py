@@ -12,6 +12,7 @@ from p2o_opt.cli.options import POSITIVE, input_shape_option, pairs, parsed, siz
 from p2o_opt.cli.shell import conclude, json_option, print_table, progress_bar, say
 
 if TYPE_CHECKING:
+    from p2o_opt.commands.bench_bundle import BundleBenchmark
     from p2o_opt.runtime.results import Benchmark, Ratio, Result
 
 _LISTED = 12  # rows of operators, of layers, and of nodes left to another provider
@@ -35,6 +36,7 @@ def _shape_sets(entries: Sequence[str]) -> list[dict[str, tuple]]:
     "old.onnx new.onnx --data photos --max-ratio 1.1",
     "model.onnx --input-shape x=1,3,48,320 --input-shape x=8,3,48,320 --threads 1,4",
     "model.onnx --device ssh://pi@board --layers --trace trace.json",
+    "bundle --data photos",
 )
 @click.argument("models", nargs=-1, required=True)
 @option("--data", metavar="PATH", help="Real samples to run on, as for `export`.")
@@ -56,9 +58,11 @@ def _shape_sets(entries: Sequence[str]) -> list[dict[str, tuple]]:
     callback=pairs(str, str.split),
     help="Passed to the provider.",
 )
+@option("--profile", metavar="NAME", help="Of a bundle.  [default: each]")
+@option("--model", "name", metavar="NAME", help="One of a bundle's several models.  [default: its pipeline]")
 @_timing("--seconds", type=POSITIVE, metavar="S", help="For each row; up to 4 times that if noisy.  [default: 3]")
 @_timing("--runs", type=click.IntRange(1), metavar="N", help="Time exactly this many runs instead.")
-@_timing("--warmup", type=click.IntRange(0), metavar="N", default=3, show_default=True, help="Runs before those.")
+@_timing("--warmup", type=click.IntRange(0), metavar="N", help="Runs before those.  [default: 3]")
 @_detail("--operators", is_flag=True, help="Also give the time per operator.")
 @_detail("--layers", is_flag=True, help="Also give the time per layer.")
 @_detail("--trace", metavar="FILE.json", help="Write the layers' times for Perfetto or chrome://tracing.")
@@ -77,16 +81,32 @@ def bench(as_json: bool, **arguments: Any) -> None:
     """Time models on this machine or on a board.
 
     MODELS are exported files. They run turn by turn, and each ratio is to the first row of the same threads and shapes.
+    A bundle is timed from photo to answer, by stage.
     """
     with progress_bar() as progress:
         benchmark = p2o_opt.bench(**arguments, progress=progress)
     failure = "\n  ".join(["Over a limit:", *benchmark.regressions]) if benchmark.regressions else ""
-    conclude(benchmark, as_json, _print_benchmark, failure)
+    conclude(
+        benchmark, as_json, _print_stages if hasattr(benchmark.results[0], "stages") else _print_benchmark, failure
+    )
+
+
+def _print_where(benchmark: "Benchmark | BundleBenchmark") -> None:
+    system = benchmark.system
+    say(f"On {benchmark.device} ({system.machine}, {system.cores} cores, onnxruntime {system.onnxruntime})")
+
+
+def _print_stages(benchmark: "BundleBenchmark") -> None:
+    from p2o_opt.commands.bench_bundle import table
+
+    _print_where(benchmark)
+    say(f"From photo to answer, on {benchmark.results[0].photos} photos; times in ms")
+    print_table(table(benchmark))
 
 
 def _print_benchmark(benchmark: "Benchmark") -> None:
-    system, first = benchmark.system, benchmark.results[0]
-    say(f"On {benchmark.device} ({system.machine}, {system.cores} cores, onnxruntime {system.onnxruntime})")
+    _print_where(benchmark)
+    first = benchmark.results[0]
     is_one_shape = len({result.inputs for result in benchmark.results}) == 1
     inputs = f" on {first.inputs}" if is_one_shape else ""
     others = f" and {first.samples - 1} more samples" if first.samples > 1 else ""

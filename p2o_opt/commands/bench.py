@@ -3,11 +3,15 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
+from p2o_opt.commands.bench_bundle import BundleBenchmark, bench_bundle
 from p2o_opt.data.samples import Feed
+from p2o_opt.deploy.bundle import looks_like_bundle
 from p2o_opt.errors import InputError, UsageError
 from p2o_opt.files import StrPath, as_text, check_output, protecting, staged
 from p2o_opt.graph.signature import Shapes
@@ -30,7 +34,7 @@ from p2o_opt.runtime.traces import as_trace
 from p2o_opt.runtime.workloads import workloads
 from p2o_opt.workflow.monitor import Monitor, Progress
 
-_SECONDS, _TOLERANCE = 3, 0.1
+_SECONDS, _WARMUP, _TOLERANCE = 3, 3, 0.1
 _CONTAINERS = ("If", "Loop", "Scan")  # their time is that of the nodes inside them
 
 
@@ -42,9 +46,11 @@ def bench(
     threads: int | Sequence[int] = 1,
     input_shapes: Shapes | Sequence[Shapes] | None = None,
     data: StrPath | None = None,
+    profile: str | None = None,
+    name: str | None = None,
     seconds: float | None = None,
     runs: int | None = None,
-    warmup: int = 3,
+    warmup: int | None = None,
     operators: bool = False,
     layers: bool = False,
     trace: StrPath | None = None,
@@ -59,8 +65,11 @@ def bench(
     max_memory: float | None = None,
     max_load: float | None = None,
     progress: Progress | None = None,
-) -> Benchmark:
-    """Time each model with each provider, count of threads and set of shapes, turn by turn. See docs/bench.md."""
+) -> Benchmark | BundleBenchmark:
+    """Time each model with each provider, count of threads and set of shapes, turn by turn. See docs/bench.md.
+
+    A bundle is timed from each photo of `data` to its answer. `profile` and `name` choose among its models.
+    """
     paths = [Path(model) for model in ([models] if isinstance(models, str | os.PathLike) else models)]
     providers = [providers] if isinstance(providers, str) else providers
     threads = [threads] if isinstance(threads, int) else threads
@@ -68,20 +77,37 @@ def bench(
     if not (paths and providers and threads):
         raise InputError("Give at least one model, one provider and one count of threads.")
     positive = [each for each in (timeout, seconds, runs, max_ratio, max_memory, max_load) if each is not None]
-    if not (all(each > 0 for each in positive) and timeout < 1e6 and min(*threads, warmup, tolerance or 0) >= 0):
+    if not (all(each > 0 for each in positive) and timeout < 1e6 and min(*threads, warmup or 0, tolerance or 0) >= 0):
         raise InputError(
             "Times, runs and limits are positive, and threads, warm-up and tolerance 0 or more. Correct them."
         )
-    _require_effect(
-        ("--tolerance", tolerance, compare, "it goes with --compare"),
-        ("--seconds", seconds, not runs, "--runs says how long to time"),
-        ("--max-ratio", max_ratio, len(paths) * len(providers) > 1, "a ratio needs a second model or provider"),
-    )
+    limits, options = Limits(max_ratio, max_memory, max_load), options_by_provider(providers, provider_options or {})
+    if any(map(looks_like_bundle, paths)):
+        of_files: dict[str, object] = {
+            "input-shape": input_shapes,
+            "seconds": seconds,
+            "runs": runs,
+            "warmup": warmup,
+            "binary": binary,
+        }
+        of_files |= {"operators": operators or None, "layers": layers or None, "trace": trace, "max-ratio": max_ratio}
+        _refuse(of_files | {"save": save, "compare": compare, "tolerance": tolerance}, "it is for a model's file")
+        if data is None or len(paths) * len(providers) > 1:
+            raise UsageError("A bundle is timed alone, on one provider and on photos. Give one, and --data.")
+        where: dict[str, Any] = {"device": device, "python": python, "timeout": timeout, "progress": progress}
+        how: dict[str, Any] = {"threads": threads, "provider": providers[0], "provider_options": options[providers[0]]}
+        return bench_bundle(paths[0], data, profile=profile, name=name, limits=limits, **how, **where)
+
+    _refuse({"profile": profile, "model": name}, "it chooses among a bundle's models")
+    _refuse({} if compare else {"tolerance": tolerance}, "it goes with --compare")
+    _refuse({"seconds": seconds} if runs else {}, "--runs says how long to time")
+    _refuse({} if len(paths) * len(providers) > 1 else {"max-ratio": max_ratio}, "it needs a second model or provider")
     if trace and Path(trace).resolve() in [Path(each).resolve() for each in (save, compare) if each]:
         raise UsageError("--trace names the file of --save or --compare. Give it its own.")
-    target, limits = find_device(device, python, timeout, binary), Limits(max_ratio, max_memory, max_load)
-    options = options_by_provider(providers, provider_options or {})
-    schedule = Schedule(seconds or _SECONDS, runs, warmup, operators or layers or bool(trace))
+    target = find_device(device, python, timeout, binary)
+    schedule = Schedule(
+        seconds or _SECONDS, runs, _WARMUP if warmup is None else warmup, operators or layers or bool(trace)
+    )
     with protecting():  # a span of its own, since --save may bring this file up to date
         saved = read_benchmark(Path(compare)) if compare else None
     with protecting(*paths, data, binary):
@@ -96,15 +122,7 @@ def bench(
         if trace:
             with staged(Path(trace)) as draft:
                 draft.write_bytes(as_trace(benchmark.results))
-
-        unasked: dict[str, list] = {
-            name: [] for name, is_asked in (("operators", operators), ("layers", layers)) if not is_asked
-        }
-        benchmark = msgspec.structs.replace(
-            benchmark,
-            results=[msgspec.structs.replace(result, **unasked) for result in benchmark.results],
-            regressions=[breach for result in benchmark.results for breach in limits.breaches(result)],
-        )
+        benchmark = _judged(benchmark, limits, operators, layers)
         if saved:
             benchmark = compared(benchmark, saved, _TOLERANCE if tolerance is None else tolerance)
         if save and not benchmark.regressions:
@@ -113,11 +131,20 @@ def bench(
         return benchmark
 
 
-def _require_effect(*rules: tuple[str, object, object, str]) -> None:
-    """Each rule is a flag, its value, what must be true for it to matter, and that in words."""
-    for flag, value, matters, reason in rules:
-        if value is not None and not matters:
-            raise UsageError(f"{flag} has no effect here: {reason}. Leave it out.")
+def _refuse(options: Mapping[str, object], reason: str) -> None:
+    for flag in (flag for flag, value in options.items() if value is not None):
+        raise UsageError(f"--{flag} has no effect here: {reason}. Leave it out.")
+
+
+def _judged(benchmark: Benchmark, limits: Limits, operators: bool, layers: bool) -> Benchmark:
+    """With the limits that it breaks, and with only the details that were asked for."""
+    results, over = [], list[str]()
+    for each in benchmark.results:
+        over += limits.breaches(each.label, each.load_ms, each.peak_bytes, each.ratio)
+        results.append(
+            replace(each, operators=each.operators if operators else [], layers=each.layers if layers else [])
+        )
+    return replace(benchmark, results=results, regressions=over)
 
 
 def _measured(target: Device, groups: Sequence[Sequence[Case]], schedule: Schedule, monitor: Monitor) -> Benchmark:

@@ -23,7 +23,7 @@ from p2o_opt.inference.bundle import variant_of, variants_of
 from p2o_opt.inference.photos import PhotoFile, find_photos
 from p2o_opt.runtime import measure, stages
 from p2o_opt.runtime.devices import Device, DeviceError, find_device
-from p2o_opt.runtime.results import System
+from p2o_opt.runtime.results import Limits, System
 from p2o_opt.workflow.monitor import Monitor, Progress
 
 _MOST_PHOTOS = 100
@@ -56,6 +56,7 @@ class BundleBenchmark(Struct, frozen=True):
     results: list[PhotoTimes]
     warnings: list[str]
     version: int = 1
+    regressions: list[str] = []
 
 
 def bench_bundle(
@@ -70,12 +71,11 @@ def bench_bundle(
     device: str | None = None,
     python: str | None = None,
     timeout: float = 600,
+    limits: Limits | None = None,
     progress: Progress | None = None,
 ) -> BundleBenchmark:
     """Each profile and count of threads has its own process. Our inference/ runs there, never the bundle's copy."""
     counts, target = [threads] if isinstance(threads, int) else threads, find_device(device, python, timeout)
-    if min(counts, default=-1) < 0 or not 0 < timeout < 1e6:
-        raise InputError("The timeout is positive, and threads are 0 or more. Correct them.")
     with os_errors(), tempfile.TemporaryDirectory(prefix="p2o-opt-") as staging:
         bundle.verify_bundle(Path(path))
         described = msgspec.to_builtins(bundle.read_manifest(Path(path)))
@@ -99,7 +99,10 @@ def bench_bundle(
         raise InputError(f"{warnings[-1]} Name a --device that loads it.")
     warnings += [note for *_, value in found for note in value["notes"]]
     system = msgspec.convert(found[0][2]["system"], System)
-    return BundleBenchmark(target.name, system, [_times(*each) for each in found], list(dict.fromkeys(warnings)))
+    results, over = [_times(*each) for each in found], list[str]()
+    for each in results:
+        over += (limits or Limits()).breaches(f"{each.profile} (threads {each.threads})", each.load_ms, each.peak_bytes)
+    return BundleBenchmark(target.name, system, results, list(dict.fromkeys(warnings)), regressions=over)
 
 
 def _stage(
@@ -121,7 +124,7 @@ def _stage(
     numbered = {file: f"photos/{index}" for index, file in enumerate(dict.fromkeys(photo.path for photo in photos))}
     with zipfile.ZipFile(folder / "work.zip", "w", strict_timestamps=False) as work:
         work.writestr(f"bundle/{manifest.NAME}", json.dumps(described))
-        with bundle._contents(path) as files:
+        with bundle.opened(path) as files:
             for name in described["files"]:
                 if variant_of(name) in variants and (opener := files[name]):
                     with opener() as stored, work.open(f"bundle/{name}", "w", force_zip64=True) as copy:

@@ -4,7 +4,7 @@ import shutil
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 import numpy as np
@@ -61,4 +61,4 @@ def _race(baseline: Baseline, file: Path) -> Benchmark:
         else:
             shutil.copy(file.with_name("golden.npz"), data)
         save(baseline.model, plain)
-        return bench([plain, file], data=data, seconds=1, operators=True)
+        return cast(Benchmark, bench([plain, file], data=data, seconds=1, operators=True))

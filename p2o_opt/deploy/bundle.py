@@ -42,7 +42,7 @@ def is_bundle(path: Path) -> bool:
     """True of a damaged bundle too, while its manifest or its list of sums is left. A damaged archive raises."""
     if not (any((path / name).is_file() for name in (manifest.NAME, SUMS)) if path.is_dir() else suffix_of(path)):
         return False
-    with contextlib.suppress(OSError), _contents(path) as files:
+    with contextlib.suppress(OSError), opened(path) as files:
         marked = f'"{manifest.FORMAT}"'.encode() in _read(files, manifest.NAME)
         return marked or {manifest.NAME, RUNNER} <= _sums(files).keys()
     return False
@@ -57,7 +57,7 @@ def looks_like_bundle(path: Path) -> bool:
 
 def verify_bundle(path: Path) -> list[str]:
     """The files that were checked. Raises VerificationError, naming each one that is changed or missing."""
-    with os_errors(), _contents(path) as files:
+    with os_errors(), opened(path) as files:
         sums, promised, faults = _sums(files), {}, {}
         try:
             promised = {name: file.sha256 for name, file in _manifest(files, path).files.items()}
@@ -84,7 +84,7 @@ def verify_bundle(path: Path) -> list[str]:
 
 
 def read_manifest(path: Path) -> Manifest:
-    with os_errors(), _contents(path) as files:
+    with os_errors(), opened(path) as files:
         return _manifest(files, path)
 
 
@@ -93,7 +93,7 @@ def model_files(path: Path, names: Sequence[str]) -> Iterator[list[Path]]:
     """Models of a verified bundle as files. From an archive, they are copied to a temporary folder."""
     with tempfile.TemporaryDirectory(prefix="p2o-opt-") as scratch:
         copies = []
-        with _contents(path) as files:
+        with opened(path) as files:
             for index, name in enumerate(names):
                 if files.get(name) is None:
                     raise VerificationError(f"The bundle {path} lacks {name}. Copy or package it again.")
@@ -126,7 +126,7 @@ def _check_destination(output: Path) -> None:
         replaceable = False
     if not replaceable:
         raise InputError(f"{output} exists and is not a bundle, so it is left alone. Choose another output with -o.")
-    with _contents(output) as files:
+    with opened(output) as files:
         packaged = _sums(files)
         with contextlib.suppress(ValueError, RecursionError):  # the manifest's sums outlive a new SHA256SUMS
             packaged |= {name: file.sha256 for name, file in _manifest(files, output).files.items()}
@@ -175,7 +175,7 @@ def staged_bundle(output: Path) -> Iterator[Path]:
 
 
 @contextlib.contextmanager
-def _contents(path: Path) -> Iterator[Members]:
+def opened(path: Path) -> Iterator[Members]:
     """The files by their names in the bundle, which an archive may keep in a folder."""
     with members(path) as files:
         roots = [name for name in files if PurePosixPath(name).name in (manifest.NAME, SUMS)]

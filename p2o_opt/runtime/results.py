@@ -89,15 +89,15 @@ class Limits(Struct, frozen=True):
     memory_mb: float | None = None
     load_ms: float | None = None
 
-    def breaches(self, result: Result) -> Iterator[str]:
-        if self.ratio and result.ratio and result.ratio.median > self.ratio:
-            yield f"{result.label}: {result.ratio.median:.3f} times the first's time, over --max-ratio {self.ratio:g}"
-        if self.memory_mb and result.peak_bytes is None:
+    def breaches(self, label: str, load_ms: float, peak_bytes: int | None, ratio: Ratio | None = None) -> Iterator[str]:
+        if self.ratio and ratio and ratio.median > self.ratio:
+            yield f"{label}: {ratio.median:.3f} times the first's time, over --max-ratio {self.ratio:g}"
+        if self.memory_mb and peak_bytes is None:
             raise InputError("Peak memory is not measured on that system. Leave out --max-memory.")
-        if self.memory_mb and (peak := (result.peak_bytes or 0) / 1e6) > self.memory_mb:
-            yield f"{result.label}: {peak:.1f} MB at its peak, over --max-memory {self.memory_mb:g}"
-        if self.load_ms and result.load_ms > self.load_ms:
-            yield f"{result.label}: {result.load_ms:.1f} ms to load, over --max-load {self.load_ms:g}"
+        if self.memory_mb and (peak := (peak_bytes or 0) / 1e6) > self.memory_mb:
+            yield f"{label}: {peak:.1f} MB at its peak, over --max-memory {self.memory_mb:g}"
+        if self.load_ms and load_ms > self.load_ms:
+            yield f"{label}: {load_ms:.1f} ms to load, over --max-load {self.load_ms:g}"
 
 
 class Benchmark(Struct, frozen=True):

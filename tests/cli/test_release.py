@@ -86,6 +86,15 @@ def test_an_argument_and_a_flag_of_one_name(run):
     assert result["answer"]["classes"][0]["label"] == "seven"
 
 
+def test_bench_takes_a_bundle_and_its_limits(run):
+    shutil.copy(DIGITS / "seven.png", ".")
+    run("package release/model -o b --no-report")
+    done = run("bench b --data seven.png --max-load 0.001", 1)
+    assert "a photo" in done.stdout and "cpu (threads 1)" in done.stderr
+    for line in ("b", "b --data seven.png --runs 3", "b b --data seven.png", "b/cpu/model.onnx --profile cpu"):
+        run(f"bench {line}", 2)
+
+
 def test_the_config_is_an_input_too(run):
     dense(Path("release/m.onnx"))
     config = "[bench]\nmodels = ['m.onnx']\nruns = 2\nsave = 'p2o.toml'"
