@@ -12,6 +12,7 @@ from p2o_opt.data.provenance import stored_provenance
 from p2o_opt.data.samples import Sample, preprocessing_warnings, subsample
 from p2o_opt.deploy import bundle, cpp_example, manifest, rapidocr
 from p2o_opt.deploy.archive import files_under
+from p2o_opt.deploy.cpp_readers import add_readers
 from p2o_opt.deploy.golden import write_golden
 from p2o_opt.deploy.golden_inputs import generated_feeds
 from p2o_opt.deploy.manifest import Golden, Manifest, Minimal, Model, Pipeline
@@ -114,6 +115,7 @@ def add_shared_files(folder: Path, models: Sequence[Model], pipeline: Pipeline |
         shutil.copyfile(source, copy)
     (folder / bundle.RUNNER).write_bytes(_RUNNER.encode())
     cpp_example.add_sources(folder)
+    add_readers(folder, models, pipeline)
     warnings = _add_rapidocr_settings(folder, models, pipeline)
     steady = {name: bundle.file_entry(path) for name, path in files_under(folder).items() if path.suffix != ".ort"}
     described = Manifest(tools=tool_versions(), models=list(models), chain=pipeline, files=steady)
