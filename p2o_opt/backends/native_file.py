@@ -10,7 +10,6 @@ import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-import msgspec
 import numpy as np
 import onnx_ir as ir
 
@@ -20,13 +19,11 @@ from p2o_opt.data.samples import Feed
 from p2o_opt.errors import InputError, VerificationError
 from p2o_opt.evaluation.decisions import after_chance, after_decisions
 from p2o_opt.graph.model import save
-from p2o_opt.graph.signature import port
 from p2o_opt.inference.engines import Engine
-from p2o_opt.inference.engines.native import FORMATS, companions, description_file
+from p2o_opt.inference.engines.native import FORMATS, companions
 from p2o_opt.inference.golden import relative_error, unordered_error
-from p2o_opt.quant.qat import rounds_activations
 from p2o_opt.runtime.half_engines import computes_in_half, in_float32
-from p2o_opt.runtime.native import Description, NativeSession, describe
+from p2o_opt.runtime.native import Description, NativeSession, describe, description_of, write_description
 from p2o_opt.runtime.session import Session
 
 _INSTALLS = {"MNN": "pip install MNN", "ncnn": "pip install ncnn", "openvino": "pip install openvino"}
@@ -48,19 +45,13 @@ class NativeFile:
 
     def compile(self, model: ir.Model, path: Path) -> Artifact:
         is_half, plain, feeds = computes_in_half(model), in_float32(model), self._feeds()
-        about = Description(
-            engine=self._format.engine,
-            precision="fp16" if is_half else "int8" if rounds_activations(model) else "fp32",
-            inputs=[port(value) for value in model.graph.inputs],
-            outputs=[port(value) for value in model.graph.outputs],
-            metadata=dict(plain.metadata_props),
-        )
+        about = description_of(model, self._format.engine)
         with tempfile.TemporaryDirectory(prefix="p2o-opt-") as name:
             draft = Path(name, f"model{self._suffix}")  # converters take only plain names
             results = self._converted(plain, about, draft, feeds)
             if about.precision != "int8":  # whose integer kernels only the gate can judge
                 self._compare(plain, feeds, results)
-            description_file(draft).write_bytes(msgspec.json.format(msgspec.json.encode(describe(draft))) + b"\n")
+            write_description(draft, describe(draft))
             for source, target in zip([draft, *companions(draft)], [path, *companions(path)], strict=True):
                 shutil.move(source, target)
         if is_half and not self.is_here:
@@ -79,7 +70,7 @@ class NativeFile:
         """Write the draft. Returns the engine's outputs for each feed."""
         folder = draft.parent
         save(model, folder / SOURCE)
-        description_file(draft).write_bytes(msgspec.json.encode(about))
+        write_description(draft, about)
         for index, feed in enumerate(feeds):
             np.savez(folder / f"in{index}.npz", *(feed[each.name] for each in about.inputs))
         command = [sys.executable, "-m", "p2o_opt.backends.converters", draft.name]

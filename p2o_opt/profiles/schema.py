@@ -13,7 +13,7 @@ VERSION = 2
 MIN_OPSET, DEFAULT_OPSET, MAX_OPSET = 10, 17, 28
 Precision = Literal["fp32", "fp16", "int8", "int8-dynamic", "int8-weights", "int4-weights"]
 PRECISIONS: tuple[str, ...] = (*get_args(Precision), "auto")
-EngineName = Literal["onnxruntime", "mnn", "ncnn", "openvino"]
+EngineName = Literal["onnxruntime", "mnn", "ncnn", "openvino", "rknn"]
 HALF_ENGINES = ("mnn", "ncnn")  # they compute a float32 graph in float16 if they are told to
 MAX_THREADS = 256
 NEWEST_QDQ_OPSET = 27  # onnxruntime has no QuantizeLinear beyond it
@@ -32,6 +32,7 @@ class Profile(Struct, frozen=True):
     name: str
     description: str = ""
     engine: EngineName = "onnxruntime"  # that runs the file, unless the output is named .onnx
+    platform: str = ""  # the chip, as the engine's toolchain names it
     next_step: str = ""  # what to do with the file, which is `{file}` here
     opset: Annotated[int, Meta(ge=MIN_OPSET, le=MAX_OPSET)] | None = None
     precision: Literal[Precision, "auto"] | None = None  # by default the model's own, or auto with samples

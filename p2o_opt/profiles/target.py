@@ -1,4 +1,4 @@
-"""The `[target]` table of a profile: what a toolchain accepts. docs/targets.md describes each key."""
+"""The `[target]` table of a profile: what a toolchain accepts. contributing/targets.md describes each key."""
 
 from typing import Annotated, Literal
 

@@ -4,7 +4,7 @@ import shutil
 import tempfile
 import weakref
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
@@ -14,8 +14,8 @@ from p2o_opt.data.samples import Feed
 from p2o_opt.errors import InputError, VerificationError
 from p2o_opt.files import read_text, reads
 from p2o_opt.graph.builder import data_type
-from p2o_opt.graph.model import new_model
-from p2o_opt.graph.signature import Port
+from p2o_opt.graph.model import census, new_model
+from p2o_opt.graph.signature import Port, port
 from p2o_opt.inference.engines.native import (
     FORMAT,
     VERSION,
@@ -26,11 +26,12 @@ from p2o_opt.inference.engines.native import (
     description_file,
     format_of,
 )
+from p2o_opt.runtime.half_engines import computes_in_half, in_float32
 from p2o_opt.runtime.session import Session
 
 
 class Description(msgspec.Struct, frozen=True, kw_only=True):
-    """The JSON file beside the model. docs/engines.md describes each key."""
+    """The JSON file beside the model. docs/targets.md lists its keys."""
 
     format: str = FORMAT
     version: int = VERSION
@@ -42,6 +43,21 @@ class Description(msgspec.Struct, frozen=True, kw_only=True):
     batch_axes: dict[str, int] = {}  # ncnn's alone
     sha256: dict[str, str] = {}
     metadata: dict[str, str]
+
+
+def description_of(model: ir.Model, engine: str, **more: Any) -> Description:
+    return Description(
+        engine=engine,
+        precision="fp16" if computes_in_half(model) else "int8" if "QuantizeLinear" in census(model) else "fp32",
+        inputs=[port(value) for value in model.graph.inputs],
+        outputs=[port(value) for value in model.graph.outputs],
+        metadata=dict(in_float32(model).metadata_props),
+        **more,
+    )
+
+
+def write_description(path: Path, about: Description) -> None:
+    description_file(path).write_bytes(msgspec.json.format(msgspec.json.encode(about)) + b"\n")
 
 
 def describe(path: Path) -> Description:

@@ -9,10 +9,12 @@ from msgspec.structs import replace
 from p2o_opt.backends import Backend
 from p2o_opt.backends.native_file import NativeFile
 from p2o_opt.backends.onnx_file import OnnxFile
+from p2o_opt.backends.rknn_file import RknnFile
 from p2o_opt.data.samples import Feed
 from p2o_opt.data.synthetic import verification_feeds
-from p2o_opt.errors import InputError, VerificationError
+from p2o_opt.errors import InputError, UsageError, VerificationError
 from p2o_opt.inference.engines.native import FORMATS, format_of
+from p2o_opt.profiles import BUILT_IN, load_profile
 from p2o_opt.profiles.schema import Profile
 from p2o_opt.profiles.target import Target
 from p2o_opt.runtime.session import Session
@@ -29,15 +31,14 @@ _NOT_WRITTEN = (
     ".plan",
     ".pt",
     ".pth",
-    ".rknn",
     ".tflite",
     ".trt",
 )
 
 
 def suffix_for(profile: Profile) -> str:
-    """Of the file that the profile's engine loads."""
-    return next((suffix for suffix, each in FORMATS.items() if each.engine == profile.engine), ".onnx")
+    """Of the file that the profile's engine loads, if we can run that engine."""
+    return next((suffix for suffix, each in FORMATS.items() if each.engine == profile.engine and each.package), ".onnx")
 
 
 def for_file(profile: Profile, path: Path) -> Profile:
@@ -46,9 +47,10 @@ def for_file(profile: Profile, path: Path) -> Profile:
     if suffix in _NOT_WRITTEN:
         raise InputError(f"The profile {profile.name} writes no {suffix} file. Name the output {suffix_for(profile)}.")
     if native is None:
-        return profile if suffix_for(profile) == ".onnx" else replace(profile, engine="onnxruntime", next_step="")
+        return profile if profile.engine == "onnxruntime" else replace(profile, engine="onnxruntime", next_step="")
     if native.engine != profile.engine:
-        raise InputError(f"A {suffix} file is {native.title}'s. Give --profile {native.engine}, or name it .onnx.")
+        names = " or ".join(name for name in BUILT_IN if load_profile(name).engine == native.engine)
+        raise InputError(f"A {suffix} file is {native.title}'s. Give --profile {names}, or name it .onnx.")
     for other, each in FORMATS.items():
         if other != suffix and native.weights and each.weights == native.weights and path.with_suffix(other).exists():
             weights = path.with_suffix(native.weights)
@@ -57,9 +59,13 @@ def for_file(profile: Profile, path: Path) -> Profile:
     return replace(profile, provider="cpu", target=replace(profile.target, warnings=warnings))
 
 
-def backend_for(baseline: Baseline, profile: Profile) -> Backend:
+def backend_for(baseline: Baseline, profile: Profile, toolchain: str | None = None) -> Backend:
     if baseline.native:
         raise InputError(f"{baseline.source} is a finished file. Start from the Paddle or ONNX model.")
+    if profile.engine == "rknn":
+        return RknnFile(profile.platform, toolchain)
+    if toolchain:
+        raise UsageError("--toolchain has no effect here: only an .rknn file needs one. Leave it out.")
     if profile.engine == "onnxruntime":
         is_other = profile.cores.costs or (profile.target != Target() and profile.provider == "cpu")
         return OnnxFile(profile.provider, profile.quantize, profile.name if is_other else "")

@@ -23,7 +23,12 @@ from p2o_opt.workflow.baseline import Baseline
 # These passes move trained weights off their integers.
 _MIX_WEIGHTS = ("merge_convs", "merge_gemms", "conv_at_low_resolution", "fold_rnn_projection")
 PER_CHANNEL_OPSET = 13
-_PRECISIONS = {"mnn": ("fp16", "fp32"), "ncnn": ("fp16", "fp32"), "openvino": ("int8", "fp16", "fp32")}
+_PRECISIONS = {
+    "mnn": ("fp16", "fp32"),
+    "ncnn": ("fp16", "fp32"),
+    "openvino": ("int8", "fp16", "fp32"),
+    "rknn": ("int8", "fp16"),
+}
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,8 @@ def is_foreign(baseline: Baseline) -> bool:
 
 def recipe_for(baseline: Baseline, profile: Profile, precision: Precision) -> Recipe:
     own, calibrated = own_precision(baseline.model), bool(baseline.dataset.calib)
+    if profile.engine == "rknn" and precision == "fp32" != profile.precision:  # its float is float16
+        precision = "fp16"
     if precision not in (offered := _PRECISIONS.get(profile.engine, (precision,))):
         raise Unsupported(
             f"A file for {profile.engine} cannot be {precision}. Give --precision {' or '.join(offered)}."

@@ -164,6 +164,8 @@ def _shortfalls(bench: Workbench, winner: Trial, account: QuantReport) -> list[s
     lines, precision, samples = [], winner.candidate.recipe.precision, len(bench.baseline.dataset.calib)
     if winner.candidate.quantized and not winner.candidate.quantized.layers:
         lines.append(f"No layer of this model gains from {precision}, so all compute in float.")
+    if bench.is_auto and not bench.timer.can_time and (failed := _best_failure(bench)):
+        lines.append(f"The model is {precision}: {failed}")
     if account.method == "static" and samples < _FEW_SAMPLES:
         lines.append(f"Only {samples} samples: the ranges and the error are rough. Give 20 or more.")
     if account.method == "trained" and not samples and any(row.precision == "fp32" for row in account.layers):
@@ -181,12 +183,22 @@ def _shortfalls(bench: Workbench, winner: Trial, account: QuantReport) -> list[s
     return lines
 
 
+def _best_failure(bench: Workbench) -> str:
+    """Of the precisions that never passed the gate."""
+    passed = {trial.candidate.recipe.precision for trial in bench.trials if trial.verdict.passes}
+    failed = [trial for trial in bench.trials if trial.candidate.recipe.precision not in passed]
+    if not failed:
+        return ""
+    best, gate = min(failed, key=lambda trial: trial.verdict.excess), bench.accuracy.gate
+    lost = f"{best.candidate.recipe.precision} loses {best.verdict.loss.points:.3g} {gate.measure.name} at best"
+    if best.verdict.perturbed and best.verdict.loss.points <= gate.limit:
+        lost += f", but {best.verdict.perturbed.points:.3g} in dusk, fog and the like"
+    return f"{lost}, and the limit is {gate.limit:g}."
+
+
 def _why_float(bench: Workbench) -> list[str]:
-    failed = [trial for trial in bench.trials if not trial.verdict.passes]
-    if failed and all(not trial.candidate.quantized or trial in failed for trial in bench.trials):
-        best, gate = min(failed, key=lambda trial: trial.verdict.excess), bench.accuracy.gate
-        lost = f"{best.candidate.recipe.precision} loses {best.verdict.loss.points:.3g} {gate.measure.name} at best"
-        return [f"The model stays float32: {lost}, and the limit is {gate.limit:g}."]
+    if not any(trial.candidate.quantized and trial.verdict.passes for trial in bench.trials) and _best_failure(bench):
+        return [f"The model stays float32: {_best_failure(bench)}"]
     if not bench.is_auto and (
         bench.profile.quantize.exclude or bench.profile.accuracy.measure == "error" or bench.metric
     ):

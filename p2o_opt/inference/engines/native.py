@@ -10,10 +10,10 @@ import json
 import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator, Mapping
+    from collections.abc import Iterator, Sequence
 
     import numpy as np
 
@@ -25,7 +25,7 @@ FORMAT, VERSION = "p2o-opt-model", 1
 class Format(NamedTuple):
     engine: str  # as a profile names it, and the module beside this one
     title: str
-    package: str  # that runs it, for pip
+    package: str  # that runs it, for pip; none if we only write the file
     weights: str = ""  # the suffix of the file that has them, if the model's own has not
 
 
@@ -33,6 +33,7 @@ FORMATS = {
     ".mnn": Format("mnn", "MNN", "MNN"),
     ".param": Format("ncnn", "ncnn", "ncnn", ".bin"),
     ".xml": Format("openvino", "OpenVINO", "openvino", ".bin"),
+    ".rknn": Format("rknn", "RKNN", ""),
 }
 
 
@@ -70,6 +71,10 @@ class NativeEngine:
     def __init__(self, path: str | Path, threads: int = 0) -> None:
         path = Path(path)
         self._format = FORMATS[path.suffix.lower()]
+        if not self._format.package:
+            raise NotInstalled(
+                f"A {path.suffix} file runs only on its board, in its vendor's runtime. Export it as .onnx too."
+            )
         for file in (path, *companions(path)):
             if not file.is_file():
                 raise EngineError(f"{file} is missing; copy all the files that the export wrote")
@@ -83,13 +88,16 @@ class NativeEngine:
 
     def run(self, feed: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         for port in self._about["inputs"]:  # these engines crash on a wrong shape, or answer wrongly
-            if not _fits(feed[port["name"]].shape, port):
+            if not _fits(feed[port["name"]].shape, port["shape"]):
                 raise EngineError(
                     f"the input {port['name']!r} is {list(feed[port['name']].shape)}, not {port['shape']}"
                 )
         with self._failures():
             results = self._engine.run({port["name"]: feed[port["name"]] for port in self._about["inputs"]})
-            return {port["name"]: _as_port(results[port["name"]], port) for port in self._about["outputs"]}
+            return {
+                each["name"]: as_port(results[each["name"]], each["shape"], each["dtype"])
+                for each in self._about["outputs"]
+            }
 
     @contextlib.contextmanager
     def _failures(self) -> Iterator[None]:
@@ -102,15 +110,15 @@ class NativeEngine:
             raise EngineError(f"{title} fails on it: {' '.join(str(error).split())[-300:]}") from error
 
 
-def _fits(shape: tuple[int, ...], port: Mapping[str, Any]) -> bool:
-    return len(shape) == len(port["shape"]) and all(want in (None, size) for size, want in zip(shape, port["shape"]))
+def _fits(shape: tuple[int, ...], declared: Sequence[int | None]) -> bool:
+    return len(shape) == len(declared) and all(want in (None, size) for size, want in zip(shape, declared))
 
 
-def _as_port(array: np.ndarray, port: Mapping[str, Any]) -> np.ndarray:
+def as_port(array: np.ndarray, shape: Sequence[int | None], dtype: str) -> np.ndarray:
     """An engine may drop axes of size 1, or add some."""
-    if not _fits(array.shape, port):
-        array = array.reshape([-1 if size is None else size for size in port["shape"]])
-    return array.astype(port["dtype"], copy=False)
+    if not _fits(array.shape, shape):
+        array = array.reshape([-1 if size is None else size for size in shape])
+    return array.astype(dtype, copy=False)
 
 
 @contextlib.contextmanager
