@@ -47,10 +47,11 @@ def workbench(
     monitor: Monitor,
     metric: Metric | None = None,
     device: str | None = None,
+    toolchain: str | None = None,
 ) -> Iterator[Workbench]:
     """The trials' files last as long as the context."""
     profile = for_file(profile, path)
-    backend = backend_for(baseline, profile)
+    backend = backend_for(baseline, profile, toolchain)
     require_shapes(baseline.model, profile.target, profile.name, baseline.image_size)
     monitor.reached("baseline", baseline.model)
     timer = Timer(backend, profile.cores, profile.provider, profile.threads, device)

@@ -46,7 +46,7 @@ class EveryOperator(Scheme):
         return qparams_over((low, high), qparams.dtype)
 
     def roles(self, graph: ir.Graph, layers: Collection[str], qparams: Mapping[str | None, QParams]) -> Roles:
-        """A layer that is not named, and a node with a tensor of unknown range, stay in float."""
+        """A layer that is not named, an excluded node, and one with a tensor of unknown range, stay in float."""
         mixed, roles = _of_mixed_scale(graph, qparams), Roles()
 
         def has_range(x: ir.Value) -> bool:
@@ -57,7 +57,7 @@ class EveryOperator(Scheme):
 
         for node in graph:
             floats = _floats([*_data(node), *node.outputs])
-            if _stays_float(node) or not floats or not all(map(has_range, floats)):
+            if _stays_float(node) or self.excluded(node) or not floats or not all(map(has_range, floats)):
                 continue
             moves = node.op_type in _MOVES or (node.op_type == "Resize" and argument(node, "mode") in (None, "nearest"))
             if not layer(node):
