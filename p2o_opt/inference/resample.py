@@ -58,7 +58,8 @@ def _shrunk_as_float(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     """OpenCV's linear resize reads four pixels for each that it writes, so no others need to become floats."""
     places, down, across = _neighbours(pixels.shape, size)
     corners = cv2.remap(pixels, places, np.empty(0), cv2.INTER_NEAREST).astype(np.float32).reshape(2, 2, size[0], -1)
-    return _between(*_between(corners[0], corners[1], across), down).reshape(*size, -1)
+    upper, lower = _between(corners[0], corners[1], across)
+    return _between(upper, lower, down).reshape(*size, -1)
 
 
 @functools.lru_cache(maxsize=4)
