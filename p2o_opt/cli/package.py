@@ -81,7 +81,8 @@ def _print_bundle(bundle: "Bundle") -> None:
         top = name.partition("/")[0]
         sizes[f"{top}/" if top in SHARED_FOLDERS else name] += size
     about = {
-        m.file: f"{m.task}, {m.precision}, onnxruntime {m.min_onnxruntime} or later" for m in bundle.manifest.models
+        m.file: f"{m.task}, {m.precision}" + (m.min_onnxruntime and f", onnxruntime {m.min_onnxruntime} or later")
+        for m in bundle.manifest.models
     }
     say(f"Wrote {bundle.output}")
     print_table([(name, file_size(size), about.get(name, "")) for name, size in sizes.items()])

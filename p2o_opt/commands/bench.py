@@ -15,6 +15,7 @@ from p2o_opt.deploy.bundle import looks_like_bundle
 from p2o_opt.errors import InputError, UsageError
 from p2o_opt.files import StrPath, as_text, check_output, protecting, staged
 from p2o_opt.graph.signature import Shapes
+from p2o_opt.inference.engines.native import format_of
 from p2o_opt.inference.providers import ProfiledNode, left_to_others, short_name
 from p2o_opt.runtime.devices import Device, find_device
 from p2o_opt.runtime.jobs import Case, Outcome, Schedule, new_job
@@ -32,6 +33,7 @@ from p2o_opt.runtime.results import (
 )
 from p2o_opt.runtime.traces import as_trace
 from p2o_opt.runtime.workloads import workloads
+from p2o_opt.workflow.idle_options import require_onnx
 from p2o_opt.workflow.monitor import Monitor, Progress
 
 _SECONDS, _WARMUP, _TOLERANCE = 3, 3, 0.1
@@ -102,6 +104,8 @@ def bench(
     _refuse({} if compare else {"tolerance": tolerance}, "it goes with --compare")
     _refuse({"seconds": seconds} if runs else {}, "--runs says how long to time")
     _refuse({} if len(paths) * len(providers) > 1 else {"max-ratio": max_ratio}, "it needs a second model or provider")
+    if all(map(format_of, paths)):
+        require_onnx({"operators": operators, "layers": layers, "trace": trace})
     if trace and Path(trace).resolve() in [Path(each).resolve() for each in (save, compare) if each]:
         raise UsageError("--trace names the file of --save or --compare. Give it its own.")
     target = find_device(device, python, timeout, binary)

@@ -8,9 +8,10 @@ from p2o_opt.errors import InputError, UsageError
 from p2o_opt.evaluation.measures import Metric
 from p2o_opt.exporter.locate import model_name
 from p2o_opt.files import StrPath, check_output, protecting, reads
+from p2o_opt.inference.engines.native import format_of
 from p2o_opt.workflow import export as workflow
 from p2o_opt.workflow.end_to_end import require_end_to_end, write_end_to_end
-from p2o_opt.workflow.idle_options import require_effect
+from p2o_opt.workflow.idle_options import require_effect, require_onnx
 from p2o_opt.workflow.load import load
 from p2o_opt.workflow.monitor import Monitor, Progress
 from p2o_opt.workflow.options import ModelOptions, ProfileOptions, chosen_profile, split_options, split_precision, takes
@@ -51,6 +52,8 @@ def export(
         check_output(path)
         if of_profile.precision and split_precision(profile)[1].lower() not in ("", of_profile.precision.lower()):
             raise UsageError(f"--precision has no effect beside --profile {profile}, which has its own. Give one.")
+        if format_of(path):
+            require_onnx({"onnxruntime": of_profile.onnxruntime})
         settings = chosen_profile(profile, of_profile, of_model.opset)
         of_model = replace(of_model, opset=settings.opset)
 

@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -20,11 +22,12 @@ from p2o_opt.deploy.sources import Sources, load_sources
 from p2o_opt.deploy.variants import require_effects, variants_of
 from p2o_opt.errors import InputError
 from p2o_opt.evaluation.measures import Metric
-from p2o_opt.files import StrPath, protecting
+from p2o_opt.files import StrPath, as_text, protecting
 from p2o_opt.profiles.schema import Profile
 from p2o_opt.workflow import export as workflow
 from p2o_opt.workflow.backend import suffix_for
 from p2o_opt.workflow.baseline import Baseline
+from p2o_opt.workflow.idle_options import require_onnx
 from p2o_opt.workflow.monitor import Monitor, Progress
 from p2o_opt.workflow.options import ModelOptions, ProfileOptions, takes
 from p2o_opt.workflow.report import Report
@@ -80,6 +83,8 @@ def package(
     bench_for = functools.partial(workflow.workbench, monitor=monitor, metric=metric, device=device)
     with protecting(*sources, calib, data, labels, golden):
         variants = variants_of(listed(profiles), options, only or {})
+        if all(suffix_for(each.profile) != ".onnx" for each in variants.values()):
+            require_onnx({"ort": ort, "onnxruntime": options.get("onnxruntime")})
         with bundle.staged_bundle(Path(output)) as folder:
             conversions = {repr(each.of_model): each.of_model for each in variants.values()}
             loaded = {
@@ -147,16 +152,22 @@ def _export(
             entry, notes = contents.add_model_files(
                 folder, file, name, baselines[name], made, minimal_for, golden, graph
             )
-            packed[name] = _Packed(baselines[name], _in_bundle(made, file, notes), entry, squeeze)
+            packed[name] = _Packed(baselines[name], _in_bundle(made, folder, notes), entry, squeeze)
     return packed
 
 
-def _in_bundle(report: Report, file: str, notes: list[str]) -> Report:
-    """With its files named as in the bundle, and with the warnings of packaging."""
-    tuning = report.tuning
-    if tuning and tuning.profile:
-        tuning = msgspec.structs.replace(tuning, profile=f"{file.rpartition('/')[0]}/{Path(tuning.profile).name}")
-    return msgspec.structs.replace(report, output=file, tuning=tuning, warnings=report.warnings + notes)
+def _in_bundle(report: Report, folder: Path, notes: list[str]) -> Report:
+    """With the warnings of packaging, and with each file named as in the bundle, wherever a text names it."""
+    inside = re.compile(re.escape(as_text(folder) + os.sep) + r"(\S+)")
+
+    def renamed(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: renamed(each) for key, each in value.items()}
+        if isinstance(value, list | tuple):
+            return list(map(renamed, value))
+        return inside.sub(lambda match: Path(match[1]).as_posix(), as_text(value)) if isinstance(value, str) else value
+
+    return msgspec.convert(renamed(msgspec.to_builtins(report) | {"warnings": report.warnings + notes}), Report)
 
 
 def _warnings(reports: Sequence[Report]) -> list[str]:

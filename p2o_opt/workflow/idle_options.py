@@ -25,6 +25,12 @@ def require_effect(given: Mapping[str, Any], exports: Sequence[tuple[Baseline, P
         require_matches(given["exclude"], {id(each): each for each, _ in lowered}.values(), lowered[0][1])
 
 
+def require_onnx(options: Mapping[str, object]) -> None:
+    """For a command all of whose models are in other engines' formats."""
+    for flag in filter(options.get, options):
+        raise UsageError(f"--{flag} has no effect here: it is for .onnx files. Leave it out.")
+
+
 def require_use(options: ModelOptions, models: Sequence[Baseline], has_photos: bool = True) -> None:
     """For a command that runs models as they are, and so records no option for later."""
     if options.opset and all(each.format == "onnx" for each in models):

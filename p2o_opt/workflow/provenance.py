@@ -20,7 +20,13 @@ from p2o_opt.profiles.schema import Profile
 from p2o_opt.workflow.baseline import Baseline
 from p2o_opt.workflow.options import ModelOptions
 
-_WITHOUT_EFFECT = ("name", "description", "tune_seconds", "cores")  # on a model whose recipe has been chosen
+_WITHOUT_EFFECT = (
+    "name",
+    "description",
+    "next_step",
+    "tune_seconds",
+    "cores",
+)  # on a model whose recipe has been chosen
 
 
 def record_source(baseline: Baseline, options: ModelOptions, calib: Sequence[Sample], **more: object) -> None:

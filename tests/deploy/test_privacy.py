@@ -35,6 +35,13 @@ def test_a_calibrated_bundle_holds_no_photo_and_no_name(tmp_path):
     assert made.manifest.models[0].golden.data == "generated"
 
 
+def test_no_advice_names_the_folder_that_the_bundle_was_made_in(tmp_path):
+    (profile := tmp_path / "own.toml").write_text('version = 2\nextends = "cpu"\nnext_step = "Load {file} first."')
+    made = p2o_opt.package(dense(tmp_path / "m.onnx"), tmp_path / "b", profiles=profile)
+    assert made.reports[0].next_step == "Load own/model.onnx first."
+    assert files_with(tmp_path / "b", tmp_path.name.encode()) == []
+
+
 def test_no_tensor_of_the_users_is_the_golden_input(tmp_path):
     np.save(tmp_path / "x.npy", np.full((4, 1, 3, 16), 7.25, "float32"))
     p2o_opt.package(dense(tmp_path / "m.onnx"), tmp_path / "b", data=tmp_path / "x.npy", report=False)
