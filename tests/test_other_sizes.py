@@ -128,6 +128,12 @@ def test_a_pool_has_no_window_that_starts_in_its_padding(height, rows, tmp_path)
     np.testing.assert_array_equal(got, padded.reshape(1, 8, rows, 2, 4, 2).max((3, 5)))
 
 
+def test_a_model_that_takes_one_size_is_not_passed_over(tmp_path):
+    model = build(lambda g, x: g.MatMul(g.Flatten(x), g.weight(8 * 6 * 6, 2)))
+    (warning,) = exported(model, tmp_path, "cpu").warnings
+    assert "takes only x=[1, 8, 6, 6]" in warning and "MatMul" in warning
+
+
 def test_a_decoder_that_enlarges_gets_small_inputs():
     def decoder(g, x):
         for _ in range(4):

@@ -46,6 +46,7 @@ class Reference:
         self.feeds: list[Feed] = []
         self.notes: list[str] = []  # on what it could not be run on
         self._answers: list[dict[str, np.ndarray]] = []
+        self._refused: list[tuple[object, str]] = []  # the sizes of each feed that did not run, and why
 
     @property
     def origin(self) -> str:
@@ -56,7 +57,11 @@ class Reference:
 
     def learn(self, session: Session, feed: Feed, timeout: float | None = None) -> None:
         """Add a feed to compare on, with this model's session. Raises VerificationError if it does not run."""
-        self._answers.append(session.run(feed, timeout))
+        try:
+            self._answers.append(session.run(feed, timeout))
+        except VerificationError as error:
+            self._refused.append((_inner_sizes(feed), f"With {sizes_of(feed)}, {error}"))
+            raise
         self.feeds.append(feed)
 
     @property
@@ -130,7 +135,18 @@ class Reference:
         for name in self._answers[0] if self._answers else ():
             if all(_is_all_nan(answer[name]) for answer in self._answers):
                 notes[name] = f"NOT VERIFIED: the output {name!r} is NaN on all these inputs.{advice}"
-        return Agreement(largest, list(notes.values()))
+        return Agreement(largest, [*notes.values(), *self._if_one_size()])
+
+    def _if_one_size(self) -> list[str]:
+        """Most models refuse some sizes. One that refuses all but one is not as dynamic as it declares."""
+        taken = set(map(_inner_sizes, self.feeds))
+        others = [reason for sizes, reason in self._refused if sizes not in taken]
+        if len(taken) != 1 or not others:
+            return []
+        only = sizes_of(self.feeds[0])
+        return [
+            f"Of the sizes that were tried, the model takes only {only}. {others[0]}. --input-shape fixes its sizes."
+        ]
 
     def _turns_on_a_tie(self, name: str, feed: Feed, want: np.ndarray, tolerance: Tolerance) -> bool:
         """Whether the reference's own output moves this far when its inputs are nudged."""
@@ -142,6 +158,10 @@ class Reference:
 
 def sizes_of(feed: Feed) -> str:
     return ", ".join(f"{name}={list(array.shape)}" for name, array in feed.items())
+
+
+def _inner_sizes(feed: Feed) -> object:
+    return tuple(array.shape[1:] for array in feed.values())
 
 
 def _kind(output: Any) -> object:

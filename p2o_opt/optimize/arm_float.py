@@ -25,7 +25,7 @@ _FUSED = ("Relu", "HardSwish", "Clip", "LeakyRelu", "HardSigmoid", "Sigmoid", "T
 _ROWS = 4  # that ARM's matrix kernel computes at once
 _LONGEST_BAND = 140  # terms in a sum; beyond it the band's zeros cost more than the copies that it saves
 _MOST_SWELLING = 8  # of a layer's weights, once they are loaded
-_PIXELS_PER_WEIGHT = 1.25  # in each channel, for such swelling to be worth its memory
+_PIXELS_PER_WEIGHT = 5  # in each channel, for taller filters and the copies of their results to be worth the memory
 _POINTS = (0, 1, -1, 0.5, -2, 2, -0.5)  # at which Winograd's polynomials are evaluated; these lose the fewest digits
 _PER_ELEMENT, _PER_CHANNEL, _PER_CALL = 30, 12_000, 500_000  # what Winograd's transforms cost, in multiply-adds
 # What a layer must save in each run to repay, in a few runs, the loading of its new nodes. Dynamic sizes need more.

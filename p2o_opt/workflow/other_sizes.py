@@ -11,9 +11,9 @@ from p2o_opt.errors import InputError, VerificationError
 from p2o_opt.evaluation.decisions import after_decisions
 from p2o_opt.evaluation.measures import Answers, Subject, TensorError
 from p2o_opt.evaluation.reference import sizes_of
-from p2o_opt.evaluation.tolerance import INTEGER
 from p2o_opt.graph.work import work
 from p2o_opt.inference.engines.onnxruntime import OnnxruntimeEngine
+from p2o_opt.profiles.accuracy import Accuracy
 from p2o_opt.runtime.session import Session
 from p2o_opt.workflow.baseline import Baseline
 
@@ -72,7 +72,7 @@ def _check_error(baseline: Baseline, subject: Subject, usual: Feed, large: Feed)
         return
     except VerificationError as failure:
         raise OtherSizeError(large, failure) from failure
-    if error <= INTEGER.limit:
+    if error <= Accuracy().error_budget:
         return
     before = measure.loss(subject, [Sample("that verification used", usual.copy)]).points
     if not error <= _ERROR_GROWTH * before:
