@@ -35,7 +35,7 @@ _MOST_PHOTOS, _MOST_LINES, _MOST_CHECKED = 100, 600, 32
 _TURNED = 3  # one line in this many reaches the classifier upside down, so that it meets both of its classes
 _CALIBRATION_SIDE = 1024  # about as large as the detector's first look at a photo
 _BOX_THRESH = 0.4  # at most; the recognizer is the better judge of a faint box
-_MOST_CHANCE = 4  # points, however few the photos
+_MOST_CHANCE = 15  # points, however few the photos; 24 street scenes have a margin of 13
 _SQUEEZES = 0.9, 0.8  # narrower lines lose double letters
 
 

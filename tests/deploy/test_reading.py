@@ -253,7 +253,7 @@ def test_a_pipeline_loses_the_share_of_words_that_it_misreads_or_misses():
 
 
 @pytest.mark.parametrize(
-    ("loss", "is_over"), [(Loss(1.8, 2), False), (Loss(1.8, 0.5), True), (Loss(20, 100), True), (Loss(np.nan, 1), True)]
+    ("loss", "is_over"), [(Loss(7, 13), False), (Loss(1.8, 0.5), True), (Loss(20, 100), True), (Loss(np.nan, 1), True)]
 )
 def test_only_a_loss_beyond_chance_is_over_the_limit(loss, is_over):
     assert ocr.is_over(loss, 1) == is_over
