@@ -7,12 +7,10 @@ for the kinds `words`, `scenes` and `people`. photos/words/SPLIT.tsv gives each 
 models come from PyPI and huggingface.co. Every quantizer sees the same calibration samples, without labels.
 
 Needs `pip install openvino nncf huggingface_hub`; then uninstall openvino-telemetry, or it reports your use.
-With the `openvino` extra, our `openvino` profile runs too, in onnxruntime's OpenVINO plugin.
 """
 
 import argparse
 import contextlib
-import importlib.util
 import logging
 import os
 import statistics
@@ -30,7 +28,7 @@ from racing import header, in_onnxruntime, in_openvino, race, row
 
 import p2o_opt
 
-FLOAT, OURS, OURS_IN_OPENVINO = "float", "p2o-opt", "p2o-opt, `openvino` profile"
+FLOAT, OURS, OURS_IN_OPENVINO = "float", "p2o-opt", "p2o-opt, in OpenVINO"
 
 
 def by_p2o_opt(entry, calib, path, **options):
@@ -86,18 +84,15 @@ def contenders(entry, baseline, calib, args):
     def file(kind):
         return args.work / f"{entry.name}.{kind}"
 
-    def in_plugin(path):
-        return in_onnxruntime(path, "openvino")
-
     def in_openvino_itself(path):
         return in_openvino(path, calib[0])
 
     table = {
         OURS: (ours, lambda path: by_p2o_opt(entry, calib, path, precision=args.precision), in_onnxruntime),
         OURS_IN_OPENVINO: (
-            file("openvino.onnx"),
+            file("ours.xml"),
             lambda path: by_p2o_opt(entry, calib, path, profile="openvino"),
-            in_plugin,
+            in_openvino_itself,
         ),
         "onnxruntime, defaults": (
             file("ort.onnx"),
@@ -116,7 +111,7 @@ def contenders(entry, baseline, calib, args):
             in_openvino_itself,
         ),
     }
-    if args.no_plugin or not importlib.util.find_spec("onnxruntime_ep_openvino"):
+    if args.no_openvino:
         del table[OURS_IN_OPENVINO]
     if args.prepare:
         return {name: each for name, each in table.items() if name not in (OURS, OURS_IN_OPENVINO)}
@@ -178,7 +173,7 @@ def main():
     parser.add_argument("--only", action="append", metavar="NAME")
     parser.add_argument("--precision", default="auto", help="of our export")
     parser.add_argument("--seconds", type=float, default=10, help="to time each model's contenders")
-    parser.add_argument("--no-plugin", action="store_true", help="leave out our `openvino` profile")
+    parser.add_argument("--no-openvino", action="store_true", help="leave out our `openvino` profile")
     parser.add_argument("--prepare", action="store_true", help="only make the peers' models, in --work")
     args = parser.parse_args()
     logging.disable()
