@@ -12,13 +12,16 @@ from p2o_opt.data.images import photo_errors
 from p2o_opt.data.metadata import stored_config
 from p2o_opt.data.preprocessing import Preprocessing
 from p2o_opt.data.samples import Sample, photo_sample, subsample
+from p2o_opt.deploy.acuity import scene_scale
 from p2o_opt.deploy.predictors import predictor
 from p2o_opt.errors import InputError, VerificationError
 from p2o_opt.evaluation.words import WordsLost
 from p2o_opt.files import StrPath
 from p2o_opt.graph.signature import port
+from p2o_opt.inference.decoders.text_detection import DEFAULTS
 from p2o_opt.inference.engines import Engine
 from p2o_opt.inference.ocr import OcrPipeline, crop_box
+from p2o_opt.inference.ocr.search import look
 from p2o_opt.inference.steps import FitText
 from p2o_opt.profiles.accuracy import DEFAULT_MAX_LOSS
 from p2o_opt.tasks import Loss
@@ -105,6 +108,9 @@ def _searching(detector: Baseline) -> Baseline:
     steps = [FitText(max_side=_CALIBRATION_SIDE) if isinstance(step, FitText) else step for step in given.parsed()]
     parameters = dict(detector.config.task_parameters)
     parameters["box_thresh"] = min(detector.task.parameters.get("box_thresh", _BOX_THRESH), _BOX_THRESH)
+    if "scene_scale" not in parameters:
+        find, thresh = predictor(detector), detector.task.parameters.get("thresh", DEFAULTS["thresh"])
+        parameters["scene_scale"] = scene_scale(lambda picture: look(find, picture, 1) > thresh)
     config = msgspec.structs.replace(
         detector.config, preprocessing=Preprocessing.of(steps, given.unknown_steps), task_parameters=parameters
     )

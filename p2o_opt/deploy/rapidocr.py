@@ -57,6 +57,7 @@ def _detector(model: Model) -> Settings | None:
     match _steps(model):
         case [LimitSide(limit, "max" | "min" as kind) as step, Normalize(mean, std, scale)]:
             decoding = {f"Det.{key}": model.task_parameters.get(key, default) for key, default in DEFAULTS.items()}
+            del decoding["Det.scene_scale"]
             if decoding.pop("Det.box_type") != "quad":
                 return None
             return decoding | {

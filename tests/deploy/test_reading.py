@@ -11,6 +11,7 @@ import pytest
 
 from p2o_opt.data.samples import Sample
 from p2o_opt.deploy import ocr
+from p2o_opt.deploy.acuity import scene_scale
 from p2o_opt.errors import VerificationError
 from p2o_opt.evaluation.words import WordsLost
 from p2o_opt.graph.signature import Port
@@ -123,6 +124,17 @@ def test_each_word_is_found_once_wherever_the_seams_fall(seed):
     assert len(found) == len(words) and max(height * width for height, width in find.engine.sizes) <= 1 << 20
     for x, y, height, _ in words:
         assert np.abs(found - (x + 3.875 * height, y + height / 2)).max(axis=1).min() < 3
+
+
+def test_a_scene_is_shrunk_as_far_as_its_detector_sees():
+    calls = itertools.count()  # two pictures for each height, from 6 pixels up by 2
+    from_ten = scene_scale(lambda picture: np.full(picture.shape[:2], next(calls) >= 4))
+    assert from_ten == pytest.approx(9 / 13.9, abs=0.01)
+    assert [scene_scale(lambda picture, sees=sees: np.full(picture.shape[:2], sees)) for sees in (1, 0)] == [0.55, 0.9]
+    scene = page((640, 1280), [])
+    scene[:, :640] = 195  # no one tone is its paper
+    find = replace(detector(), parameters={"scene_scale": 0.6})
+    assert find(scene)["boxes"] == [] and find.engine.sizes == [(384, 768)]
 
 
 def test_a_stated_size_is_kept_but_a_long_picture_is_not_shrunk_to_it():

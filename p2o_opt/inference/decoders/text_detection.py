@@ -20,6 +20,7 @@ DEFAULTS: Parameters = {
     "use_dilation": False,
     "score_mode": "fast",
     "box_type": "quad",
+    "scene_scale": 0.7,  # of ocr/search.py's first look
 }
 _MIN_SIDE = 3  # pixels
 _ARC_TOLERANCE = 0.25  # pixels between a chord and its arc

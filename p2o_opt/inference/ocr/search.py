@@ -20,14 +20,14 @@ from ..preprocess import fixed_size, image_port, prepare
 from ..steps import FitText, LimitSide
 
 if TYPE_CHECKING:
-    from ..decoders.common import Answer
+    from ..decoders.common import Answer, Parameters
     from ..predictor import ModelPredictor
 
     Window = tuple[slice, slice]  # rows and columns
 
 # The first scale, and the strength of strokes that earns a closer look. A detector needs text in a scene to be larger
 # than on a plain ground, and a scene is full of strokes that are no text.
-_ON_PAPER, _IN_A_SCENE = (0.5, 14), (0.7, 32)
+_ON_PAPER, _IN_A_SCENE = (0.5, 14.0), (text_detection.DEFAULTS["scene_scale"], 32.0)
 _PAPER_SHARE, _PAPER_TONES = 0.75, 24  # so much of a page is within so many grey levels of its median
 _LEAST_PIXELS, _MOST_PIXELS = 150_000, 2_000_000  # of a first look. Nothing is enlarged beyond the latter.
 _TILE_PIXELS, _TILE_WIDTH, _OVERLAP = 1 << 20, 1536, 48
@@ -47,26 +47,33 @@ def find_text(detector: ModelPredictor, photo: np.ndarray) -> Answer:
     if isinstance(limit, FitText):
         heatmap = _searched(detector, photo)
     elif limit and limit.kind == "min" and max(size) > limit.max_side:
-        heatmap = _look(detector, photo, 1)
+        heatmap = look(detector, photo, 1)
     else:
         return detector.at_once(photo)
     geometry = Geometry(size, heatmap.shape, (heatmap.shape[0] / size[0], heatmap.shape[1] / size[1]))
     return text_detection.decode([heatmap[None, None]], geometry, detector.parameters, ())
 
 
+def in_a_scene(parameters: Parameters) -> tuple[float, float]:
+    """`_IN_A_SCENE` for this detector. One that sees smaller text misses less, so strokes must be stronger to count."""
+    usual, strength = _IN_A_SCENE
+    scale = min(max(parameters.get("scene_scale", usual), usual / 2), 1)
+    return scale, strength * (usual / scale) ** 2
+
+
 def _searched(detector: ModelPredictor, photo: np.ndarray) -> np.ndarray:
     if photo.shape[0] * photo.shape[1] < _LEAST_PIXELS:  # its text may be too thin for a map of its own size
         photo, scales, strength = cv2.resize(photo, None, fx=2, fy=2), [0.5, 1.0], _ON_PAPER[1]
     else:
-        first, strength = _ON_PAPER if _is_paper(photo) else _IN_A_SCENE
+        first, strength = _ON_PAPER if _is_paper(photo) else in_a_scene(detector.parameters)
         scales = _scales(photo.shape[0] * photo.shape[1], first)
-    heatmap, strokes = _look(detector, photo, scales[0]), _strokes(photo)
+    heatmap, strokes = look(detector, photo, scales[0]), _strokes(photo)
     for seen, scale in zip(scales, scales[1:]):
         settled, windows = _doubts(heatmap, strokes, strength, _THICK / seen)
         if windows and any(_fixed_size(detector)):  # the smallest window would cost a whole tile
             windows = [_around(windows)]
         for window in windows:
-            heatmap[window] = np.maximum(_look(detector, photo[window], scale), heatmap[window] * settled[window])
+            heatmap[window] = np.maximum(look(detector, photo[window], scale), heatmap[window] * settled[window])
     return heatmap
 
 
@@ -123,13 +130,13 @@ def _around(windows: list[Window]) -> Window:
     return rows, columns
 
 
-def _look(detector: ModelPredictor, picture: np.ndarray, scale: float) -> np.ndarray:
+def look(detector: ModelPredictor, picture: np.ndarray, scale: float) -> np.ndarray:
     """The probability of text at each pixel, as the detector sees the picture at `scale`."""
     height, width = picture.shape[:2]
     if scale != 1:
         size = max(round(width * scale), 1), max(round(height * scale), 1)
         smaller = cv2.resize(picture, size, interpolation=cv2.INTER_AREA if scale < 0.5 else cv2.INTER_LINEAR)
-        return cv2.resize(_look(detector, smaller, 1), (width, height))
+        return cv2.resize(look(detector, smaller, 1), (width, height))
     fixed = _fixed_size(detector)
     widest = fixed[1] or min(_multiple(width), _TILE_WIDTH)
     highest = fixed[0] or min(_TILE_PIXELS // widest // _STRIDE * _STRIDE, 2 * _TILE_WIDTH)
