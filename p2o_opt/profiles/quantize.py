@@ -10,8 +10,9 @@ class QuantConfig(Struct, frozen=True):
     weight_bits: Literal[7, 8] = 8  # 7 keeps x86 without VNNI from saturating
     trained_for_any_cpu: bool = False  # a model that Paddle has quantized gets uint8 and 7, whatever those two say
     per_channel: bool = True
-    # What onnxruntime's CPU kernels speed up; every operator; or only the inputs of layers, as TensorRT wants.
-    coverage: Literal["fast", "all", "layers"] = "fast"
+    # What onnxruntime's CPU kernels speed up; every operator; only the inputs of layers, as TensorRT wants; or the
+    # convolutions and all between them, for an NPU that has float16 too.
+    coverage: Literal["fast", "all", "layers", "convolutions"] = "fast"
     exclude: tuple[str, ...] = ()
     layers: dict[str, Literal["fp32", "int8"]] = {}  # by name or glob, the last match winning; no search moves these
     symmetric: bool = False  # each zero point is the middle of its type, which for int8 is 0
@@ -29,4 +30,4 @@ class QuantConfig(Struct, frozen=True):
 
     def __post_init__(self) -> None:
         if self.symmetric and self.coverage == "fast":
-            raise ValueError('`symmetric` needs a `coverage` of "layers" or "all"')
+            raise ValueError('`symmetric` needs another `coverage` than "fast"')
