@@ -80,8 +80,9 @@ def quantizer_for(
             set(scheme.layers(prepared.graph)),
             *_weighed_first(some, 0.5),
             equalizing,
-            scheme.for_cpu_kernels,
+            scheme.equalizes_gates,
         )
+        scheme.after_equalizing(prepared)
     reference = spell_out(prepared.clone())
     prepared.graph.meta[RESERVED] = set(named_values(reference))  # tensors are compared by name
     values = named_values(prepared)

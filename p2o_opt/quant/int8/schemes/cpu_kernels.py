@@ -27,7 +27,7 @@ from p2o_opt.quant.weight_only.int8 import pack_weights
 
 
 class CpuKernels(Scheme):
-    for_cpu_kernels = True
+    for_cpu_kernels = equalizes_gates = True
 
     def prepare(self, model: ir.Model) -> None:
         prepare(model, self.settings, self.excluded)

@@ -27,9 +27,13 @@ class Scheme(ABC):
     for_cpu_kernels = False  # onnxruntime's own run it. Otherwise Q and DQ, run as written, stand in for the target.
     takes_graph_whole = False  # the target has no float to fall back to
     float_biases = False
+    equalizes_gates = False  # equalization may add nodes, to pass through a HardSwish or a shift
 
     def prepare(self, model: ir.Model) -> None:  # noqa: B027
         """Exact rewrites of the float graph, in place."""
+
+    def after_equalizing(self, model: ir.Model) -> None:  # noqa: B027
+        """More of them."""
 
     def layers(self, graph: ir.Graph) -> list[str]:
         """Those that may compute in integers, each named as its result is."""

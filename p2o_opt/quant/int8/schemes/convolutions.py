@@ -1,0 +1,40 @@
+"""QDQ for an NPU that mixes integers with float16: around convolutions, and each operator that lies between them."""
+
+from collections.abc import Collection, Mapping
+
+import numpy as np
+import onnx_ir as ir
+
+from p2o_opt.graph.builder import Builder
+from p2o_opt.graph.layers import Layer, layer
+from p2o_opt.graph.model import opset_of, tidy
+from p2o_opt.quant.int8.gated import gated, substitute
+from p2o_opt.quant.int8.placement import Roles, assign_roles, on_one_pixel
+from p2o_opt.quant.int8.qparams import QParams
+from p2o_opt.quant.int8.schemes.every_operator import EveryOperator
+
+
+class Convolutions(EveryOperator):
+    takes_graph_whole, equalizes_gates = False, True
+
+    def after_equalizing(self, model: ir.Model) -> None:
+        """A HardSwish of scaled channels gets its gate from a depthwise convolution, which undoes the scales."""
+        for node in list(model.graph):
+            if (activation := gated(node)) and activation.gains is not None:
+                g, count = Builder(opset_of(model)), len(activation.gains)
+                slopes = (activation.slope / activation.gains).reshape(-1, 1, 1, 1)
+                line = Layer("Conv", activation.x, slopes, np.full(count, 0.5), {"group": count}).emit(g)
+                substitute(node, g.Mul(activation.x, g.Clip(line, min=0, max=1)), g)
+        tidy(model)
+
+    def layers(self, graph: ir.Graph) -> list[str]:
+        sources = {node.outputs[0].name: layer(node) for node in graph}
+        names = super().layers(graph)
+        return [name for name in names if (each := sources[name]) and each.is_conv and not on_one_pixel(each)]
+
+    def roles(self, graph: ir.Graph, layers: Collection[str], qparams: Mapping[str | None, QParams]) -> Roles:
+        between, possible = (
+            assign_roles(graph, layers, lambda x: x.name in qparams),
+            super().roles(graph, layers, qparams),
+        )
+        return {node: role for node, role in possible.items() if node in between or layer(node)}
