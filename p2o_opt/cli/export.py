@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 @click.option("-o", "--output", metavar="FILE", help="[default: the model's name, in this folder]")
 @profile_option(default="cpu", show_default=True, help="The hardware; see `p2o-opt profiles`.")
 @click.option("--end-to-end", is_flag=True, help="The file takes a photo's pixels and gives the answer.")
+@click.option("--toolchain", metavar="PYTHON", help="For an .rknn file: the Python that has rknn-toolkit2.")
 @export_options
 @json_option
 def export(as_json: bool, **arguments: Any) -> None:

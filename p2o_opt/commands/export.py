@@ -34,6 +34,7 @@ def export(
     end_to_end: bool = False,
     metric: Metric | None = None,
     device: str | None = None,
+    toolchain: StrPath | None = None,
     dump: StrPath | None = None,
     progress: Progress | None = None,
     **options: Any,
@@ -41,7 +42,7 @@ def export(
     """Convert, optimize, quantize and verify `model`, and write it to `output`. docs/commands.md has the arguments."""
     path = Path(output if output is not None else f"{model_name(Path(model))}.onnx")
     if path.suffix.lower() in _OTHER_FORMATS:
-        raise InputError(f"The output is an ONNX file, so name it .onnx and not {path.suffix}. `package` writes .ort.")
+        raise InputError(f"The output is a model, so name it .onnx and not {path.suffix}. `package` writes .ort.")
     with protecting(model):
         saved = saved_options(profile)
         arguments = over(saved, options | {"calib": calib, "data": data, "end_to_end": end_to_end})
@@ -70,7 +71,8 @@ def export(
         form = {"end_to_end": True} if end_to_end else {}
         record_source(baseline, of_model, baseline.dataset.calib, **form)
 
-        with workflow.workbench(baseline, settings, path, Monitor(progress, dump), metric, device) as bench:
+        python = str(toolchain) if toolchain else None
+        with workflow.workbench(baseline, settings, path, Monitor(progress, dump), metric, device, python) as bench:
             choice = workflow.choose(bench, strict)
             report = write_end_to_end(bench, choice, path) if end_to_end else workflow.write(bench, choice, path)
         if report.tuning:
