@@ -225,6 +225,7 @@ def main():
     samples = defaultdict(list)
     for (name, amounts), cost in zip(works, costs, strict=True):
         samples[name].append((amounts, max(cost - short, 0) + node))
+    print('[cores]\nunit = "ns"\n' if args.device else "", end="")
     print(f"[cores.costs]\nnode = [{node:.0f}]")
     for name, pairs in sorted(samples.items()):
         prices, worst = fitted(*zip(*pairs, strict=True))

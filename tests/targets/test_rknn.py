@@ -1,0 +1,125 @@
+"""An .rknn file. A stand-in toolkit tests the exchange, and P2O_OPT_RKNN_PYTHON names a Python with the real one."""
+
+import json
+import os
+import shlex
+import sys
+
+import numpy as np
+import pytest
+
+import p2o_opt
+from p2o_opt.errors import InputError, Unsupported, VerificationError
+from tests.graphs import build, saved
+from tests.support import DIGITS, session
+
+REAL = os.environ.get("P2O_OPT_RKNN_PYTHON")
+ONE = {"input_shapes": {"image": (1, 1, 8, 8)}}
+STAND_IN = """
+import onnx, onnxruntime, os
+
+class RKNN:
+    def config(self, target_platform):
+        print("toolkits print")
+        self.platform = target_platform
+    def load_onnx(self, path):
+        self.session = onnxruntime.InferenceSession(path)
+        rounding = [node for node in onnx.load(path).graph.node if node.op_type == "DequantizeLinear"]
+        assert all(len(node.input) == 3 for node in rounding)
+        self.is_int8 = bool(rounding)
+    def build(self, do_quantization):
+        return os.environ.get("FAULT") == "refuses"
+    def export_rknn(self, path):
+        open(path, "w").write(f"{self.platform} {self.is_int8}")
+    def init_runtime(self):
+        pass
+    def inference(self, inputs, data_format):
+        (y,) = self.session.run(None, {"image": inputs[0]})
+        return [y[:, ::-1] if self.is_int8 and os.environ.get("FAULT") == "wrong" else y]
+"""
+
+
+@pytest.fixture
+def toolchain(tmp_path):
+    if os.name == "nt":
+        pytest.skip("the toolkit is for Linux")
+    for name, text in {"rknn/api.py": STAND_IN, "rknn_toolkit2-9.dist-info/METADATA": "Version: 9"}.items():
+        (tmp_path / "site" / name).parent.mkdir(parents=True)
+        (tmp_path / "site" / name).write_text(text)
+    python = tmp_path / "python"
+    python.write_text(f'#!/bin/sh\nPYTHONPATH={shlex.quote(str(tmp_path / "site"))} exec {sys.executable} "$@"\n')
+    python.chmod(0o755)
+    return python
+
+
+def exported(folder, toolchain, profile="rk3576", **options):
+    return p2o_opt.export(DIGITS / "model", folder / "m.rknn", profile=profile, toolchain=toolchain, **ONE, **options)
+
+
+@pytest.fixture
+def calib(tmp_path):
+    np.save(tmp_path / "calib.npy", np.load(DIGITS / "calib.npy")[:40])
+    return tmp_path / "calib.npy"
+
+
+def test_samples_give_int8_for_the_named_chip(tmp_path, toolchain, calib):
+    report = exported(tmp_path, toolchain, calib=calib)
+    assert (report.precision, (tmp_path / "m.rknn").read_text()) == ("int8", "rk3576 True")
+    assert report.quantization.checked_in == "the simulator of rknn-toolkit2 9, for the RK3576"
+    assert str(tmp_path) not in (tmp_path / "m.rknn.json").read_text()
+    assert json.loads((tmp_path / "m.rknn.json").read_bytes())["inputs"][0]["shape"] == [1, 1, 8, 8]
+    with pytest.raises(InputError, match="only on its board"):
+        p2o_opt.run(tmp_path / "m.rknn", DIGITS / "seven.png")
+
+
+def test_the_gate_judges_what_the_simulator_gives(tmp_path, toolchain, calib, monkeypatch):
+    monkeypatch.setenv("FAULT", "wrong")
+    report = exported(tmp_path, toolchain, calib=calib)
+    assert (report.precision, (tmp_path / "m.rknn").read_text()) == ("fp16", "rk3576 False")
+    assert any("int8 loses" in line for line in report.warnings)
+
+
+def test_a_toolkit_that_fails_leaves_no_file(tmp_path, toolchain, monkeypatch):
+    monkeypatch.setenv("FAULT", "refuses")
+    with pytest.raises(VerificationError, match="refuses the model"):
+        exported(tmp_path, toolchain)
+    assert not list(tmp_path.glob("m.*"))
+
+
+def test_mistakes_are_explained(tmp_path, toolchain):
+    for python in (None, tmp_path / "absent", sys.executable):
+        with pytest.raises(InputError, match="pip install rknn-toolkit2"):
+            exported(tmp_path, python)
+    with pytest.raises(InputError, match="rk3568 or rk3576 or rk3588"):
+        exported(tmp_path, toolchain, profile="rknn")
+    with pytest.raises(Unsupported, match="int8 or fp16"):
+        exported(tmp_path, toolchain, precision="fp32")
+    with pytest.raises(InputError, match="--toolchain has no effect"):
+        p2o_opt.export(DIGITS / "model", tmp_path / "m.onnx", profile="rk3588", toolchain=toolchain, **ONE)
+
+
+@pytest.mark.skipif(not REAL, reason="P2O_OPT_RKNN_PYTHON is not set")
+@pytest.mark.parametrize("profile", ["rk3588", "rk3576", "rk3568"])
+def test_the_real_toolkit_keeps_the_task_in_int8(profile, tmp_path, calib):
+    report = exported(tmp_path, REAL, profile, calib=calib)
+    assert report.precision == "int8" and (tmp_path / "m.rknn").read_bytes().startswith(b"RKNN")
+
+
+def test_channels_are_equalized_through_a_hard_swish(tmp_path):
+    """One channel is 50 times as large as the others, which would leave them five steps each."""
+    gains = np.float32([50] + [1] * 15).reshape(-1, 1, 1, 1)
+
+    def net(g, x):
+        hidden = g.HardSwish(g.Conv(x, g.random.normal(0, 0.4, (16, 8, 1, 1)).astype("float32") * gains))
+        return g.Conv(hidden, g.random.normal(0, 0.3, (8, 16, 1, 1)).astype("float32") / gains.reshape(1, -1, 1, 1))
+
+    source, x = (
+        saved(build(net, (1, 8, 12, 12)), tmp_path / "in.onnx"),
+        np.random.default_rng(0).normal(size=(33, 8, 12, 12)),
+    )
+    np.save(tmp_path / "calib.npy", np.float32(x[1:]))
+    report = p2o_opt.export(source, tmp_path / "m.onnx", profile="rk3588:int8", calib=tmp_path / "calib.npy")
+    got, want = (
+        session(file, literal=True).run(None, {"x": np.float32(x[:1])})[0] for file in (tmp_path / "m.onnx", source)
+    )
+    assert not report.quantization.sent_back and np.linalg.norm(got - want) < 0.05 * np.linalg.norm(want)
