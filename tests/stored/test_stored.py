@@ -53,7 +53,17 @@ def test_a_models_metadata(stored, tmp_path):
     assert json.loads(after["p2o_opt.labels"])[9] == "nine"
     old, new = (json.loads(each["p2o_opt.preprocessing"]) for each in (before, after))
     assert new["steps"] == old.get("steps", new["steps"])
-    assert {"op": "Normalize"} | {key: old[key] for key in ("mean", "std", "scale")} in new["steps"]
+    if "mean" in old:  # version 3 has only the steps
+        assert {"op": "Normalize"} | {key: old[key] for key in ("mean", "std", "scale")} in new["steps"]
+
+
+def test_what_made_a_model(stored, tmp_path):
+    """Versions 1 and 2 did not record it."""
+    model = model_of(stored, tmp_path)
+    written = {entry.key: entry.value for entry in onnx.load(model).metadata_props}.get("p2o_opt.provenance", "null")
+    for opened in (p2o_opt.inspect(model), *p2o_opt.inspect(stored / "bundle.zip").models):
+        assert holds(msgspec.json.decode(msgspec.json.encode(opened.provenance)), json.loads(written))
+        assert (opened.profile, opened.provenance is None) == ("cpu", stored.name in ("v1", "v2"))
 
 
 def test_benchmark_results(stored, tmp_path, monkeypatch):
@@ -67,5 +77,4 @@ def test_a_profile(stored):
     written = tomllib.loads((stored / "profile.toml").read_text(encoding="utf-8"))
     accuracy = loaded["accuracy"] | {"judge": loaded["accuracy"]["measure"]}
     loaded["quantize"] |= accuracy | {"integer_attention": False}  # as version 1 had them
-    for table in ("passes", "onnxsim", "onnxoptimizer", "quantize", "target"):
-        assert written[table].items() <= loaded[table].items()
+    assert holds(loaded, {key: value for key, value in written.items() if key != "version"})
