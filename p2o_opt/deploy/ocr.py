@@ -1,6 +1,7 @@
 """A bundle's models as PaddleOCR's pipeline, where the later ones are calibrated on what the earlier ones cut out."""
 
-from collections.abc import Callable, Mapping, Sequence
+import itertools
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import cv2
@@ -15,6 +16,7 @@ from p2o_opt.data.samples import Sample, photo_sample, subsample
 from p2o_opt.deploy.acuity import scene_scale
 from p2o_opt.deploy.predictors import predictor
 from p2o_opt.errors import InputError, VerificationError
+from p2o_opt.evaluation.accuracy import AccuracyGate
 from p2o_opt.evaluation.words import WordsLost
 from p2o_opt.files import StrPath
 from p2o_opt.graph.signature import port
@@ -38,7 +40,6 @@ _MOST_PHOTOS, _MOST_LINES, _MOST_CHECKED = 100, 600, 32
 _TURNED = 3  # one line in this many reaches the classifier upside down, so that it meets both of its classes
 _CALIBRATION_SIDE = 1024  # about as large as the detector's first look at a photo
 _BOX_THRESH = 0.4  # at most; the recognizer is the better judge of a faint box
-_MOST_CHANCE = 15  # points, however few the photos; 24 street scenes have a margin of 13
 _SQUEEZES = 0.9, 0.8  # narrower lines lose double letters
 
 
@@ -164,57 +165,58 @@ def _lines(models: Mapping[str, Baseline], photos: Sequence[Sample], monitor: Mo
 def within_limit(benches: Mapping[str, Workbench], choices: Mapping[str, Choice]) -> tuple[dict[str, Choice], float]:
     """The choices once the pipeline's final texts pass the gate too, and how far its lines may then be squeezed.
 
-    Each model has passed its own gate. Over a few photos, a word or two that come and go outweigh the limit, so a model
-    goes back to float32 only for a loss that is beyond such chance. Squeezing gets no benefit of the doubt.
+    Until they do, models go back to float32: as few as will do, and the detector first.
     """
     choices, detector = dict(choices), benches[DETECTOR]
     accuracy, dataset = detector.profile.accuracy, detector.baseline.dataset
     photos = subsample([*dataset.calibration, *dataset.test], _MOST_CHECKED)
-    in_order = [role for role in (CLASSIFIER, DETECTOR, RECOGNIZER) if role in choices]
-    lowered = [role for role in in_order if choices[role].winner.candidate.quantized]
+    roles = [role for role in ROLES if role in choices]
+    lowered = [role for role in roles if choices[role].winner.candidate.quantized]
     if not (lowered and photos) or accuracy.measure != "task" or detector.metric:
         return choices, 1.0
     models = {role: bench.baseline for role, bench in benches.items()}
     limit = DEFAULT_MAX_LOSS if accuracy.max_loss is None else accuracy.max_loss
-    measure = WordsLost(ocr_pipeline(models))
-    for role in lowered:
+    gate = AccuracyGate(WordsLost(ocr_pipeline(models)), limit, photos, ())
+    in_float = {role: replace(choices[role], winner=benches[role].trials[0]) for role in lowered}
+    first, squeeze = None, 1.0
+    for floats in (some for count in range(len(lowered) + 1) for some in itertools.combinations(lowered, count)):
+        tried = choices | {role: in_float[role] for role in floats}
+        if len(floats) == len(lowered):
+            break
         detector.monitor.progress("Checking the pipeline")
-        engines = {name: benches[name].backend.open(choices[name].winner.artifact) for name in in_order}
-        pipeline = ocr_pipeline(models, engines)
-        loss = measure.loss(pipeline, photos)
-        if not is_over(loss, limit):
-            squeeze, loss = _squeezed(pipeline, loss, limit, lambda each: measure.loss(each, photos))
+        pipeline = ocr_pipeline(
+            models, {role: benches[role].backend.open(tried[role].winner.artifact) for role in roles}
+        )
+        verdict = gate.verdict(pipeline)
+        first = first or verdict.loss
+        if verdict.passes:
+            squeeze, loss = _squeezed(pipeline, verdict.loss, gate)
             how = f", with lines read at {squeeze:g} of their width" if squeeze < 1 else ""
             benches[RECOGNIZER].diagnostics += Level.REMARK.of(
-                f"The pipeline's final texts lose {_in_words(loss)} (the limit is {limit:g}){how}."
+                f"The pipeline's final texts lose {_in_words(loss)} (at most {limit:g}){how}."
             )
-            return choices, squeeze
+            break
         if not detector.is_auto:
             raise VerificationError(
-                f"The pipeline loses {_in_words(loss)}, and --max-loss is {limit:g}. "
-                "Use --precision auto, or allow more."
+                f"The pipeline loses {_in_words(first)}, and --max-loss is {limit:g}. "
+                "Use --precision auto, give more photos, or allow more."
             )
+    assert first
+    for role in floats:
         benches[role].diagnostics += Level.WARNING.of(
-            f"The model stays float32, as the pipeline lost {_in_words(loss)}."
+            f"The model stays float32, as the pipeline lost {_in_words(first)}."
         )
-        choices[role] = replace(choices[role], winner=benches[role].trials[0])
-    return choices, 1.0
+    return tried, squeeze
 
 
-def is_over(loss: Loss, limit: float) -> bool:
-    return not loss.points - min(loss.margin, _MOST_CHANCE) <= limit
-
-
-def _squeezed(
-    pipeline: OcrPipeline, loss: Loss, limit: float, loss_of: Callable[[OcrPipeline], Loss]
-) -> tuple[float, Loss]:
-    """The narrowest that keeps the whole loss within the limit, and spends nothing that quantization gained by luck."""
+def _squeezed(pipeline: OcrPipeline, loss: Loss, gate: AccuracyGate[OcrPipeline]) -> tuple[float, Loss]:
+    """The narrowest that passes the gate, and spends nothing that quantization gained by luck."""
     best = 1.0, loss
-    for squeeze in _SQUEEZES if loss.points < limit else ():
-        narrower = loss_of(replace(pipeline, squeeze=squeeze))
-        if not narrower.points - min(loss.points, 0) <= limit:
+    for squeeze in _SQUEEZES:
+        narrower = gate.verdict(replace(pipeline, squeeze=squeeze))
+        if not narrower.passes or narrower.loss.points - loss.points > gate.limit:
             break
-        best = squeeze, narrower
+        best = squeeze, narrower.loss
     return best
 
 

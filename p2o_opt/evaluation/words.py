@@ -1,6 +1,6 @@
 """What an OCR pipeline's final texts lose, without labels.
 
-The float recognizer says how likely each text is, in the box where a pipeline read it. So a missed line and a misread
+The float recognizer says how likely each word is, in the box where a pipeline read it. So a missed line and a misread
 one both count, and a box that has only moved a little costs nothing on average.
 """
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from p2o_opt.data.samples import Sample
 from p2o_opt.inference.decoders.common import probabilities
-from p2o_opt.inference.decoders.text_recognition import alphabet_of, in_written_order
+from p2o_opt.inference.decoders.text_recognition import BLANK, CTC, alphabet_of, in_written_order
 from p2o_opt.inference.ocr import OcrPipeline
 from p2o_opt.inference.ocr.lines import is_in_pieces, unpadded
 from p2o_opt.inference.ocr.pipeline import Line
@@ -20,8 +20,12 @@ from p2o_opt.tasks import Loss, SampleLoss
 from p2o_opt.tasks.ocr import Ocr
 from p2o_opt.tasks.text_recognition import reading_probability
 
+_WORD = 5  # characters that count as one word, since spaces are doubtful and Chinese has none
+
 
 class WordsLost:
+    """As for the score `words read`, spaces do not count. The recognizer's own gate counts them."""
+
     name = "points of words read"
 
     def __init__(self, reference: OcrPipeline) -> None:
@@ -29,37 +33,58 @@ class WordsLost:
         self._alphabet = alphabet_of(self._judge.parameters)
         entries = [*self._judge.labels, " "]
         self._classes = {entry: index for index, entry in reversed(list(enumerate(entries, self._alphabet.before)))}
-        self._in_float = functools.cache(lambda sample: self._words_read(reference, sample))
+        self._in_float = functools.cache(lambda sample: self._words(reference, sample))
         self._judged = dict[tuple[Sample, str, str], float]()
 
     def loss(self, subject: OcrPipeline, samples: Sequence[Sample]) -> Loss:
-        return Ocr().pool(
-            [
-                SampleLoss(self._in_float(each) - self._words_read(subject, each), self._in_float(each))
-                for each in samples
-            ]
-        )
+        pairs = [(self._in_float(each), self._words(subject, each)[0]) for each in samples]
+        return Ocr().pool([SampleLoss(right - kept, read) for (right, read), kept in pairs])
 
-    def _words_read(self, pipeline: OcrPipeline, sample: Sample) -> float:
-        """How many of the words that it reads in a photo are expected to be right."""
+    def _words(self, pipeline: OcrPipeline, sample: Sample) -> tuple[float, float]:
+        """Of the words that it reads in a photo, how many are expected to be right; and how many there are."""
         assert sample.photo
-        total = 0.0
+        right = read = 0.0
         for line in pipeline.lines(sample.photo()):
-            key, words = (sample, str(line.box["points"]), line.box["text"]), len(line.box["text"].split())
+            key = sample, str(line.box["points"]), line.box["text"]
             if key not in self._judged:
-                self._judged[key] = self._probability(line)
-            total += words * self._judged[key] ** (1 / words)
-        return total
+                self._judged[key] = self._share_right(line)
+            words = max(len(line.box["text"].replace(" ", "")) / _WORD, 1)
+            right, read = right + words * self._judged[key], read + words
+        return right, read
 
-    def _probability(self, line: Line) -> float:
-        """A space at either end is no part of a text. A line that is too long for one run is taken at its own score."""
+    def _share_right(self, line: Line) -> float:
+        """A line that is too long for one run is taken at its own score."""
         if is_in_pieces(self._judge, line.pixels):
             return line.box["score"]
         scores, *_ = self._judge.engine.run(prepare(line.pixels, self._judge.steps, self._judge.inputs)[0]).values()
-        frames, text = probabilities(scores[0]), in_written_order(line.box["text"]).strip()
-        has_space = self._classes[" "] < frames.shape[1] - self._alphabet.after
-        total = 0.0
-        for padded in (text, f" {text}", f"{text} ", f" {text} ")[: 4 if has_space else 1]:
-            reading = tuple(self._classes.get(char, 0) for char in padded)
-            total += reading_probability(frames, reading, self._alphabet)
-        return float(np.clip(total, 0, 1))
+        frames, text = probabilities(scores[0]), in_written_order(line.box["text"])
+        if self._alphabet != CTC:
+            return reading_probability(frames, tuple(self._classes.get(char, 0) for char in text), self._alphabet)
+        used, reading = np.unique(
+            [BLANK, *(self._classes.get(char, BLANK) for char in text if char != " ")], return_inverse=True
+        )
+        own, space = frames[:, used].astype(np.float64), self._classes[" "]
+        own[:, BLANK] += frames[:, space : space + 1].sum(axis=1)
+        words = np.array_split(reading[1:], max(round((len(reading) - 1) / _WORD), 1))
+        cuts = _first_frames(own, reading[1:])[np.cumsum([len(word) for word in words[:-1]], dtype=int)]
+        likelihoods = [
+            reading_probability(part, tuple(word)) for part, word in zip(np.split(own, cuts), words, strict=True)
+        ]
+        return float(np.clip(likelihoods, 0, 1).mean())
+
+
+def _first_frames(frames: np.ndarray, reading: np.ndarray) -> np.ndarray:
+    """Where each character starts on the likeliest of CTC's paths that give the reading."""
+    states = np.full(2 * len(reading) + 1, BLANK)
+    states[1::2] = reading
+    best, steps = np.append(0.0, np.full(len(states) - 1, -np.inf)), []
+    for emitted in np.log(frames[:, states].clip(1e-30)):
+        arriving = np.full((3, len(states)), -np.inf)  # from the same state, the one before, or over a blank
+        arriving[0], arriving[1, 1:] = best, best[:-1]
+        arriving[2, 2:] = np.where(states[2:] != states[:-2], best[:-2], -np.inf)
+        steps.append(arriving.argmax(axis=0))
+        best = arriving.max(axis=0) + emitted
+    path = [len(states) - 2 + best[-2:].argmax()]
+    for step in steps[:0:-1]:
+        path.append(path[-1] - step[path[-1]])
+    return np.searchsorted(path[::-1], np.arange(1, len(states), 2))

@@ -260,15 +260,30 @@ def test_a_pipeline_loses_the_share_of_words_that_it_misreads_or_misses():
     good = pipeline()
     measure, samples = WordsLost(good), photos(3)
     assert measure.loss(pipeline(), samples) == Loss(0, 0)
-    assert measure.loss(replace(good, recognizer=recognizer(misreading)), samples).points == pytest.approx(28, abs=2)
-    assert measure.loss(replace(good, detector=lambda photo: {"boxes": []}), samples).points == 100
+    sure, words = 0.9, 7.4  # about how likely a word is, over its frames; two of the seven have six letters
+    misread = measure.loss(replace(good, recognizer=recognizer(misreading)), samples)
+    assert misread.points == pytest.approx(100 * sure * 2 / words, abs=2)
+    assert measure.loss(replace(good, detector=lambda photo: {"boxes": []}), samples).points > 100 * sure - 2
 
 
-@pytest.mark.parametrize(
-    ("loss", "is_over"), [(Loss(7, 13), False), (Loss(1.8, 0.5), True), (Loss(20, 100), True), (Loss(np.nan, 1), True)]
-)
-def test_only_a_loss_beyond_chance_is_over_the_limit(loss, is_over):
-    assert ocr.is_over(loss, 1) == is_over
+def test_a_wrong_letter_costs_a_line_only_its_own_word():
+    read, text = pipeline(), "rgbgb" * 4
+    sample = Sample("line", dict, photo=page((80, 400), [(20, 30, 16, text)]).copy)
+
+    def last_is_red(image):
+        scores = letters(image)
+        end = scores[np.flatnonzero(scores.argmax(axis=1) == 2)[-1] + 1 :]
+        end[:] = end[:, [0, 3, 2, 1]]
+        return scores
+
+    lost = WordsLost(read).loss(replace(read, recognizer=recognizer(last_is_red)), [sample])
+    assert 15 < lost.points <= 25
+
+
+@pytest.mark.parametrize(("loss", "is_kept"), [(Loss(0.9, 13), True), (Loss(1.1, 13), False), (Loss(np.nan, 1), False)])
+def test_the_limit_binds_however_wide_the_margin(monkeypatch, loss, is_kept):
+    monkeypatch.setattr(WordsLost, "loss", lambda *_: loss)
+    assert gated(monkeypatch, letters)[0] == is_kept
 
 
 def gated(monkeypatch, lowered, is_auto=True):
