@@ -13,6 +13,9 @@ from p2o_opt.optimize.engine import Pass
 from p2o_opt.quant.fp16 import ranges
 from p2o_opt.runtime.session import Session
 from p2o_opt.workflow import other_sizes
+from p2o_opt.workflow.load import load
+from p2o_opt.workflow.options import ModelOptions
+from tests.boards import text_model
 from tests.graphs import IMAGE, build, random_graph, saved
 
 
@@ -132,6 +135,13 @@ def test_a_model_that_takes_one_size_is_not_passed_over(tmp_path):
     model = build(lambda g, x: g.MatMul(g.Flatten(x), g.weight(8 * 6 * 6, 2)))
     (warning,) = exported(model, tmp_path, "cpu").warnings
     assert "takes only x=[1, 8, 6, 6]" in warning and "MatMul" in warning
+
+
+@pytest.mark.parametrize(("second", "broadcasts"), [("n", False), ("m", True)])
+def test_batches_differ_only_where_their_names_do(second, broadcasts, tmp_path):
+    text = f"(float[n,4] a, float[{second},4] b) => (float[?,4] y) {{ y = Add(a, b) }}"
+    feeds = load(text_model(tmp_path / "m.onnx", text), ModelOptions()).reference.at_other_sizes.feeds
+    assert any(len(feed["a"]) != len(feed["b"]) for feed in feeds) == broadcasts
 
 
 def test_a_decoder_that_enlarges_gets_small_inputs():

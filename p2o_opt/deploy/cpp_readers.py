@@ -28,7 +28,7 @@ from p2o_opt.inference.steps import LimitSide, Pad, ScaleLine, to_json
 
 # The constants of inference/ocr/, which the C++ code reads from here and so cannot fall behind.
 _SEARCH = (
-    *("on_paper", "in_a_scene", "paper_share", "paper_tones", "least_pixels", "most_pixels", "tile_pixels"),
+    *("on_paper", "paper_share", "paper_tones", "least_pixels", "most_pixels", "tile_pixels"),
     *("tile_width", "overlap", "stride", "faint", "sure", "thick", "solid", "stroke", "rule", "slant", "cell"),
     "context",
 )
@@ -86,7 +86,7 @@ def _stage(folder: Path, model: Model, is_in_chain: bool) -> dict[str, Any]:
         if settings["box_type"] != "quad" or model.outputs[0].dtype != "float32" or any(fixed) != all(fixed):
             raise Unsupported("it finds curved text, gives no float32, or has only one fixed side")
         stage |= {"settings": settings, "fixed": fixed, "limit": limit and to_json(limit)}
-        stage["search"] = _constants(search, _SEARCH)
+        stage["search"] = _constants(search, _SEARCH) | {"in_a_scene": search.in_a_scene(settings)}
     elif limit:
         raise Unsupported("it is sized as a text detector, and is none")
     else:

@@ -79,6 +79,8 @@ class Reference:
         session = Session(self.model)
 
         def takes(feed: Feed) -> bool:
+            if not _keeps_named_sizes(self.model, feed):
+                return False
             try:
                 other.learn(session, feed, _SECONDS)
             except VerificationError:
@@ -158,6 +160,17 @@ class Reference:
 
 def sizes_of(feed: Feed) -> str:
     return ", ".join(f"{name}={list(array.shape)}" for name, array in feed.items())
+
+
+def _keeps_named_sizes(model: ir.Model, feed: Feed) -> bool:
+    """Whether sizes that the inputs give one name are equal. onnxruntime counts on that, and does not check."""
+    pairs = {
+        (str(declared), size)
+        for value in model.graph.inputs
+        for declared, size in zip(value.shape or (), feed[value.name or ""].shape, strict=False)
+        if not isinstance(declared, int) and declared.value
+    }
+    return len(pairs) == len(dict(pairs))
 
 
 def _inner_sizes(feed: Feed) -> object:
