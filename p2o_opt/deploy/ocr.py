@@ -190,10 +190,10 @@ def within_limit(benches: Mapping[str, Workbench], choices: Mapping[str, Choice]
         verdict = gate.verdict(pipeline)
         first = first or verdict.loss
         if verdict.passes:
-            squeeze, loss = _squeezed(pipeline, verdict.loss, gate)
-            how = f", with lines read at {squeeze:g} of their width" if squeeze < 1 else ""
+            squeeze, more = _squeezed(pipeline, limit - max(verdict.loss.points, 0), photos)
+            how = f", and {more.points:.2g} more with lines read at {squeeze:g} of their width" if squeeze < 1 else ""
             benches[RECOGNIZER].diagnostics += Level.REMARK.of(
-                f"The pipeline's final texts lose {_in_words(loss)} (at most {limit:g}){how}."
+                f"The pipeline's final texts lose {_in_words(verdict.loss)}{how} (at most {limit:g})."
             )
             break
         if not detector.is_auto:
@@ -209,14 +209,14 @@ def within_limit(benches: Mapping[str, Workbench], choices: Mapping[str, Choice]
     return tried, squeeze
 
 
-def _squeezed(pipeline: OcrPipeline, loss: Loss, gate: AccuracyGate[OcrPipeline]) -> tuple[float, Loss]:
-    """The narrowest that passes the gate, and spends nothing that quantization gained by luck."""
-    best = 1.0, loss
+def _squeezed(pipeline: OcrPipeline, limit: float, photos: Sequence[Sample]) -> tuple[float, Loss]:
+    """The narrowest that loses no more than `limit` besides, and that loss. No other gate sees its lost spaces."""
+    gate, best = AccuracyGate(WordsLost(pipeline, counts_spaces=True), limit, photos, ()), (1.0, Loss(0.0, 0.0))
     for squeeze in _SQUEEZES:
-        narrower = gate.verdict(replace(pipeline, squeeze=squeeze))
-        if not narrower.passes or narrower.loss.points - loss.points > gate.limit:
+        verdict = gate.verdict(replace(pipeline, squeeze=squeeze))
+        if not verdict.passes:
             break
-        best = squeeze, narrower.loss
+        best = squeeze, verdict.loss
     return best
 
 

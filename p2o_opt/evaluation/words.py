@@ -24,11 +24,12 @@ _WORD = 5  # characters that count as one word, since spaces are doubtful and Ch
 
 
 class WordsLost:
-    """As for the score `words read`, spaces do not count. The recognizer's own gate counts them."""
+    """As for the score `words read`, spaces usually do not count. The recognizer's own gate counts them."""
 
     name = "points of words read"
 
-    def __init__(self, reference: OcrPipeline) -> None:
+    def __init__(self, reference: OcrPipeline, counts_spaces: bool = False) -> None:
+        self._ignored = "" if counts_spaces else " "
         self._judge = unpadded(reference.recognizer)
         self._alphabet = alphabet_of(self._judge.parameters)
         entries = [*self._judge.labels, " "]
@@ -61,10 +62,11 @@ class WordsLost:
         if self._alphabet != CTC:
             return reading_probability(frames, tuple(self._classes.get(char, 0) for char in text), self._alphabet)
         used, reading = np.unique(
-            [BLANK, *(self._classes.get(char, BLANK) for char in text if char != " ")], return_inverse=True
+            [BLANK, *(self._classes.get(char, BLANK) for char in text if char != self._ignored)], return_inverse=True
         )
         own, space = frames[:, used].astype(np.float64), self._classes[" "]
-        own[:, BLANK] += frames[:, space : space + 1].sum(axis=1)
+        if self._ignored:
+            own[:, BLANK] += frames[:, space : space + 1].sum(axis=1)
         words = np.array_split(reading[1:], max(round((len(reading) - 1) / _WORD), 1))
         cuts = _first_frames(own, reading[1:])[np.cumsum([len(word) for word in words[:-1]], dtype=int)]
         likelihoods = [

@@ -280,6 +280,19 @@ def test_a_wrong_letter_costs_a_line_only_its_own_word():
     assert 15 < lost.points <= 25
 
 
+def test_a_lost_space_counts_only_where_it_is_asked_to():
+    """With a dictionary of two entries, blue is the space."""
+
+    def without(image):
+        scores = letters(image)
+        return np.where(scores.argmax(axis=1)[:, None] == 3, scores[:, ::-1], scores)
+
+    good = replace(pipeline(), recognizer=replace(recognizer(), labels="rg"))
+    bad = replace(good, recognizer=replace(recognizer(without), labels="rg"))
+    ignored, counted = (WordsLost(good, counts).loss(bad, photos(1)).points for counts in (False, True))
+    assert abs(ignored) < 1 and counted > 50
+
+
 @pytest.mark.parametrize(("loss", "is_kept"), [(Loss(0.9, 13), True), (Loss(1.1, 13), False), (Loss(np.nan, 1), False)])
 def test_the_limit_binds_however_wide_the_margin(monkeypatch, loss, is_kept):
     monkeypatch.setattr(WordsLost, "loss", lambda *_: loss)
