@@ -11,8 +11,10 @@ import numpy as np
 import pytest
 
 import p2o_opt
+from p2o_opt.data.samples import Sample
 from p2o_opt.errors import InputError, Unsupported, VerificationError
 from p2o_opt.inference.engines.native import NativeEngine
+from p2o_opt.quant.fp16.whole import to_whole_half
 from tests.boards import ARM_PYTHON, needs_arm
 from tests.graphs import build, feed_for, saved
 from tests.support import DIGITS, ROOT, session
@@ -159,6 +161,24 @@ def loud(g, x):
     x = g.Relu(g.Conv(x, g.weight(16, 8, 3, 3, spread=2000), pads=[1] * 4))
     gate = g.HardSigmoid(g.Conv(g.GlobalAveragePool(x), g.weight(16, 16, 1, 1, spread=1e-5)))
     return g.Conv(g.Mul(x, gate), g.weight(8, 16, 3, 3, spread=1e-5), pads=[1] * 4)
+
+
+@needs("MNN")
+def test_tiny_weights_are_rescaled_even_where_that_adds_nodes(tmp_path):
+    def net(g, x):
+        return g.Conv(g.HardSwish(g.Conv(x, g.weight(16, 8, 1, 1, spread=20))), g.weight(8, 16, 1, 1, spread=5e-5))
+
+    model = build(net)
+    p2o_opt.export(saved(model, tmp_path / "in.onnx"), tmp_path / "m.mnn", profile="mnn:fp16")
+    feed = feed_for(model)
+    assert error(NativeEngine(tmp_path / "m.mnn").run(feed)["y0"], session(model).run(None, feed)[0]) < 0.01
+
+
+@pytest.mark.parametrize(("spread", "spoilt"), [(1, []), (5e-5, ["y0"]), (1e-9, [])])
+def test_weights_that_no_rescaling_saves_are_named_if_they_matter(spread, spoilt):
+    model = build(lambda g, x: g.MatMul(x, g.weight(8, 8, spread=spread)), (4, 8))
+    samples = [Sample("large", lambda: {"x": np.full((4, 8), 1000, "float32")})]
+    assert to_whole_half(model, "mnn", samples, lambda *_: None).spoilt == spoilt
 
 
 @pytest.fixture(scope="module", params=[MNN, NCNN])

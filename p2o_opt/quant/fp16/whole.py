@@ -24,9 +24,10 @@ from p2o_opt.runtime.half_engines import mark_half
 
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div", "PRelu", "Gather")
 _LARGEST = 256  # of a feature map: Winograd's transform and a pooling's sum may make it over 100 times as large
-_LARGEST_IF_COSTLY = 2048  # where rescaling adds nodes
+_LARGEST_IF_COSTLY, _TOLERATED_IF_COSTLY = 2048, 2e-3  # where rescaling adds nodes: a peak, and the weights' error
 _LEAST = 2.0**-4  # to which a map's peak is lowered for its weights' sake
 _GAINS = sorted(2.0 ** np.arange(-40, 25), key=lambda gain: abs(np.log(gain)))
+_SPOILT = 0.02  # a relative error of weights
 _ROUNDING = 5e-4  # a relative error of weights that is no worse than that of any float16 number
 
 
@@ -35,6 +36,7 @@ class WholeHalf:
     model: ir.Model
     rescaled: ir.Model  # in float32, with the same tensors
     layers: list[str]
+    spoilt: list[str]  # those whose weights float16 does not hold, although their results matter
 
 
 def to_whole_half(
@@ -55,7 +57,20 @@ def to_whole_half(
             layers.append(node.outputs[0].name or "")
     tidy(half)
     mark_half(half, engine)
-    return WholeHalf(half, rescaled, layers)
+    results = [node.outputs[0] for node in rescaled.graph if (each := layer(node)) and _error(each.weight) > _SPOILT]
+    return WholeHalf(half, rescaled, layers, [y.name or "" for y in results if _matters(y, peaks)])
+
+
+def _matters(result: ir.Value, peaks: Mapping[str, float]) -> bool:
+    """Weight decay leaves layers whose weights are all but zero, and add nothing to their bias."""
+    source = layer(result.producer())
+    assert source
+    largest_term = float(np.abs(source.weight).max()) * peak(source.x, peaks)
+    return largest_term > _ROUNDING * max(peak(result, peaks), _LEAST)
+
+
+def _error(weight: np.ndarray) -> float:
+    return float(np.linalg.norm(_stored(weight) - weight) / (np.linalg.norm(weight) or 1))
 
 
 def _stored(weight: np.ndarray) -> np.ndarray:
@@ -71,16 +86,18 @@ def _rounded(array: np.ndarray) -> np.ndarray:
 def _gain(group: ScaleGroup, peaks: Mapping[str, float]) -> float:
     """The one nearest to 1 that keeps the maps in range and costs the weights nothing, or else the least."""
     largest = max(peak(value, peaks) for value in group.labels)
-    is_costly = bool(group.exits) or any(map(gated, group.bent))
-    if not 0 < largest < np.inf or (is_costly and largest <= _LARGEST_IF_COSTLY):
+    if not 0 < largest < np.inf:
         return 1
     producers = [conv.weight for value in group.labels if (conv := layer(value.producer()))]
     consumers = [conv.weight for value in group.labels for node in value.consumers() if (conv := layer(node))]
 
     def error(gain: float) -> float:
         weights = [*(each * np.float32(gain) for each in producers), *(each / np.float32(gain) for each in consumers)]
-        return max(float(np.linalg.norm(_stored(each) - each) / (np.linalg.norm(each) or 1)) for each in weights)
+        return max(map(_error, weights))
 
+    is_costly = bool(group.exits) or any(map(gated, group.bent))
+    if is_costly and largest <= _LARGEST_IF_COSTLY and error(1) <= _TOLERATED_IF_COSTLY:
+        return 1
     errors = {}
     for gain in (gain for gain in _GAINS if min(largest, _LEAST) <= largest * gain <= _LARGEST):
         errors[gain] = error(gain)
