@@ -100,6 +100,8 @@ def _half(candidate: Candidate, baseline: Baseline, monitor: Monitor) -> Candida
         if recipe.quantize.exclude:
             raise Unsupported(f"In fp16, {recipe.engine} leaves no layer in float32. Leave out --exclude.")
         whole = to_whole_half(candidate.model, recipe.engine, samples, progress)
+        if whole.spoilt and not dataset.has_samples:  # synthetic inputs may not show what that costs
+            raise Unsupported(f"fp16 cannot hold the weights of {whole.spoilt[0]!r}. Give --data, or keep float32.")
         account = QuantResult("fp16", candidate.model, whole.rescaled, whole.layers)
         return replace(candidate, model=whole.model, quantized=account)
     if recipe.cores.fp16_kernels:
