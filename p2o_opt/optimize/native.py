@@ -13,7 +13,9 @@ from p2o_opt.optimize.affine import SWAMPED, affine, swamps
 from p2o_opt.optimize.engine import Declined, Pass
 
 shift_as_padding = Pass("shift_as_padding", "Fold a shift into a padded Conv, by padding with its negative")
-shuffle_as_transpose = Pass("shuffle_as_transpose", "Write a DepthToSpace of a fixed size as a Transpose")
+shuffle_as_transpose = Pass(
+    "shuffle_as_transpose", "Write a DepthToSpace of a fixed size into one channel as a Transpose"
+)
 _LARGEST_SHIFT = 16  # a larger one may cancel most of its tensor, which would then have lost its digits
 
 
@@ -35,6 +37,8 @@ def before_padded_conv(g: Builder, node: Node) -> Value | Declined | None:
 
 
 @shuffle_as_transpose.on("DepthToSpace")
-def of_fixed_size(g: Builder, node: Node) -> Value:
-    """MNN copies each position of a block on its own, at twice the work."""
+def of_fixed_size(g: Builder, node: Node) -> Value | None:
+    """Into one channel, MNN's own takes twice the work. Into many, it is the faster one."""
+    if g.size(node.outputs[0], 1) != 1:
+        return None
     return depth_to_space(g, operands(node)[0], **attributes(node))

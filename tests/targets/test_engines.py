@@ -174,6 +174,16 @@ def test_tiny_weights_are_rescaled_even_where_that_adds_nodes(tmp_path):
     assert error(NativeEngine(tmp_path / "m.mnn").run(feed)["y0"], session(model).run(None, feed)[0]) < 0.01
 
 
+@needs("ncnn", "pnnx")
+def test_a_gelu_stays_one_layer_in_fp16(tmp_path):
+    def net(g, x):
+        x = g.conv(x)
+        return g.conv(g.Mul(g.Mul(x, g.Add(g.Erf(g.Div(x, 2**0.5)), 1)), 0.5))
+
+    p2o_opt.export(saved(build(net, (1, 8, 6, 6)), tmp_path / "in.onnx"), tmp_path / "m.param", profile="ncnn:fp16")
+    assert "\nGELU " in (tmp_path / "m.param").read_text()
+
+
 @pytest.mark.parametrize(("spread", "spoilt"), [(1, []), (5e-5, ["y0"]), (1e-9, [])])
 def test_weights_that_no_rescaling_saves_are_named_if_they_matter(spread, spoilt):
     model = build(lambda g, x: g.MatMul(x, g.weight(8, 8, spread=spread)), (4, 8))

@@ -15,7 +15,7 @@ from p2o_opt.graph.builder import Builder, const
 from p2o_opt.graph.channels import channels
 from p2o_opt.graph.layers import LAYER_OPS, layer, refill
 from p2o_opt.graph.model import named_values, opset_of, tidy
-from p2o_opt.graph.query import constant
+from p2o_opt.graph.query import constant, producer, scalar
 from p2o_opt.optimize.affine import affine
 from p2o_opt.quant.fp16.ranges import SMALLEST, measure_peaks, peak
 from p2o_opt.quant.int8.algorithms.scale_groups import ScaleGroup, is_conv, scale_groups
@@ -49,7 +49,7 @@ def to_whole_half(
             _rescale(group, gain, opset_of(rescaled))
     tidy(rescaled)
     half, layers = rescaled.clone(), []
-    for node in half.graph:
+    for node in _outside_gelus(half.graph):
         for index, array in enumerate(map(constant, node.inputs)):
             if array is not None and array.dtype == np.float32 and node.op_type in (*LAYER_OPS, *_ARITHMETIC):
                 node.replace_input_with(index, const(_stored(array) if layer(node) else _rounded(array), "float32"))
@@ -59,6 +59,15 @@ def to_whole_half(
     mark_half(half, engine)
     results = [node.outputs[0] for node in rescaled.graph if (each := layer(node)) and _error(each.weight) > _SPOILT]
     return WholeHalf(half, rescaled, layers, [y.name or "" for y in results if _matters(y, peaks)])
+
+
+def _outside_gelus(graph: ir.Graph) -> list[ir.Node]:
+    """A converter knows a GELU by the exact constants before its Erf or Tanh. Unfused, it is 20 times the work."""
+    inside: set[ir.Node] = set()
+    for node in reversed(graph):
+        if node.op_type in ("Erf", "Tanh") or node in inside:
+            inside.update(source for x in node.inputs if (source := producer(x, "Add", "Mul", "Div")))
+    return [node for node in graph if node not in inside or all(scalar(x) is None for x in node.inputs)]
 
 
 def _matters(result: ir.Value, peaks: Mapping[str, float]) -> bool:
