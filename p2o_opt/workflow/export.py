@@ -108,7 +108,13 @@ def _tried(bench: Workbench, candidate: Candidate) -> Trial | None:
         bench.diagnostics += Level.REMARK.of(f"{candidate.recipe.precision} was left out: {error}")
         return None
     record_settings(model, _rebuilding(profile, candidate))
-    artifact, verdict = bench.compiled(model), Verdict()
+    try:
+        artifact, verdict = bench.compiled(model), Verdict()
+    except VerificationError as error:  # a vendor's toolchain may fail on one precision alone
+        if profile.engine == "onnxruntime" or not any(trial.verdict.passes for trial in bench.trials):
+            raise
+        bench.diagnostics += Level.WARNING.of(f"{candidate.name} was left out: {error.__cause__}.")
+        return None
     bench.monitor.progress(f"Checking {candidate.name}")
     try:
         if candidate.quantized:
