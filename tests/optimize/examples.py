@@ -507,6 +507,6 @@ def shift_before_padding(g, x, miss):
     return g.conv(g.Add(x, g.weight(8, 1, 1) if miss else 0.4), 8, 3, groups=8, strides=[2, 1])
 
 
-@example("shuffle_as_transpose", "Reshape Transpose Reshape", (1, 8, 4, 6))
+@example("shuffle_as_transpose", "Reshape Transpose Reshape", (1, 4, 4, 6))
 def shuffle_of_fixed_size(g, x, miss):
-    return g.SpaceToDepth(x, blocksize=2) if miss else g.DepthToSpace(x, blocksize=2)
+    return g.DepthToSpace(g.Concat(x, x, axis=1) if miss else x, blocksize=2)
