@@ -14,7 +14,7 @@ from PIL import Image
 
 import p2o_opt
 from p2o_opt.cli import main
-from p2o_opt.commands import package
+from p2o_opt.deploy import sources
 from p2o_opt.errors import VerificationError
 from p2o_opt.optimize.catalog import PASSES
 from p2o_opt.optimize.engine import Declined, Pass
@@ -141,8 +141,8 @@ def test_each_profile_of_a_bundle_has_its_own_precision(tmp_path):
 
 
 def test_a_bundle_converts_once(tmp_path, monkeypatch):
-    loads, load = [], package.load
-    monkeypatch.setattr(package, "load", lambda *args, **options: loads.append(args) or load(*args, **options))
+    loads, load = [], sources.load
+    monkeypatch.setattr(sources, "load", lambda *args, **options: loads.append(args) or load(*args, **options))
     p2o_opt.package(MODEL, tmp_path / "b", profiles=["cpu", "portable"])
     assert len(loads) == 1
 

@@ -153,3 +153,19 @@ def test_a_decoder_that_enlarges_gets_small_inputs():
     model = build(decoder, IMAGE)
     assert work(model, {"x": (1, 8, 1, 1)}) == pytest.approx(9 * 128 * (4 * 8 + 128 * (16 + 64 + 256)), rel=0.1)
     assert max(feed["x"].shape[2] for feed in verification_feeds(model, lambda feed: None)) <= 32
+
+
+@pytest.mark.parametrize(
+    "shrink",
+    [
+        lambda g, x: g.MaxPool(x, kernel_shape=[3, 3], strides=[2, 2]),
+        lambda g, x: g.AveragePool(x, kernel_shape=[3, 3], strides=[2, 2]),
+        lambda g, x: g.Slice(x, [1], [999], [3], [2]),
+        lambda g, x: g.upsample(x, 0.5),
+    ],
+    ids=["max pool", "average pool", "slice", "resize"],
+)
+def test_a_size_that_leaves_no_pixel_is_not_tried(shrink, tmp_path):
+    """It would end the process."""
+    source = saved(build(lambda g, x: g.conv(shrink(g, g.Relu(g.conv(x, 32, 3))), 32)), tmp_path / "in.onnx")
+    assert p2o_opt.export(source, tmp_path / "out.onnx").verification.max_difference < 1e-4

@@ -58,7 +58,7 @@ def _resized(like: Feed, sizes: dict[tuple[str, int], int]) -> Feed:
     feed = dict(like)
     for (name, axis), size in sizes.items():
         if feed[name].shape[axis]:
-            feed[name] = feed[name].take(np.arange(size), axis, mode="wrap")
+            feed[name] = feed[name].take(np.arange(size) % feed[name].shape[axis], axis)
     return feed
 
 

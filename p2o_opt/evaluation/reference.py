@@ -1,7 +1,7 @@
 """A model that others must agree with, output for output."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +23,7 @@ from p2o_opt.runtime.session import Session
 _SECONDS = 5  # for a loop that an odd input never ends
 # onnxruntime ends the process on some sizes, such as the empty batch of an LSTM. They are tried only where it does not.
 _MAY_ABORT = {"STFT", "DFT", "foreign"}
+_ON_PIXELS = ("Conv", "ConvTranspose", "Resize")
 _SAFE_WHEN_EMPTY = {
     *(*UNARY, *RESHAPES, "Identity", "Constant", "ConstantOfShape", "Cast", "Shape", "Range", "Expand", "Where"),
     *("Add", "Sum", "Sub", "Mul", "Div", "Pow", "Sqrt", "Exp", "Log", "Neg", "Abs", "Floor", "Max", "Min", "Clip"),
@@ -76,12 +77,14 @@ class Reference:
         operators = {node.op_type if not node.domain else "foreign" for node in all_nodes(self.model)}
         if not self.feeds or all(None not in each.shape for each in ports) or operators & _MAY_ABORT:
             return other
-        session = Session(self.model)
+        session, leaves_pixels = Session(self.model), _pixel_check(self.model)
 
         def takes(feed: Feed) -> bool:
             if not _keeps_named_sizes(self.model, feed):
                 return False
             try:
+                if not leaves_pixels(feed):
+                    return False
                 other.learn(session, feed, _SECONDS)
             except VerificationError:
                 return False
@@ -175,6 +178,16 @@ def _keeps_named_sizes(model: ir.Model, feed: Feed) -> bool:
 
 def _inner_sizes(feed: Feed) -> object:
     return tuple(array.shape[1:] for array in feed.values())
+
+
+def _pixel_check(model: ir.Model) -> Callable[[Feed], bool]:
+    """Whether each feature map keeps a pixel. On one that has none, onnxruntime's blocked kernels end the process."""
+    nodes = [node for node in model.graph if node.op_type.endswith("Pool") or node.op_type in _ON_PIXELS]
+    maps = {x.name for node in nodes for x in (node.inputs[0], node.outputs[0]) if x and x.name and x.producer()}
+    if not maps:
+        return lambda feed: True
+    session = Session(model, taps=sorted(maps), literal=True)
+    return lambda feed: all(0 not in each.shape[2:] for each in session.run(feed, _SECONDS).values())
 
 
 def _kind(output: Any) -> object:

@@ -239,7 +239,7 @@ def test_a_recognizers_pool_and_head_run_in_integers(tmp_path):
     assert quantized(recognizer, tmp_path, shape=("N", 8, 3, "W"))[1] < 0.1
     assert [kind for kind in as_run(tmp_path / "out.onnx") if kind.startswith(("QL", "QG"))] == [
         "QLinearConv",
-        "QLinearConv",
+        "QLinearAveragePool",
         "QGemm",
     ]
 
