@@ -14,7 +14,7 @@ from p2o_opt.errors import VerificationError
 from p2o_opt.graph.fp16_kernels import needs_fp16_cores
 from p2o_opt.graph.model import census, graphs, save
 from p2o_opt.graph.plugins import plugins
-from p2o_opt.graph.query import constant, rank
+from p2o_opt.graph.query import argument, constant, rank
 from p2o_opt.inference.engines import Engine
 from p2o_opt.inference.engines.onnxruntime import OnnxruntimeEngine
 from p2o_opt.inference.providers import FULL_WEIGHTS, ProviderError, open_session, require_provider
@@ -65,12 +65,24 @@ class OnnxFile:
 
 
 def _has_full_weights(model: ir.Model) -> bool:
-    """Whether an integer kernel may multiply by a weight of more than 7 bits."""
+    """Whether two products of an integer kernel may add up to more than 16 bits hold."""
     if not census(model).keys() & {"QuantizeLinear", "DynamicQuantizeLinear"}:
         return False
     values = (value for graph in graphs(model.graph) for value in graph.initializers.values())
-    arrays = (constant(value) for value in values if value.dtype == ir.DataType.INT8 and (rank(value) or 0) > 1)
-    return any(array is not None and max(-int(array.min(initial=0)), array.max(initial=0)) > 64 for array in arrays)
+    weights = (value for value in values if value.dtype == ir.DataType.INT8 and (rank(value) or 0) > 1)
+    return any(_overflows(np.asarray(constant(each)), user) for each in weights for user in each.consumers())
+
+
+def _overflows(weight: np.ndarray, user: ir.Node) -> bool:
+    if user.op_type == "DequantizeLinear":
+        return any(_overflows(weight, each) for each in user.outputs[0].consumers())
+    is_conv = user.op_type in ("Conv", "QLinearConv", "ConvInteger")
+    is_depthwise = is_conv and weight.shape[1] == 1 and argument(user, "group", 1) == len(weight) > 1
+    if is_depthwise or user.op_type in ("Cast", "Gather", "ConvTranspose"):  # none of these adds in 16 bits
+        return False
+    rows = weight if is_conv or argument(user, "transB", 0) else np.moveaxis(weight, -1, 0)
+    ordered = np.sort(rows.reshape(len(rows), -1), kind="stable")
+    return bool(max(ordered[:, -2:].sum(1).max(), -ordered[:, :2].sum(1).min()) > 128)
 
 
 class _Checked(OnnxruntimeEngine):

@@ -7,6 +7,7 @@ import pytest
 import p2o_opt
 from p2o_opt.data.samples import Sample
 from p2o_opt.graph.model import named_values
+from p2o_opt.inference.providers import FULL_WEIGHTS
 from p2o_opt.profiles.quantize import QuantConfig
 from p2o_opt.quant.int8.algorithms.smoothquant import smooth_quant
 from p2o_opt.quant.int8.observers import HistogramObserver
@@ -318,3 +319,13 @@ def test_it_takes_the_smallest_input_that_its_source_takes(graph, shape, sizes, 
     feed = feed_for(source, 99, sizes)
     want, got = (session(each).run(None, feed)[0] for each in (source, quantizer.build(quantizer.layers).model))
     assert got.shape == want.shape and np.linalg.norm(got - want) <= 0.06 * np.linalg.norm(want)
+
+
+@pytest.mark.parametrize(("profile", "is_marked"), [("cpu", False), ("arm", True)])
+@pytest.mark.parametrize("precision", ["int8", "int8-dynamic"])
+def test_only_weights_that_can_overflow_get_the_slower_kernels(profile, is_marked, precision, tmp_path):
+    def graph(g, x):
+        return g.linear(g.Transpose(g.conv(mobile_block(g, x), 128), perm=[0, 2, 3, 1]), 600)
+
+    quantized(graph, tmp_path, profile=profile, precision=precision, error_budget=1)
+    assert (FULL_WEIGHTS in {each.key for each in onnx.load(tmp_path / "out.onnx").metadata_props}) == is_marked
