@@ -4,9 +4,12 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from p2o_opt.data.samples import Sample, subsample
 
-USUALLY_HELD_OUT = 24  # or an eighth of the samples if that is more, and never over a quarter
+USUALLY_HELD_OUT = 24
+_ENOUGH_TO_FIT = 72  # samples; more of them make the check surer, and the fit hardly better
 _MOST_REPORTED = 256
 
 
@@ -42,7 +45,11 @@ class Dataset:
 
     @property
     def _held_out(self) -> Sequence[Sample]:
-        return subsample(self.calib[1::4], min(max(USUALLY_HELD_OUT, len(self.calib) // 8), _MOST_REPORTED))
+        """A quarter of a small set. Up to half of a large one, drawn by lot, since its classes may take turns."""
+        count = min(len(self.calib) - _ENOUGH_TO_FIT, len(self.calib) // 2, _MOST_REPORTED)
+        if count <= USUALLY_HELD_OUT:
+            return self.calib[1::4]
+        return [self.calib[index] for index in sorted(np.random.default_rng(0).permutation(len(self.calib))[:count])]
 
 
 def _identity(sample: Sample) -> object:

@@ -1,7 +1,7 @@
 """The accuracy gate. No model in a lower precision is written unless it has passed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Generic, Protocol, TypeVar
 
 import numpy as np
@@ -25,7 +25,7 @@ class Verdict:
     estimate: Loss = Loss(0.0, 0.0)  # noqa: RUF009 (it is frozen)
     check: Loss | None = None  # only what has passed the estimate is checked
     excess: float = 0.0  # the loss that decides, as a share of its limit
-    perturbed: Loss | None = None
+    perturbed: Loss | None = None  # and only what has passed the check meets these
 
     @property
     def passes(self) -> bool:
@@ -52,17 +52,23 @@ class AccuracyGate(Generic[S]):
         return self.failed_checks >= _MOST_FAILED_CHECKS
 
     def verdict(self, subject: S) -> Verdict:
-        """After a failed check, a later candidate could pass by luck, so it must pass by a standard error."""
+        """The sets are taken in turn, until one fails."""
         estimate = self.measure.loss(subject, self.calibration or self.held_out)
-        perturbed = self.measure.loss(subject, self.perturbed) if self.perturbed else None
-        points = float(np.maximum(estimate.points, perturbed.points / PERTURBED_LIMIT if perturbed else -np.inf))
-        if not self._share(points) <= 1 and self.calibration:
-            return Verdict(estimate, None, self._share(points), perturbed)
-        check = self.measure.loss(subject, self.held_out) if self.calibration and self.held_out else estimate
-        doubt = min(check.margin / 2, check.points) if self.failed_checks else 0
-        verdict = Verdict(estimate, check, self._share(float(np.maximum(points, check.points + doubt))), perturbed)
-        self.failed_checks += not verdict.passes
+        verdict = Verdict(estimate, None, self._share(estimate.points))
+        if verdict.passes or not self.calibration:
+            check = self.measure.loss(subject, self.held_out) if self.calibration and self.held_out else estimate
+            verdict = Verdict(estimate, check, self._share(estimate.points, check.points + self._doubt(check)))
+            self.failed_checks += not verdict.passes
+        if verdict.passes and self.perturbed:
+            perturbed = self.measure.loss(subject, self.perturbed)
+            excess = np.maximum(verdict.excess, self._share(perturbed.points / PERTURBED_LIMIT))
+            verdict = replace(verdict, excess=float(excess), perturbed=perturbed)
         return verdict
 
-    def _share(self, points: float) -> float:
-        return points / max(self.limit, 1e-12)
+    def _doubt(self, check: Loss) -> float:
+        """After a failed check, a later candidate could pass by luck, so it must pass by a standard error."""
+        return min(check.margin / 2, check.points) if self.failed_checks else 0
+
+    def _share(self, *points: float) -> float:
+        """Of the largest. NaN stays NaN, and fails."""
+        return float(np.max(points)) / max(self.limit, 1e-12)

@@ -4,7 +4,7 @@ import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import onnx_ir as ir
@@ -116,9 +116,9 @@ class TaskLoss(Measure):
         decided = after_decisions(self.baseline.model)
         return not any(value.name in decided for value in self.baseline.model.graph.outputs)
 
-    def distance(self, subject: Subject, samples: Sequence[Sample]) -> float:
+    def distances(self, subject: Subject, samples: Sequence[Sample]) -> list[float]:
         pairs = self._outputs(subject, samples)
-        return sum(self.task.divergence([*want.values()], [*got.values()], feed) for feed, want, got in pairs)
+        return [self.task.divergence([*want.values()], [*got.values()], feed) for feed, want, got in pairs]
 
 
 class TensorError(Measure):
@@ -134,12 +134,18 @@ class TensorError(Measure):
         self.least_signal = least_signal
 
     def loss(self, subject: Subject, samples: Sequence[Sample]) -> Loss:
-        return Loss(max(self._errors(subject, samples), default=0.0), 0.0)
+        totals = (sum(gaps, Difference()) for gaps in zip(*self._gaps(subject, samples), strict=True))
+        return Loss(max((total.rms(self.least_signal) for total in totals), default=0.0), 0.0)
 
-    def distance(self, subject: Subject, samples: Sequence[Sample]) -> float:
-        return sum(error**2 for error in self._errors(subject, samples))
+    def distances(self, subject: Subject, samples: Sequence[Sample]) -> list[float]:
+        """Each sample's share of the squared errors."""
+        rows = self._gaps(subject, samples)
+        totals = [sum(gaps, Difference()) for gaps in zip(*rows, strict=True)]
+        shares = ([replace(total, noise=gap.noise) for gap, total in zip(row, totals, strict=True)] for row in rows)
+        return [sum(share.rms(self.least_signal) ** 2 for share in row) for row in shares]
 
-    def _errors(self, subject: Subject, samples: Sequence[Sample]) -> list[float]:
+    def _gaps(self, subject: Subject, samples: Sequence[Sample]) -> list[list[Difference]]:
+        """For each sample, and each tensor."""
         reference, present = subject.float_graph, named_values(subject.graph)
         pinned = [*draws(reference), *decisions_before_layers(reference)]
         results = smooth_results(reference, pinned)
@@ -147,12 +153,9 @@ class TensorError(Measure):
             results = [_logits(value, present) for value in results]
         taps = list(dict.fromkeys(value.name or "" for value in results if value.name in present))
         is_inner = taps and (pinned or not all(value.is_graph_output() for value in results))
-        gaps = dict.fromkeys(taps or [value.name or "" for value in reference.graph.outputs], Difference())
-        for _, want, got in (
-            self._inner(subject, samples, taps, pinned) if is_inner else self._outputs(subject, samples)
-        ):
-            gaps = {name: gap + difference(got[name], want[name]) for name, gap in gaps.items()}
-        return [gap.rms(self.least_signal) for gap in gaps.values()]
+        names = taps or [value.name or "" for value in reference.graph.outputs]
+        pairs = self._inner(subject, samples, taps, pinned) if is_inner else self._outputs(subject, samples)
+        return [[difference(got[name], want[name]) for name in names] for _, want, got in pairs]
 
 
 def _logits(value: ir.Value, present: dict[str, ir.Value]) -> ir.Value:

@@ -1,7 +1,7 @@
 """A line of text, read by CTC or by attention."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from p2o_opt.tasks.statistics import SampleLoss
 from p2o_opt.tasks.task import Answer, Outputs, Task
 
 _UNLIKELY = 1e-3  # a character that no frame gives more is in no likely reading
+_COMPARED = 3  # of the reference's likeliest texts, in a divergence; all others count as one
 _RIVALS = 4  # readings besides its best, for each model
 
 
@@ -73,14 +74,16 @@ class TextRecognition(Task[Reading]):
 
     def _loss(self, reference: Outputs, candidate: Outputs, feed: Feed) -> SampleLoss:
         """Each line is a choice among the readings that either model finds likely."""
-        lost = 0.0
-        for line in zip(probabilities(reference[0]), probabilities(candidate[0]), strict=True):
-            want, got = text_probabilities(np.stack(line), self.labels, alphabet_of(self.parameters))
-            lost += regret(want, got)
-        return SampleLoss(lost, len(reference[0]))
+        return SampleLoss(sum(regret(*line) for line in self._choices(reference, candidate)), len(reference[0]))
 
     def _divergence(self, reference: Outputs, candidate: Outputs, feed: Feed) -> float:
-        return divergence(probabilities(reference[0]), probabilities(candidate[0])).sum(axis=1).mean()
+        """Of the texts and not of the frames, since a character may move to the next frame at no cost."""
+        likeliest = (line[:, np.argsort(line[0])[-_COMPARED:]] for line in self._choices(reference, candidate))
+        return float(np.mean([divergence(*np.column_stack([line, 1 - line.sum(1)])) for line in likeliest]))
+
+    def _choices(self, reference: Outputs, candidate: Outputs) -> Iterator[np.ndarray]:
+        for line in zip(probabilities(reference[0]), probabilities(candidate[0]), strict=True):
+            yield text_probabilities(np.stack(line), self.labels, alphabet_of(self.parameters))
 
 
 def text_probabilities(lines: np.ndarray, dictionary: Sequence[str], alphabet: Alphabet = CTC) -> np.ndarray:

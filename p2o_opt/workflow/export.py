@@ -92,7 +92,7 @@ def build(bench: Workbench, recipe: Recipe) -> Candidate:
     if recipe.precision == "int8" and bench.baseline.dataset.calib and bench.accuracy.unfit:
         raise InputError(f"int8 cannot be calibrated. {bench.accuracy.unfit}")
     candidate = optimized(bench.baseline, recipe, bench.monitor)
-    return quantized(candidate, bench.baseline, lambda *arguments: bench.accuracy.distance(*arguments), bench.monitor)
+    return quantized(candidate, bench.baseline, lambda: bench.accuracy, bench.monitor)
 
 
 def _tried(bench: Workbench, candidate: Candidate) -> Trial | None:

@@ -1,6 +1,6 @@
 """A model's accuracy gate: which measure holds it, to what limit, and whether its samples can tell at all."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,12 +16,12 @@ from p2o_opt.inference.preprocess import image_port
 from p2o_opt.profiles.accuracy import DEFAULT_MAX_LOSS, Accuracy
 from p2o_opt.quant.qat import rounds_activations
 from p2o_opt.workflow.baseline import Baseline
-from p2o_opt.workflow.quantization import Distance
 
 _LOOKED_AT = 32  # samples, for one with an answer
 _ESTIMATED_ELEMENTS = 30_000_000  # in all the inputs of an estimate
 _ESTIMATED_SAMPLES = 16, 256  # the bounds on their number
 _PERTURBED_EACH = 3  # at most, for each sample
+_POOL = 6  # times as many samples are looked at, to find the hardest
 _SILENCE = 1.0  # the least energy of an output on synthetic inputs, in which a detector finds nothing
 _OVERSHOOT, _LEAST_SPAN = 0.1, 0.6  # of the range that the model's preprocessing gives
 
@@ -31,8 +31,14 @@ class ModelGate:
     gate: AccuracyGate[Subject]
     measure: Measure  # the gate's
     error: Measure  # the tensors' or the caller's, which is reported beside a task's loss
-    distance: Distance
+    distances: Callable[[Subject, Sequence[Sample]], list[float]]  # of each sample: a quick stand-in for its loss
     unfit: str  # why nothing may be fitted to the calibration samples, if so
+
+    def hardest(self, subject: Subject, count: int) -> list[Sample]:
+        """Of the samples that may steer a search, some on which the subject errs most. An easy one tells nothing."""
+        real = self.gate.calibration or self.gate.held_out
+        pool = subsample([*real, *subsample(self.gate.perturbed, len(real) // 2)], _POOL * count)
+        return [pool[index] for index in np.argsort(self.distances(subject, pool), kind="stable")[-count:]]
 
 
 def gate_for(baseline: Baseline, accuracy: Accuracy, metric: Metric | None = None) -> ModelGate:
@@ -49,14 +55,14 @@ def gate_for(baseline: Baseline, accuracy: Accuracy, metric: Metric | None = Non
     tensors = TensorError(answers, _SILENCE if may_be_silent else 0)
     error = MetricError(answers, metric) if metric else tensors
     measure: Measure = error
-    limit, distance = accuracy.error_budget, tensors.distance
+    limit, distances = accuracy.error_budget, tensors.distances
     if wants_task and finds_something and not metric:
         measure = by_task = TaskLoss(answers, task)
         limit = DEFAULT_MAX_LOSS if accuracy.max_loss is None else accuracy.max_loss
-        distance = by_task.distance if by_task.has_distance else distance
+        distances = by_task.distances if by_task.has_distance else distances
 
     gate = AccuracyGate(measure, limit, *_samples(baseline))
-    return ModelGate(gate, measure, error, distance, _why_unfit(baseline, finds_something) if dataset.calib else "")
+    return ModelGate(gate, measure, error, distances, _why_unfit(baseline, finds_something) if dataset.calib else "")
 
 
 def _samples(baseline: Baseline) -> tuple[Sequence[Sample], Sequence[Sample], Sequence[Sample]]:

@@ -28,22 +28,23 @@ from p2o_opt.runtime.session import Session
 from p2o_opt.workflow.baseline import Baseline
 from p2o_opt.workflow.candidate import Candidate, QuantResult
 from p2o_opt.workflow.diagnostics import Level
+from p2o_opt.workflow.gate import ModelGate
 from p2o_opt.workflow.monitor import Monitor
 from p2o_opt.workflow.optimization import optimized
 from p2o_opt.workflow.recipe import Recipe, own_precision, recipe_for
 
-Distance = Callable[[Subject, Sequence[Sample]], float]  # a quick stand-in for the loss, which ranks layers
+Gate = Callable[[], ModelGate]  # made only if layers must be ranked
 _RANKED_WORK, _RANKED_SAMPLES = 10e9, (2, 12)  # multiply-adds for each run of layers, and the bounds on samples
 _HALF_SAMPLES = 32  # on which the ranges for float16 are measured
 
 
-def quantized(candidate: Candidate, baseline: Baseline, distance: Distance, monitor: Monitor) -> Candidate:
+def quantized(candidate: Candidate, baseline: Baseline, gate: Gate, monitor: Monitor) -> Candidate:
     recipe = candidate.recipe
     if recipe.precision == "fp32" or recipe.keeps_quantization:
         return candidate
     _require_opset(candidate.model, recipe)
     if recipe.precision == "int8":
-        return _static(candidate, baseline, distance, monitor)
+        return _static(candidate, baseline, gate, monitor)
     return _half(candidate, baseline, monitor) if recipe.precision == "fp16" else _weights_only(candidate, baseline)
 
 
@@ -60,18 +61,26 @@ def allowed_layers(quantizer: Quantizer, settings: QuantConfig) -> list[str]:
     return [name for name in quantizer.layers if _ruled(name, settings) != "fp32"]
 
 
-def _static(start: Candidate, baseline: Baseline, distance: Distance, monitor: Monitor) -> Candidate:
+def _static(start: Candidate, baseline: Baseline, gate: Gate, monitor: Monitor) -> Candidate:
     quantizer, settings = calibrated(start, baseline, monitor), start.recipe.quantize
     scheme, allowed = quantizer.scheme, allowed_layers(quantizer, settings)
     pinned = [name for name in allowed if scheme.takes_graph_whole or _ruled(name, settings)]
     work = sum(size.multiply_adds for size in quantizer.layers.values())
 
-    def distance_of(model: ir.Model) -> float:
-        count = int(np.clip(_RANKED_WORK // max(work, 1), *_RANKED_SAMPLES))
-        few, exact = subsample(baseline.or_synthetic(baseline.fitted_to), count), not scheme.for_cpu_kernels
-        return distance(Subject(Session(model, exact=exact), model, quantizer.reference, exact), few)
+    def subject(model: ir.Model) -> Subject:
+        exact = not scheme.for_cpu_kernels
+        return Subject(Session(model, exact=exact), model, quantizer.reference, exact)
 
-    fallback = Fallback(quantizer, [name for name in allowed if name not in pinned], distance_of)
+    @functools.cache
+    def hardest() -> list[Sample]:
+        count = int(np.clip(_RANKED_WORK // max(work, 1), *_RANKED_SAMPLES))
+        return gate().hardest(subject(quantizer.with_rounded_activations(allowed)), count)
+
+    def distance(model: ir.Model) -> float:
+        """Roots are added, so that no one sample decides."""
+        return float(np.sqrt(gate().distances(subject(model), hardest())).sum() ** 2)
+
+    fallback = Fallback(quantizer, [name for name in allowed if name not in pinned], distance)
 
     def built(layers: Sequence[str]) -> Candidate:
         result = quantizer.build(layers)

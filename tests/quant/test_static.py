@@ -213,7 +213,7 @@ def test_the_example_keeps_its_accuracy_and_its_bytes(tmp_path):
         report = p2o_opt.export(DIGITS / "model", tmp_path / name, calib=DIGITS / "calib.npy", precision="int8")
     answers = session(tmp_path / "a.onnx").run(None, {"image": test["image"]})[0].argmax(1)
     assert np.mean(answers == test["label"]) >= np.mean(test["paddle_output"].argmax(1) == test["label"]) - 0.01
-    assert (report.quantization.calibration_samples, report.quantization.held_out_samples) == (104, 24)
+    assert (report.quantization.calibration_samples, report.quantization.held_out_samples) == (72, 56)
     assert (tmp_path / "a.onnx").read_bytes() == (tmp_path / "b.onnx").read_bytes()
 
 

@@ -153,3 +153,11 @@ def test_the_margin_is_students_interval():
     values = np.random.default_rng(0).uniform(size=11)
     loss = TASKS["classification"]().pool([SampleLoss(value) for value in values])
     assert (loss.points, loss.margin) == pytest.approx((100 * values.mean(), 222.8 * values.std(ddof=1) / 11**0.5))
+
+
+def test_a_character_that_moves_to_the_next_frame_is_no_divergence():
+    task = TASKS["text_recognition"]()
+    line, moved, other = (
+        [softmax(30.0 * np.eye(4)[path])[None]] for path in ([1, 0, 0, 2], [0, 1, 0, 2], [1, 0, 0, 3])
+    )
+    assert task.divergence(line, moved, FEED) < 1e-6 < 1 < task.divergence(line, other, FEED)

@@ -17,7 +17,7 @@ from p2o_opt.quant.int8.quantizer import Quantizer
 
 _FIRST_RUNS, _MOST_SPLITS = 8, 5  # each split costs two more trials
 _MOST_STEPS = 4
-_AIM = 0.85  # of the limit, since a prediction that falls short costs another build
+_AIM = 0.7  # of the limit: the first layers cost little time, and a prediction that falls short costs a check
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ class Fallback:
         if not self._runs:
             self._runs = self._kept = self._measure()
         self._steps += 1
-        allowed = _sensitivity(self._kept) * _AIM**self._steps / excess if self._steps <= _MOST_STEPS else 0
+        allowed = _sensitivity(self._kept) * _AIM / excess if self._steps <= _MOST_STEPS else 0
         self._kept = next(each for each in _cheapest_choices(self._runs) if _sensitivity(each) < allowed or not each)
         self._is_done = not self._kept
         return [name for run in self._kept for name in run.layers]

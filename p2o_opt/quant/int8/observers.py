@@ -19,7 +19,8 @@ _DROPPED_BITS = 18  # of a float32; that leaves 32 bins to each power of two
 _BINS = 1 << (32 - _DROPPED_BITS)
 _CENTRES = ((np.arange(_BINS, dtype=np.uint32) << _DROPPED_BITS) | (1 << (_DROPPED_BITS - 1))).view(np.float32)
 _MOMENT_POSITIONS = 500  # of one channel in one sample
-_EVEN_SHARE = 0.01  # of the weight goes to all values alike, as a gradient says nothing of large changes
+_TYPICAL = 0.75  # the quantile of the samples' Fisher information, above which one counts no more
+_EVEN_SHARE = 0.05  # of the weight goes to all values alike, as a gradient says nothing of large changes
 # Errors that are alike add up before they are squared. These say how far that holds:
 _ALIKE_IN_A_CHANNEL = 0.01  # for rounding, since a picture has flat parts
 _ALIKE_IN_A_BIN = 0.5
@@ -37,7 +38,7 @@ class ChannelObserver:
         self.useful, self.axis = useful, axis
         self.low, self.high = np.zeros(channels), np.zeros(channels)
         self.positions = 0  # in the largest sample
-        self._fisher, self._gradients = np.zeros(channels), 0
+        self._fishers: list[np.ndarray] = []  # of each sample
         self._sums, self._count = np.zeros((2, channels)), 0
 
     def add(self, values: np.ndarray, gradient: np.ndarray | None = None) -> None:
@@ -52,14 +53,14 @@ class ChannelObserver:
         self._count += len(some) * some.shape[2]
         if gradient is not None:
             slopes = gradient.reshape(planes.shape)
-            self._fisher += np.einsum("ncp,ncp->c", slopes, slopes)
-            self._fisher += _ALIKE_IN_A_CHANNEL * np.square(slopes.sum(2)).sum(0)
-            self._gradients += 1
+            alike = _ALIKE_IN_A_CHANNEL * np.square(slopes.sum(2)).sum(0)
+            self._fishers.append(np.einsum("ncp,ncp->c", slopes, slopes) + alike)
 
     @property
     def sensitivity(self) -> np.ndarray:
         """The squared relative error of the model's results, for each unit of variance that is added to a channel."""
-        return self._fisher / max(self._gradients, 1)
+        fishers = np.array(self._fishers, np.float64).reshape(-1, len(self.low))
+        return _votes(fishers) @ fishers / max(len(fishers), 1)
 
     @property
     def energy(self) -> np.ndarray:
@@ -76,8 +77,8 @@ class HistogramObserver:
     def __init__(self, counted: int = 400_000) -> None:
         self.counted, self.low, self.high = counted, 0.0, 0.0
         self.elements = 0  # in the largest sample
-        self._counts, self._fisher = np.zeros((2, _BINS))
-        self._pulls: list[tuple[np.ndarray, np.ndarray]] = []  # of each sample: bins, and the sums of their gradients
+        self._counts = np.zeros(_BINS)
+        self._gradients: list[tuple[np.ndarray, ...]] = []  # of each sample: bins, and their sums and sums of squares
 
     def add(self, values: np.ndarray, gradient: np.ndarray | None = None) -> None:
         self.elements, flat = max(self.elements, values.size), values.ravel()
@@ -91,21 +92,25 @@ class HistogramObserver:
             squares = np.square(gradient.ravel())
             telling = np.flatnonzero(squares > squares.mean())
             bins = _bins(flat[telling])
-            self._fisher += np.bincount(bins, squares[telling], _BINS)
-            pulls = np.bincount(bins, gradient.ravel()[telling])
-            self._pulls.append((np.flatnonzero(pulls), pulls[pulls != 0]))
+            pulls, fisher = np.bincount(bins, gradient.ravel()[telling]), np.bincount(bins, squares[telling])
+            used = np.flatnonzero(fisher)
+            self._gradients.append((used, pulls[used], fisher[used]))
 
     def best_range(self, levels: int, useful: Range = EVERYTHING, symmetric: bool = False) -> tuple[Range, float]:
         """The range whose clipping and rounding harm the results least. Values beyond `useful` are alike.
 
         With it comes the squared relative error of the results from the rounding, which is 0 without gradients.
         """
-        bins = np.flatnonzero((self._counts + self._fisher > 0) & np.isfinite(_CENTRES))
+        pulls, fishers = np.zeros((2, len(self._gradients), _BINS))
+        for row, (used, *sums) in enumerate(self._gradients):
+            pulls[row, used], fishers[row, used] = sums
+        bins = np.flatnonzero((self._counts + fishers.sum(0) > 0) & np.isfinite(_CENTRES))
+        votes = _votes(fishers)
+        pulls, fisher = np.sqrt(votes)[:, None] * pulls[:, bins], votes @ fishers[:, bins]
         low, high = max(self.low, useful[0]), min(self.high, useful[1])
-        values, counts, fisher = _CENTRES[bins].astype(np.float64), self._counts[bins], self._fisher[bins]
+        values, counts = _CENTRES[bins].astype(np.float64), self._counts[bins]
         is_rounded = (values > useful[0]) & (values < useful[1]) & (np.abs(values) > 1e-30)
         weights = fisher + counts * _EVEN_SHARE * (fisher.sum() or 1) / max(counts[is_rounded].sum(), 1)
-        pulls = np.array([np.bincount(*each, _BINS)[bins] for each in self._pulls]).reshape(len(self._pulls), len(bins))
 
         def clipping(moves: np.ndarray) -> np.ndarray:
             return np.square(moves) @ weights + _ALIKE_IN_CLIPPING * np.square(moves @ pulls.T).sum(1)
@@ -117,6 +122,12 @@ class HistogramObserver:
         rounding = (weights + _ALIKE_IN_A_BIN * np.square(pulls).sum(0))[is_rounded].sum() * np.square(scales) / 12
         i, j = np.unravel_index((below[:, None] + above + rounding).argmin(), rounding.shape)
         return (float(bottoms[i, 0]), float(tops[j])), float(rounding[i, j] / len(pulls)) if fisher.any() else 0
+
+
+def _votes(fishers: np.ndarray) -> np.ndarray:
+    """A weight for each sample's row. One on a tie has a thousand times the others', and would decide alone."""
+    totals = fishers.sum(1)
+    return np.minimum(np.quantile(totals[totals > 0], _TYPICAL) / (totals + 1e-300), 1) if totals.any() else totals
 
 
 def _bins(values: np.ndarray) -> np.ndarray:
