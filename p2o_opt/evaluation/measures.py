@@ -102,7 +102,7 @@ class TaskLoss(Measure):
 
     def __init__(self, baseline: Answers, task: Task) -> None:
         super().__init__(baseline)
-        self.task, self.name = task, f"points of {task.metric}"
+        self.task, self.name, self.power = task, f"points of {task.metric}", task.power
 
     def loss(self, subject: Subject, samples: Sequence[Sample]) -> Loss:
         new = [sample for sample in samples if sample not in subject.losses]

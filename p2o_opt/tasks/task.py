@@ -24,6 +24,7 @@ class Task(ABC, Generic[Tally]):
     name: ClassVar[str]
     metric: ClassVar[str]  # the score whose points `loss` counts
     layout: ClassVar[str]  # the outputs that it reads, for messages
+    power: ClassVar[int] = 1  # the losses of separate layers add up once they are raised to this
     has_classes: ClassVar[bool] = False  # which `labels` name
     groups: ClassVar[int] = 100  # how many times the scores are taken again to find their margins
 

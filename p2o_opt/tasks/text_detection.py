@@ -24,6 +24,7 @@ class Matches(NamedTuple):
 
 class TextDetection(Task[Matches]):
     name, metric, layout = "text_detection", "pixel F-score", "probabilities [batch, 1, height, width]"
+    power = 2  # each pixel that crosses the threshold counts, and their number grows as the error itself
 
     @staticmethod
     def fits(model: ir.Model) -> bool:

@@ -8,6 +8,7 @@ import onnx_ir as ir
 from p2o_opt.graph.builder import Builder
 from p2o_opt.graph.layers import Layer, layer
 from p2o_opt.graph.model import opset_of, tidy
+from p2o_opt.graph.query import operands
 from p2o_opt.quant.int8.gated import gated, substitute
 from p2o_opt.quant.int8.placement import Roles, assign_roles, on_one_pixel
 from p2o_opt.quant.int8.qparams import QParams
@@ -33,8 +34,11 @@ class Convolutions(EveryOperator):
         return [name for name in names if (each := sources[name]) and each.is_conv and not on_one_pixel(each)]
 
     def roles(self, graph: ir.Graph, layers: Collection[str], qparams: Mapping[str | None, QParams]) -> Roles:
-        between, possible = (
-            assign_roles(graph, layers, lambda x: x.name in qparams),
-            super().roles(graph, layers, qparams),
-        )
-        return {node: role for node, role in possible.items() if node in between or layer(node)}
+        """A Mul of two integer tensors is one too. Rockchip's toolkit fails on an integer gate before a float Mul."""
+        between = assign_roles(graph, layers, lambda x: x.name in qparams)
+
+        def is_integer(node: ir.Node) -> bool:
+            gates = node.op_type == "Mul" and all(x.producer() in between for x in operands(node))
+            return bool(node in between or gates or layer(node))
+
+        return {node: role for node, role in super().roles(graph, layers, qparams).items() if is_integer(node)}
