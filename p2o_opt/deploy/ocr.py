@@ -23,6 +23,7 @@ from p2o_opt.graph.signature import port
 from p2o_opt.inference.decoders.text_detection import DEFAULTS
 from p2o_opt.inference.engines import Engine
 from p2o_opt.inference.ocr import OcrPipeline, crop_box
+from p2o_opt.inference.ocr.lines import unpadded
 from p2o_opt.inference.ocr.search import look
 from p2o_opt.inference.steps import FitText
 from p2o_opt.profiles.accuracy import DEFAULT_MAX_LOSS
@@ -135,12 +136,16 @@ def with_pipeline_samples(
 
 
 def _lines(models: Mapping[str, Baseline], photos: Sequence[Sample], monitor: Monitor) -> dict[str, list[Sample]]:
-    """The samples of the later models, by role."""
+    """The samples of the later models, by role. The recognizer's have no more padding than in the pipeline."""
     photos, samples = subsample(photos, _MOST_PHOTOS), {role: list[Sample]() for role in ROLES[1:] if role in models}
-    pipeline = ocr_pipeline(models) if photos else None
+    if not photos:
+        return samples
+    pipeline = ocr_pipeline(models)
+    preprocessing = {role: models[role].config.preprocessing for role in samples}
+    preprocessing[RECOGNIZER] = Preprocessing.of(unpadded(pipeline.recognizer).steps)
     for done, sample in enumerate(photos):
         monitor.progress("Cutting lines of text from the photos", done, len(photos))
-        if sample.photo is None or pipeline is None:
+        if sample.photo is None:
             raise InputError(f"{sample} is not a photo. An OCR pipeline takes a folder of whole photos.")
         with photo_errors(sample):
             boxes = pipeline.detector(photo := sample.photo())["boxes"]
@@ -151,11 +156,9 @@ def _lines(models: Mapping[str, Baseline], photos: Sequence[Sample], monitor: Mo
                 RECOGNIZER: pipeline.looks_turned(line),
             }
             for role, own in samples.items():
-                pixels, model = cv2.rotate(line, cv2.ROTATE_180) if turn[role] else line, models[role]
-                own.append(
-                    photo_sample(f"{sample}, box {number}", pixels.copy, model.inputs, model.config.preprocessing)
-                )
-    if photos and not samples[RECOGNIZER]:
+                pixels, ports = cv2.rotate(line, cv2.ROTATE_180) if turn[role] else line, models[role].inputs
+                own.append(photo_sample(f"{sample}, box {number}", pixels.copy, ports, preprocessing[role]))
+    if not samples[RECOGNIZER]:
         raise InputError(
             f"The detector finds no text in {len(photos)} photos, such as {photos[0]}. Give photos that have text."
         )
@@ -176,7 +179,8 @@ def within_limit(benches: Mapping[str, Workbench], choices: Mapping[str, Choice]
         return choices, 1.0
     models = {role: bench.baseline for role, bench in benches.items()}
     limit = DEFAULT_MAX_LOSS if accuracy.max_loss is None else accuracy.max_loss
-    gate = AccuracyGate(WordsLost(ocr_pipeline(models)), limit, photos, ())
+    measure = WordsLost(ocr_pipeline(models))
+    gate = AccuracyGate(measure, limit, photos := measure.with_more_views(photos), ())
     in_float = {role: replace(choices[role], winner=benches[role].trials[0]) for role in lowered}
     first, squeeze = None, 1.0
     for floats in (some for count in range(len(lowered) + 1) for some in itertools.combinations(lowered, count)):

@@ -5,7 +5,9 @@ one both count, and a box that has only moved a little costs nothing on average.
 """
 
 import functools
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -21,6 +23,8 @@ from p2o_opt.tasks.ocr import Ocr
 from p2o_opt.tasks.text_recognition import reading_probability
 
 _WORD = 5  # characters that count as one word, since spaces are doubtful and Chinese has none
+_ENOUGH_WORDS, _MOST_VIEWS = 600, 3
+_SHIFT = 5  # pixels from one view to the next; no multiple of a detector's stride
 
 
 class WordsLost:
@@ -40,6 +44,12 @@ class WordsLost:
     def loss(self, subject: OcrPipeline, samples: Sequence[Sample]) -> Loss:
         pairs = [(self._in_float(each), self._words(subject, each)[0]) for each in samples]
         return Ocr().pool([SampleLoss(right - kept, read) for (right, read), kept in pairs])
+
+    def with_more_views(self, photos: Sequence[Sample]) -> list[Sample]:
+        """Faint words come and go with any small change, so photos with few words are also read a little shifted."""
+        words = sum(self._in_float(each)[1] for each in photos)
+        views = min(math.ceil(_ENOUGH_WORDS / max(words, 1)), _MOST_VIEWS)
+        return [*photos, *(_shifted(each, _SHIFT * view) for view in range(1, views) for each in photos)]
 
     def _words(self, pipeline: OcrPipeline, sample: Sample) -> tuple[float, float]:
         """Of the words that it reads in a photo, how many are expected to be right; and how many there are."""
@@ -73,6 +83,14 @@ class WordsLost:
             reading_probability(part, tuple(word)) for part, word in zip(np.split(own, cuts), words, strict=True)
         ]
         return float(np.clip(likelihoods, 0, 1).mean())
+
+
+def _shifted(sample: Sample, pixels: int) -> Sample:
+    def photo() -> np.ndarray:
+        assert sample.photo
+        return np.pad(sample.photo(), [(pixels, 0), (pixels, 0), (0, 0)], "edge")
+
+    return replace(sample, photo=photo)
 
 
 def _first_frames(frames: np.ndarray, reading: np.ndarray) -> np.ndarray:

@@ -24,6 +24,7 @@ from p2o_opt.inference.threads import spread
 from p2o_opt.profiles.accuracy import Accuracy
 from p2o_opt.tasks import Loss
 from p2o_opt.tasks.text_recognition import TextRecognition
+from p2o_opt.workflow.monitor import Monitor
 from tests.deploy.colours import INK
 
 HALF = Normalize((0.5,), (0.5,))
@@ -266,6 +267,26 @@ def test_a_pipeline_loses_the_share_of_words_that_it_misreads_or_misses():
     assert measure.loss(replace(good, detector=lambda photo: {"boxes": []}), samples).points > 100 * sure - 2
 
 
+def test_photos_with_few_words_are_also_read_shifted():
+    measure, few, many = WordsLost(pipeline()), photos(2), photos(90)
+    views = measure.with_more_views(few)
+    assert views[:2] == few and [len(each.photo()) - len(few[0].photo()) for each in views] == [0, 0, 5, 5, 10, 10]
+    assert measure.with_more_views(many) == many
+
+
+def test_the_recognizer_is_calibrated_on_lines_as_the_pipeline_pads_them(monkeypatch):
+    read = replace(pipeline(), classifier=None)
+    monkeypatch.setattr(ocr, "ocr_pipeline", lambda models: read)
+    rec = SimpleNamespace(inputs=read.recognizer.inputs, config=SimpleNamespace(preprocessing=None))
+    lines = ocr._lines({"rec": rec}, photos(1), Monitor())["rec"]
+    fed = []
+    engine = SimpleNamespace(run=lambda feed: fed.append(feed) or read.recognizer.engine.run(feed))
+    replace(read, recognizer=replace(read.recognizer, engine=engine))(column(WORDS))
+    assert sorted(x.shape for line in lines for x in line().values()) == sorted(
+        x.shape for f in fed for x in f.values()
+    )
+
+
 def test_a_wrong_letter_costs_a_line_only_its_own_word():
     read, text = pipeline(), "rgbgb" * 4
     sample = Sample("line", dict, photo=page((80, 400), [(20, 30, 16, text)]).copy)
@@ -328,7 +349,8 @@ def gated(monkeypatch, lowered, is_auto=True):
 def test_the_gate_keeps_a_good_model_and_squeezes_its_lines_only_as_far_as_it_reads_them(monkeypatch):
     assert gated(monkeypatch, letters) == (True, 0.8)
     read = pipeline()
-    read(column(WORDS)), replace(read, squeeze=0.9)(column(WORDS))
+    for view in WordsLost(read).with_more_views(photos(1)):
+        replace(read, squeeze=0.9)(view.photo()), read(view.photo())
     known = read.recognizer.engine.sizes
     assert gated(monkeypatch, lambda image: letters(image) * (image.shape[1:] in known)) == (True, 0.9)
 

@@ -11,6 +11,7 @@ import pytest
 import p2o_opt
 from p2o_opt.errors import InputError, Unsupported, VerificationError
 from tests.graphs import build, saved
+from tests.quant.support import quantizer_for, relative_errors
 from tests.support import DIGITS, session
 
 REAL = os.environ.get("P2O_OPT_RKNN_PYTHON")
@@ -123,3 +124,18 @@ def test_channels_are_equalized_through_a_hard_swish(tmp_path):
         session(file, literal=True).run(None, {"x": np.float32(x[:1])})[0] for file in (tmp_path / "m.onnx", source)
     )
     assert not report.quantization.sent_back and np.linalg.norm(got - want) < 0.05 * np.linalg.norm(want)
+
+
+def test_a_gate_in_integers_is_multiplied_in_integers_even_before_a_float_layer():
+    def graph(g, x):
+        uneven = np.geomspace(0.05, 5, 16, dtype=np.float32).reshape(-1, 1, 1, 1)
+        loud = g.Conv(x, uneven * np.random.default_rng(0).normal(size=(16, 8, 1, 1)).astype(np.float32))
+        return g.Conv(g.HardSwish(loud), np.tile(1 / uneven.swapaxes(0, 1), (8, 1, 1, 1)))
+
+    source, quantizer = quantizer_for(graph, coverage="convolutions", activations="int8", noise_per_time=0)
+    first, gate, last = quantizer.layers
+    for layers, is_integer in (([first, gate], True), ([first], False)):
+        model = quantizer.build(layers).model
+        (product,) = (node for node in model.graph if node.op_type == "Mul")
+        assert [user.op_type == "QuantizeLinear" for user in product.outputs[0].consumers()] == [is_integer]
+        assert last not in quantizer.build(layers).layers and relative_errors(source, model, literal=True)[0] < 0.05
