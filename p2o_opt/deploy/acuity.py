@@ -14,8 +14,8 @@ from PIL import Image, ImageDraw, ImageFont
 _HEIGHTS, _CONTRASTS = range(6, 16, 2), (50, 120)  # of the font in pixels, and of its ink in grey levels
 _WIDTH, _HEIGHT = 512, 384
 _LETTERS = list("ABCDEHKMNRSTaeinorst")
-_SMALLEST_TEXT = 13.9  # pixels; a first look finds half of such words. Fitted to PP-OCRv4 and v6 on street scenes.
-_SCALES = 0.55, 0.9
+_SMALLEST_TEXT = 15.4  # pixels; a first look finds half of such words. Fitted to PP-OCRv4 and v6 on street scenes.
+_SCALES = 0.5, 0.9
 
 
 def scene_scale(is_text: Callable[[np.ndarray], np.ndarray]) -> float:

@@ -130,8 +130,8 @@ def test_each_word_is_found_once_wherever_the_seams_fall(seed):
 def test_a_scene_is_shrunk_as_far_as_its_detector_sees():
     calls = itertools.count()  # two pictures for each height, from 6 pixels up by 2
     from_ten = scene_scale(lambda picture: np.full(picture.shape[:2], next(calls) >= 4))
-    assert from_ten == pytest.approx(9 / 13.9, abs=0.01)
-    assert [scene_scale(lambda picture, sees=sees: np.full(picture.shape[:2], sees)) for sees in (1, 0)] == [0.55, 0.9]
+    assert from_ten == pytest.approx(9 / 15.4, abs=0.01)
+    assert [scene_scale(lambda picture, sees=sees: np.full(picture.shape[:2], sees)) for sees in (1, 0)] == [0.5, 0.9]
     scene = page((640, 1280), [])
     scene[:, :640] = 195  # no one tone is its paper
     find = replace(detector(), parameters={"scene_scale": 0.6})
