@@ -191,6 +191,13 @@ def test_a_line_longer_than_the_recognizer_takes_is_read_whole(width):
         assert max(size[1] for size in read.engine.sizes) == (width or 3200)
 
 
+def test_a_crop_is_sampled_at_a_32nd_of_a_pixel_under_any_opencv():
+    """As OpenCV 4 warps, and so PaddleOCR. Between these corners, each place is a 128th past a pixel."""
+    photo, past = np.random.default_rng(0).integers(0, 256, (40, 80, 3), np.uint8), 1 / 128
+    crop = crop_box(photo, np.array([[10, 10], [70, 10], [70, 30], [10, 30]]) + past)
+    assert np.array_equal(crop, photo[10:30, 10:70])
+
+
 def test_curved_text_is_outlined_and_laid_flat():
     photo, heatmap = page((300, 300), []), np.zeros((300, 300), np.float32)
     cv2.ellipse(heatmap, (150, 150), (110, 110), 0, 170, 370, (1,), 12)

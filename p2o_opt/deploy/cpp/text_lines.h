@@ -90,9 +90,12 @@ inline cv::Mat crop_box(const cv::Mat& photo, Box& box, double tall) {
   const cv::Rect near = (cv::boundingRect(c) - cv::Point(2, 2) + cv::Size(4, 4)) & cv::Rect({}, photo.size());
   for (auto& point : c) point -= cv::Point2f(near.tl());
   const Corners flat{cv::Point(0, 0), cv::Point(width, 0), cv::Point(width, height), cv::Point(0, height)};
-  cv::Mat line;
-  cv::warpPerspective(photo(near), line, cv::getPerspectiveTransform(c, flat), {width, height}, cv::INTER_CUBIC,
-                      cv::BORDER_REPLICATE);
+  cv::Mat_<cv::Point2f> grid(height, width);
+  for (int i = 0; i < height * width; ++i) grid(i / width, i % width) = cv::Point(i % width, i / width);
+  cv::Mat places, whole, fraction, line;
+  cv::perspectiveTransform(grid, places, cv::getPerspectiveTransform(flat, c));
+  cv::convertMaps(places, cv::noArray(), whole, fraction, CV_16SC2);
+  cv::remap(photo(near), line, whole, fraction, cv::INTER_CUBIC, cv::BORDER_REPLICATE);
   box.turns = height >= tall * width;
   return turned(line, box.turns);
 }

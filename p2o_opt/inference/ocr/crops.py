@@ -30,8 +30,10 @@ def crop_box(photo: np.ndarray, points: Points) -> np.ndarray:
     width, height = _size(corners)
     flat = np.array([[0, 0], [width, 0], [width, height], [0, height]], np.float32)
     photo, corners = _near(photo, corners)
-    transform = cv2.getPerspectiveTransform(corners, flat)
-    line = cv2.warpPerspective(photo, transform, (width, height), None, cv2.INTER_CUBIC, cv2.BORDER_REPLICATE)
+    grid = np.dstack(np.meshgrid(*(np.arange(side, dtype=np.float32) for side in (width, height))))
+    places = cv2.perspectiveTransform(grid, cv2.getPerspectiveTransform(flat, corners))
+    maps = cv2.convertMaps(places, np.empty(0), cv2.CV_16SC2)  # in fixed point, OpenCV 4 and 5 give the same pixels
+    line = cv2.remap(photo, *maps, cv2.INTER_CUBIC, None, cv2.BORDER_REPLICATE)
     return cv2.rotate(line, cv2.ROTATE_90_COUNTERCLOCKWISE) if height >= _TALL * width else line
 
 
