@@ -134,7 +134,7 @@ def test_the_last_matching_rule_gives_a_layer_its_precision(fragile, tmp_path):
 def test_the_summary_gives_the_loss_and_how_sure_it_is(tmp_path):
     flags = ["-o", tmp_path / "out.onnx", "--calib", DIGITS / "calib.npy", "--precision", "int8"]
     printed = CliRunner().invoke(main, list(map(str, ["export", DIGITS / "model", *flags]))).stdout
-    assert "task loss" in printed and "±" in printed and "24 held-out samples" in printed and "checked in" in printed
+    assert "task loss" in printed and "±" in printed and "56 held-out samples" in printed and "checked in" in printed
 
 
 @pytest.mark.parametrize(
