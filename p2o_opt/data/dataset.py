@@ -43,7 +43,7 @@ class Dataset:
         seen = {_identity(sample) for sample in self.calib}
         return [sample for sample in self.data if _identity(sample) not in seen]
 
-    @property
+    @functools.cached_property
     def _held_out(self) -> Sequence[Sample]:
         """A quarter of a small set. Up to half of a large one, drawn by lot, since its classes may take turns."""
         count = min(len(self.calib) - _ENOUGH_TO_FIT, len(self.calib) // 2, _MOST_REPORTED)

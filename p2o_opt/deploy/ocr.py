@@ -180,7 +180,8 @@ def within_limit(benches: Mapping[str, Workbench], choices: Mapping[str, Choice]
     models = {role: bench.baseline for role, bench in benches.items()}
     limit = DEFAULT_MAX_LOSS if accuracy.max_loss is None else accuracy.max_loss
     measure = WordsLost(ocr_pipeline(models))
-    gate = AccuracyGate(measure, limit, photos := measure.with_more_views(photos), ())
+    views = measure.with_more_views(photos)
+    gate = AccuracyGate(measure, limit, views, ())
     in_float = {role: replace(choices[role], winner=benches[role].trials[0]) for role in lowered}
     first, squeeze = None, 1.0
     for floats in (some for count in range(len(lowered) + 1) for some in itertools.combinations(lowered, count)):
@@ -194,7 +195,7 @@ def within_limit(benches: Mapping[str, Workbench], choices: Mapping[str, Choice]
         verdict = gate.verdict(pipeline)
         first = first or verdict.loss
         if verdict.passes:
-            squeeze, more = _squeezed(pipeline, limit - max(verdict.loss.points, 0), photos)
+            squeeze, more = _squeezed(pipeline, limit - max(verdict.loss.points, 0), views)
             how = f", and {more.points:.2g} more with lines read at {squeeze:g} of their width" if squeeze < 1 else ""
             benches[RECOGNIZER].diagnostics += Level.REMARK.of(
                 f"The pipeline's final texts lose {_in_words(verdict.loss)}{how} (at most {limit:g})."

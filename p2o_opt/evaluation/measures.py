@@ -134,13 +134,13 @@ class TensorError(Measure):
         self.least_signal = least_signal
 
     def loss(self, subject: Subject, samples: Sequence[Sample]) -> Loss:
-        totals = (sum(gaps, Difference()) for gaps in zip(*self._gaps(subject, samples), strict=True))
+        totals = _over_samples(self._gaps(subject, samples))
         return Loss(max((total.rms(self.least_signal) for total in totals), default=0.0), 0.0)
 
     def distances(self, subject: Subject, samples: Sequence[Sample]) -> list[float]:
         """Each sample's share of the squared errors."""
         rows = self._gaps(subject, samples)
-        totals = [sum(gaps, Difference()) for gaps in zip(*rows, strict=True)]
+        totals = _over_samples(rows)
         shares = ([replace(total, noise=gap.noise) for gap, total in zip(row, totals, strict=True)] for row in rows)
         return [sum(share.rms(self.least_signal) ** 2 for share in row) for row in shares]
 
@@ -156,6 +156,11 @@ class TensorError(Measure):
         names = taps or [value.name or "" for value in reference.graph.outputs]
         pairs = self._inner(subject, samples, taps, pinned) if is_inner else self._outputs(subject, samples)
         return [[difference(got[name], want[name]) for name in names] for _, want, got in pairs]
+
+
+def _over_samples(rows: Sequence[Sequence[Difference]]) -> list[Difference]:
+    """For each tensor."""
+    return [sum(gaps, Difference()) for gaps in zip(*rows, strict=True)]
 
 
 def _logits(value: ir.Value, present: dict[str, ir.Value]) -> ir.Value:

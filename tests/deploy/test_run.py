@@ -89,7 +89,7 @@ def test_the_runner_checks_each_model_of_a_pipeline(work):
 def test_later_models_get_the_lines_that_the_detector_cut(work):
     line = np.load(work / "ocr/cpu/rec/golden.npz")["in:x"][0]
     inked = line[:, 24, (line[:, 24].min(axis=0) < -0.9)].argmax(axis=0)
-    assert line.shape[:2] == (3, 48) and list(dict.fromkeys(inked)) == [2, 1, 0]
+    assert line.shape == (3, 48, 168) and list(dict.fromkeys(inked)) == [2, 1, 0]
     assert line.shape[2] % 8 == 0 and np.all(line[:, 24, -8] != 0)  # it is padded to a whole frame and no further
 
 

@@ -135,7 +135,7 @@ def test_a_gate_in_integers_is_multiplied_in_integers_even_before_a_float_layer(
     source, quantizer = quantizer_for(graph, coverage="convolutions", activations="int8", noise_per_time=0)
     first, gate, last = quantizer.layers
     for layers, is_integer in (([first, gate], True), ([first], False)):
-        model = quantizer.build(layers).model
-        (product,) = (node for node in model.graph if node.op_type == "Mul")
+        built = quantizer.build(layers)
+        (product,) = (node for node in built.model.graph if node.op_type == "Mul")
         assert [user.op_type == "QuantizeLinear" for user in product.outputs[0].consumers()] == [is_integer]
-        assert last not in quantizer.build(layers).layers and relative_errors(source, model, literal=True)[0] < 0.05
+        assert last not in built.layers and relative_errors(source, built.model, literal=True)[0] < 0.05

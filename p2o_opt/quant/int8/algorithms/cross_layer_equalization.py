@@ -5,6 +5,7 @@ between convolutions, evening them out is free (Nagel et al., "Data-Free Quantiz
 between has to undo or follow the scales, with a 1x1 depthwise convolution, so that is done where the noise is worth it.
 """
 
+import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -39,7 +40,7 @@ class _Map:
 
     seen: ChannelObserver
 
-    @property
+    @functools.cached_property
     def sensitivity(self) -> np.ndarray:
         return self.seen.sensitivity
 
