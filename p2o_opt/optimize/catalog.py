@@ -65,6 +65,7 @@ PHASES = {
         kernels.avoid_slow_kernels,
         native.shift_as_padding,
         native.shuffle_as_transpose,
+        native.rows_as_channels,
     ),
     Phase.RUNTIME: (
         blocks.shuffle_as_gather,

@@ -8,7 +8,7 @@ from onnx_ir import Node, Value
 from p2o_opt.graph.builder import Builder
 from p2o_opt.graph.decompose.tensor import depth_to_space
 from p2o_opt.graph.layers import layer
-from p2o_opt.graph.query import attributes, operands, private_producer, same_shape
+from p2o_opt.graph.query import argument, attributes, operands, private_producer, same_shape
 from p2o_opt.optimize.affine import SWAMPED, affine, swamps
 from p2o_opt.optimize.engine import Declined, Pass
 
@@ -16,6 +16,9 @@ shift_as_padding = Pass("shift_as_padding", "Fold a shift into a padded Conv, by
 shuffle_as_transpose = Pass(
     "shuffle_as_transpose", "Write a DepthToSpace of a fixed size into one channel as a Transpose"
 )
+rows_as_channels = Pass("rows_as_channels", "Stack the rows that a strided Conv of an image reads, as its channels")
+_IMAGE_CHANNELS = 4
+_TO_THE_END = 2**31 - 1  # MNN's integers have 32 bits
 _LARGEST_SHIFT = 16  # a larger one may cancel most of its tensor, which would then have lost its digits
 
 
@@ -42,3 +45,32 @@ def of_fixed_size(g: Builder, node: Node) -> Value | None:
     if g.size(node.outputs[0], 1) != 1:
         return None
     return depth_to_space(g, operands(node)[0], **attributes(node))
+
+
+@rows_as_channels.on("Conv")
+def strided_stem(g: Builder, node: Node) -> Value | None:
+    """MNN gathers each pixel of a window apart, as a vector that an image's channels do not fill. Whole rows copy fast.
+
+    With a stride of 1 the copies cost as much as they save, and after another Conv they would undo its packing.
+    """
+    conv = layer(node)
+    if conv is None or g.opset < 11 or conv.weight.ndim != 4 or conv.groups != 1 or conv.inputs > _IMAGE_CHANNELS:
+        return None
+    height, (down, across) = conv.weight.shape[2], argument(node, "strides", [1, 1])
+    is_plain = set(argument(node, "dilations", [1])) == {1} and argument(node, "auto_pad", "NOTSET") == "NOTSET"
+    if height == 1 or down == 1 or not is_plain or _follows_conv(conv.x):
+        return None
+    top, left, bottom, right = argument(node, "pads", [0] * 4)
+    x = g.Pad(conv.x, [0, 0, top, 0, 0, 0, bottom, 0]) if top or bottom else conv.x
+    rows = [g.Slice(x, [row], [row + 1 - height or _TO_THE_END], [2], [down]) for row in range(height)]
+    weight = conv.weight.swapaxes(1, 2).reshape(conv.outputs, -1, 1, conv.weight.shape[3])
+    window = {"kernel_shape": weight.shape[2:], "strides": [1, across], "pads": [0, left, 0, right]}
+    return replace(conv, x=g.Concat(*rows, axis=1), weight=weight, attributes=window).emit(g)
+
+
+def _follows_conv(x: Value | None) -> bool:
+    while x is not None and (node := x.producer()) and node.inputs:
+        if node.op_type in ("Conv", "ConvTranspose"):
+            return True
+        x = node.inputs[0]
+    return False

@@ -507,6 +507,21 @@ def shift_before_padding(g, x, miss):
     return g.conv(g.Add(x, g.weight(8, 1, 1) if miss else 0.4), 8, 3, groups=8, strides=[2, 1])
 
 
+@example("rows_as_channels", "Pad Slice Slice Slice Concat Conv", (1, 3, 9, 8))
+def strided_stem(g, x, miss):
+    return g.conv(x, 8, 3, strides=[1, 2] if miss else [2, 2])
+
+
+@example("rows_as_channels", "Relu Slice Slice Slice Slice Concat Conv", ("N", 2, "H", "W"))
+def patches_of_any_size(g, x, miss):
+    return g.Conv(g.Relu(g.conv(x, 2) if miss else x), g.weight(8, 2, 4, 2), strides=[3, 2])
+
+
+@example("rows_as_channels", "Pad Slice Slice Concat Conv", (1, 1, 8, 7))
+def stem_with_uneven_padding(g, x, miss):
+    return g.Conv(x, g.weight(8, 1, 2, 3), strides=[2, 1], pads=[0, 2, 1, 0], dilations=[2 if miss else 1, 1])
+
+
 @example("shuffle_as_transpose", "Reshape Transpose Reshape", (1, 4, 4, 6))
 def shuffle_of_fixed_size(g, x, miss):
     return g.DepthToSpace(g.Concat(x, x, axis=1) if miss else x, blocksize=2)
