@@ -6,7 +6,7 @@ import click
 
 import p2o_opt
 from p2o_opt.cli.command import command
-from p2o_opt.cli.options import model_options
+from p2o_opt.cli.options import model_options, toolchain_option
 from p2o_opt.cli.shell import conclude, json_option, print_table, progress_bar, say
 
 if TYPE_CHECKING:
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 )
 @click.option("--worst", type=click.IntRange(0), default=5, show_default=True, help="How many bad samples to name.")
 @click.option("--model", "name", metavar="NAME", help="One of a bundle's several models.  [default: its pipeline]")
+@toolchain_option
 @model_options
 @json_option
 def evaluate(as_json: bool, **arguments: Any) -> None:

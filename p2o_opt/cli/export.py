@@ -7,7 +7,7 @@ import click
 
 import p2o_opt
 from p2o_opt.cli.command import command
-from p2o_opt.cli.options import export_options, profile_option
+from p2o_opt.cli.options import export_options, profile_option, toolchain_option
 from p2o_opt.cli.shell import conclude, file_size, json_option, print_table, progress_bar, say
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 @click.option("-o", "--output", metavar="FILE", help="[default: the model's name, in this folder]")
 @profile_option(default="cpu", show_default=True, help="The hardware; see `p2o-opt profiles`.")
 @click.option("--end-to-end", is_flag=True, help="The file takes a photo's pixels and gives the answer.")
-@click.option("--toolchain", metavar="PYTHON", help="For an .rknn file: the Python that has rknn-toolkit2.")
+@toolchain_option
 @export_options
 @json_option
 def export(as_json: bool, **arguments: Any) -> None:
@@ -127,8 +127,9 @@ def print_quantization(result: "QuantReport", report: "Report") -> None:
         cost = ""
         if speed and speed.all_quantized:
             cost = f", which adds {max(speed.quantized / speed.all_quantized - 1, 0):.0%} to the time"
-        without = f"in integers the {'loss' if loss else 'error'} was {result.loss_without:.2g}"
-        rows.append(("fallback", f"{len(result.sent_back)} layers to float{cost}; {without}"))
+        if result.loss_without is not None:
+            cost += f"; in integers the {'loss' if loss else 'error'} was {result.loss_without:.2g}"
+        rows.append(("fallback", f"{len(result.sent_back)} layers to float{cost}"))
     rows += [
         ("worst layer", f"{layer.name} ({layer.op}), {layer.error:.3g}") for layer in result.layers[:3] if layer.error
     ]

@@ -73,6 +73,7 @@ _graph, _photos, _answers, _accuracy, _target = (
 )
 
 profile_option = functools.partial(option, "--profile", metavar="NAME|FILE", names=profile_names)
+toolchain_option = option("--toolchain", metavar="PYTHON", help="For an .rknn file: the Python that has rknn-toolkit2.")
 input_shape_option = functools.partial(
     option, "--input-shape", "input_shapes", multiple=True, metavar="NAME=1,3,48,320"
 )

@@ -10,7 +10,7 @@ import p2o_opt
 from p2o_opt.cli.command import Command, command
 from p2o_opt.cli.evaluate import print_evaluation
 from p2o_opt.cli.export import print_quantization, print_tuning
-from p2o_opt.cli.options import export_options, profile_option
+from p2o_opt.cli.options import export_options, profile_option, toolchain_option
 from p2o_opt.cli.shell import conclude, file_size, json_option, print_table, progress_bar, say
 
 if TYPE_CHECKING:
@@ -59,6 +59,7 @@ def _by_profile(context: click.Context, _: click.Parameter, given: tuple[tuple[s
 @click.option("--ort", is_flag=True, help="Add the .ort form, and the operator list for a minimal onnxruntime.")
 @click.option("--report/--no-report", default=True, help="Time the models and add report.html.  [default: yes]")
 @click.option("--labels", metavar="PATH", help="Those of --data, as for `evaluate`: score the task beside float.")
+@toolchain_option
 @export_options
 @json_option
 def package(as_json: bool, **arguments: Any) -> None:

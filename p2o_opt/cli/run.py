@@ -6,7 +6,7 @@ import click
 
 import p2o_opt
 from p2o_opt.cli.command import command
-from p2o_opt.cli.options import model_options
+from p2o_opt.cli.options import model_options, toolchain_option
 from p2o_opt.cli.shell import conclude, json_option, progress_bar, say
 
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 @click.option("--profile", metavar="NAME", help="Of a bundle.  [default: its first]")
 @click.option("--model", "name", metavar="NAME", help="One of a bundle's several models.  [default: its pipeline]")
 @click.option("--threads", type=click.IntRange(0), default=0, metavar="N", help="[default: one for each core]")
+@toolchain_option
 @model_options
 @json_option
 def run(as_json: bool, **arguments: Any) -> None:

@@ -6,7 +6,7 @@ import click
 
 import p2o_opt
 from p2o_opt.cli.command import command
-from p2o_opt.cli.options import POSITIVE, choice, model_options, pairs
+from p2o_opt.cli.options import POSITIVE, choice, model_options, pairs, toolchain_option
 from p2o_opt.cli.shell import json_option, print_json, print_table, say, warn
 
 
@@ -30,6 +30,7 @@ from p2o_opt.cli.shell import json_option, print_json, print_table, say, warn
     callback=pairs(str, str.split),
     help="Passed to the provider.",
 )
+@toolchain_option
 @model_options
 @json_option
 def verify(as_json: bool, **arguments: Any) -> None:

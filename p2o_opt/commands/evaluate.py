@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from p2o_opt.commands.loading import Loaded, listed, load_variants
+from p2o_opt.commands.loading import Loaded, listed, load_variants, simulate_with
 from p2o_opt.data.labels import read_labels
 from p2o_opt.data.names import same_name
 from p2o_opt.deploy.predictors import predictor
@@ -32,6 +32,7 @@ def evaluate(
     worst: int = 5,
     max_loss: float | None = None,
     name: str | None = None,
+    toolchain: StrPath | None = None,
     progress: Progress | None = None,
     **options: Any,
 ) -> Evaluation:
@@ -43,7 +44,9 @@ def evaluate(
     given = ModelOptions(**options)
     with os_errors():
         loaded = _loaded(listed(models), given, name)
-        require_use(given, [model for each in loaded for model in each.by_role.values()], has_photos(data))
+        parts = [model for each in loaded for model in each.by_role.values()]
+        require_use(given, parts, has_photos(data))
+        simulate_with(toolchain, parts)
         if len(loaded) < (1 if labels else 2):
             raise InputError("There is nothing to score against. Give a model and --labels, or two models.")
         if max_loss is not None and (len(loaded) < 2 or not max_loss >= 0):

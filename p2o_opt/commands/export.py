@@ -11,7 +11,7 @@ from p2o_opt.files import StrPath, check_output, protecting, reads
 from p2o_opt.inference.engines.native import format_of
 from p2o_opt.workflow import export as workflow
 from p2o_opt.workflow.end_to_end import require_end_to_end, write_end_to_end
-from p2o_opt.workflow.idle_options import require_effect, require_onnx
+from p2o_opt.workflow.idle_options import require_effect, require_onnx, require_rknn
 from p2o_opt.workflow.load import load
 from p2o_opt.workflow.monitor import Monitor, Progress
 from p2o_opt.workflow.options import ModelOptions, ProfileOptions, chosen_profile, split_options, split_precision, takes
@@ -53,6 +53,7 @@ def export(
         check_output(path)
         if of_profile.precision and split_precision(profile)[1].lower() not in ("", of_profile.precision.lower()):
             raise UsageError(f"--precision has no effect beside --profile {profile}, which has its own. Give one.")
+        require_rknn(toolchain, [path])
         if format_of(path):
             require_onnx({"onnxruntime": of_profile.onnxruntime})
         settings = chosen_profile(profile, of_profile, of_model.opset)
@@ -71,8 +72,7 @@ def export(
         form = {"end_to_end": True} if end_to_end else {}
         record_source(baseline, of_model, baseline.dataset.calib, **form)
 
-        python = str(toolchain) if toolchain else None
-        with workflow.workbench(baseline, settings, path, Monitor(progress, dump), metric, device, python) as bench:
+        with workflow.workbench(baseline, settings, path, Monitor(progress, dump), metric, device, toolchain) as bench:
             choice = workflow.choose(bench, strict)
             report = write_end_to_end(bench, choice, path) if end_to_end else workflow.write(bench, choice, path)
         if report.tuning:

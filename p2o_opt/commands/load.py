@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from p2o_opt.commands.loading import Loaded, load_variants, sentence
+from p2o_opt.commands.loading import Loaded, load_variants, sentence, simulate_with
 from p2o_opt.data import images
 from p2o_opt.data.samples import preprocessing_warnings
 from p2o_opt.errors import InputError, VerificationError
@@ -70,7 +70,13 @@ class Model(portable.Model):
 
 @takes(ModelOptions)
 def load(
-    model: StrPath, *, threads: int = 0, profile: str | None = None, name: str | None = None, **options: Any
+    model: StrPath,
+    *,
+    threads: int = 0,
+    profile: str | None = None,
+    name: str | None = None,
+    toolchain: StrPath | None = None,
+    **options: Any,
 ) -> Model:
     """A model in any form that `export` takes, or a bundle, ready to be called.
 
@@ -83,6 +89,7 @@ def load(
         given = ModelOptions(**options)
         loaded = next(load_variants(model, given, profile, name, for_photos=True))
         require_use(given, list(loaded.by_role.values()))
+        simulate_with(toolchain, list(loaded.by_role.values()))
         return Model(loaded, threads)
 
 

@@ -15,6 +15,7 @@ from p2o_opt.files import StrPath
 from p2o_opt.inference.bundle import chosen_models, joined, threads_in_role, variants_of
 from p2o_opt.inference.predictor import Predictor
 from p2o_opt.workflow.baseline import Baseline
+from p2o_opt.workflow.idle_options import require_rknn
 from p2o_opt.workflow.load import load
 from p2o_opt.workflow.options import ModelOptions
 
@@ -65,6 +66,14 @@ def load_variants(
         with bundle.model_files(Path(path), [entry["file"] for entry in chosen.values()]) as files:
             baselines = [load(file, options, for_photos=for_photos) for file in files]
         yield Loaded(str(Path(path, variant)), dict(zip(chosen, baselines, strict=True)), manifest)
+
+
+def simulate_with(toolchain: StrPath | None, models: Sequence[Baseline]) -> None:
+    """The .rknn files among them will run on its simulator."""
+    require_rknn(toolchain, [each.files.program for each in models])
+    for each in models:
+        if each.native:
+            each.native.toolchain = toolchain
 
 
 def listed(given: StrPath | Sequence[StrPath]) -> list[StrPath]:

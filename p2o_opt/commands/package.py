@@ -23,11 +23,13 @@ from p2o_opt.deploy.variants import require_effects, variants_of
 from p2o_opt.errors import InputError
 from p2o_opt.evaluation.measures import Metric
 from p2o_opt.files import StrPath, as_text, protecting
+from p2o_opt.inference.engines import Engine
 from p2o_opt.profiles.schema import Profile
+from p2o_opt.runtime.native import open_file
 from p2o_opt.workflow import export as workflow
 from p2o_opt.workflow.backend import suffix_for
 from p2o_opt.workflow.baseline import Baseline
-from p2o_opt.workflow.idle_options import require_onnx
+from p2o_opt.workflow.idle_options import require_onnx, require_rknn
 from p2o_opt.workflow.monitor import Monitor, Progress
 from p2o_opt.workflow.options import ModelOptions, ProfileOptions, takes
 from p2o_opt.workflow.report import Report
@@ -74,18 +76,26 @@ def package(
     strict: bool = False,
     metric: Metric | None = None,
     device: str | None = None,
+    toolchain: StrPath | None = None,
     dump: StrPath | None = None,
     progress: Progress | None = None,
     **options: Any,
 ) -> Bundle:
     """Write a bundle to `output`, a folder or an archive. `options` are `export`'s. docs/bundles.md has the rest."""
     sources, monitor = listed(model), Monitor(progress, dump)
-    bench_for = functools.partial(workflow.workbench, monitor=monitor, metric=metric, device=device)
+    bench_for = functools.partial(
+        workflow.workbench, monitor=monitor, metric=metric, device=device, toolchain=toolchain
+    )
     with protecting(*sources, calib, data, labels, golden):
         variants = variants_of(listed(profiles), options, only or {})
         if all(suffix_for(each.profile) != ".onnx" for each in variants.values()):
             require_onnx({"ort": ort, "onnxruntime": options.get("onnxruntime")})
+        require_rknn(toolchain, [f"model{suffix_for(each.profile)}" for each in variants.values()])
         with bundle.staged_bundle(Path(output)) as folder:
+
+            def engine_of(each: _Packed) -> Engine:
+                return open_file(folder / each.entry.file, toolchain=toolchain)
+
             conversions = {repr(each.of_model): each.of_model for each in variants.values()}
             loaded = {
                 key: load_sources(sources, each, calib, data, golden, monitor) for key, each in conversions.items()
@@ -98,12 +108,12 @@ def package(
             for variant, each in models.items():
                 pipeline = each.pipeline
                 truth = scores.unseen_labels(Path(labels), each.baselines, pipeline is not None) if labels else None
-                own = _export(folder, variant, each, variants[variant].profile_for, bench_for, strict, ort)
+                own = _export(folder, variant, each, variants[variant].profile_for, bench_for, strict, ort, toolchain)
                 packed += own.values()
                 if truth:
-                    evaluations.append(_by_labels(folder, variant, own, truth, monitor))
+                    evaluations.append(_by_labels(engine_of, variant, own, truth, monitor))
                 elif report:
-                    evaluations += _by_agreement(folder, own, monitor)
+                    evaluations += _by_agreement(engine_of, own, monitor)
             if pipeline:
                 pipeline = msgspec.structs.replace(pipeline, squeeze=max(each.squeeze for each in packed))
             manifest, notes = contents.add_shared_files(folder, [each.entry for each in packed], pipeline)
@@ -126,6 +136,7 @@ def _export(
     bench_for: Callable[..., AbstractContextManager[Workbench]],
     strict: bool,
     ort: bool,
+    toolchain: StrPath | None,
 ) -> dict[str, _Packed]:
     """All the models for one profile. None is written until a pipeline of them has passed its own gate."""
     baselines = loaded.baselines
@@ -150,7 +161,7 @@ def _export(
             minimal_for, golden = profile_for(name).quantize if ort else None, loaded.golden.get(name, ())
             graph = choices[name].winner.candidate.model
             entry, notes = contents.add_model_files(
-                folder, file, name, baselines[name], made, minimal_for, golden, graph
+                folder, file, name, baselines[name], made, minimal_for, golden, graph, toolchain
             )
             packed[name] = _Packed(baselines[name], _in_bundle(made, folder, notes), entry, squeeze)
     return packed
@@ -176,28 +187,32 @@ def _warnings(reports: Sequence[Report]) -> list[str]:
     return [f"{report.output.rpartition('/')[0]}: {note}" for report in reports for note in report.warnings]
 
 
-def _by_labels(folder: Path, variant: str, own: Mapping[str, _Packed], labels: Labels, monitor: Monitor) -> Evaluation:
+def _by_labels(
+    engine_of: Callable[[_Packed], Engine], variant: str, own: Mapping[str, _Packed], labels: Labels, monitor: Monitor
+) -> Evaluation:
     """Of one profile's lone model, or of its OCR pipeline."""
-    files = {name: folder / each.entry.file for name, each in own.items()}
+    engines = {name: engine_of(each) for name, each in own.items()}
     if len(own) > 1:
         return scores.pipeline_scores(
             {name: each.baseline for name, each in own.items()},
             variant,
-            files,
+            engines,
             labels,
             monitor,
             own[ocr.RECOGNIZER].squeeze,
         )
     ((name, lone),) = own.items()
-    return scores.model_scores(lone.baseline, variant, files[name], labels, monitor)
+    return scores.model_scores(lone.baseline, variant, engines[name], labels, monitor)
 
 
-def _by_agreement(folder: Path, own: Mapping[str, _Packed], monitor: Monitor) -> list[Evaluation]:
+def _by_agreement(
+    engine_of: Callable[[_Packed], Engine], own: Mapping[str, _Packed], monitor: Monitor
+) -> list[Evaluation]:
     """Of each of one profile's quantized models that can be scored: mAP needs an extra, and a sample may be a batch."""
     evaluations = []
     for each in own.values():
         if each.report.quantization and each.baseline.task.known and each.baseline.dataset.test:
-            name, file = each.entry.file.rpartition("/")[0], folder / each.entry.file
+            name = each.entry.file.rpartition("/")[0]
             with contextlib.suppress(InputError):
-                evaluations.append(scores.model_scores(each.baseline, name, file, None, monitor))
+                evaluations.append(scores.model_scores(each.baseline, name, engine_of(each), None, monitor))
     return evaluations

@@ -54,6 +54,7 @@ def run(
     profile: str | None = None,
     name: str | None = None,
     threads: int = 0,
+    toolchain: StrPath | None = None,
     progress: Progress | None = None,
     **options: Any,
 ) -> Answers:
@@ -61,10 +62,11 @@ def run(
 
     A photo that cannot be read is among the `failures`. If none can, that is an error.
     """
+    options |= {"profile": profile, "name": name, "toolchain": toolchain}
     if texts := [text] if isinstance(text, str) else list(text):
         if photos or draw:
             raise UsageError("--text goes with no photos and no --draw. Leave them out.")
-        read = load(model, threads=threads, profile=profile, name=name, **options)
+        read = load(model, threads=threads, **options)
         pairs = zip(texts, read(text=texts), strict=True)
         return Answers(read.task, [TextAnswer(each, dict(answer)) for each, answer in pairs], read.warnings)
     if not photos:
@@ -77,7 +79,7 @@ def run(
         except ValueError as error:
             raise InputError(sentence(error)) from error
         reads(*(file.path for file in files) if draw else ())
-        read = load(model, threads=threads_of_a_model(len(files), threads), profile=profile, name=name, **options)
+        read = load(model, threads=threads_of_a_model(len(files), threads), **options)
         if read.takes_text:
             raise InputError(f"{model} takes text, and no photo. Give --text.")
         for index, outcome in enumerate(outcomes(read, files, drawings, threads, (BadPhoto,))):

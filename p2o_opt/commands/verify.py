@@ -9,6 +9,7 @@ import numpy as np
 import onnx_ir as ir
 from msgspec import Struct
 
+from p2o_opt.commands.loading import simulate_with
 from p2o_opt.data.samples import Feed, subsample
 from p2o_opt.data.synthetic import verification_feeds
 from p2o_opt.deploy.bundle import is_bundle, verify_bundle
@@ -61,6 +62,7 @@ def verify(
     reference: str = "auto",
     provider: str | None = None,
     provider_options: Mapping[str, str] | None = None,
+    toolchain: StrPath | None = None,
     **options: Any,
 ) -> Verdict:
     """Raises VerificationError, naming the first tensor that departs, unless `other` computes what `model` does."""
@@ -68,7 +70,7 @@ def verify(
     if provider_options and not provider:
         raise InputError("--provider-option needs a --provider.")
     if other is None:
-        return _verify_bundle(Path(model), any((data, tolerance, input_shapes, provider, *options.values())))
+        return _verify_bundle(Path(model), any((data, tolerance, input_shapes, provider, toolchain, *options.values())))
     with (
         os_errors(),
         opened(model, given, for_photos=has_photos(data)) as first,
@@ -77,6 +79,7 @@ def verify(
         if first.native:
             raise InputError(f"{first.source} is a finished file, and no reference. Name its source first.")
         require_use(given, [first], has_photos(data))
+        simulate_with(toolchain, [second])
         first, second = replace(first, model=first.model.clone()), replace(second, model=second.model.clone())
         aligned = _align(first.model, second.model)
         set_input_shapes(second.model.graph.inputs, input_shapes or {})

@@ -105,7 +105,7 @@ def _copied(files: Members, name: str, folder: Path) -> Path:
     folder.mkdir()
     path = PurePosixPath(name)
     own = path.suffix if format_of(name) else ".onnx"
-    parts = own, f"{own}.data", f"{own}.json", ".bin"  # with its weights, and what a native file says of itself
+    parts = own, f"{own}.data", f"{own}.json", f"{own}.onnx", ".bin"  # with all that may stand beside it
     for suffix in parts:
         if opener := files.get(f"{path.with_suffix('')}{suffix}"):
             with opener() as source, (folder / f"model{suffix}").open("wb") as target:

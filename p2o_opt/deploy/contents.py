@@ -17,6 +17,7 @@ from p2o_opt.deploy.golden import write_golden
 from p2o_opt.deploy.golden_inputs import generated_feeds
 from p2o_opt.deploy.manifest import Golden, Manifest, Minimal, Model, Pipeline
 from p2o_opt.deploy.minimal import write_minimal
+from p2o_opt.files import StrPath
 from p2o_opt.graph.fp16_kernels import needs_fp16_cores
 from p2o_opt.inference.bundle import variant_of
 from p2o_opt.inference.cores import has_fp16_cores
@@ -52,6 +53,7 @@ def add_model_files(
     minimal_for: QuantConfig | None,
     golden: Sequence[Sample],
     graph: ir.Model | None = None,
+    toolchain: StrPath | None = None,
 ) -> tuple[Model, list[str]]:
     """Put the golden sample, the dictionary and the .ort form beside a model. Returns its entry, and warnings.
 
@@ -61,7 +63,7 @@ def add_model_files(
     model = graph or ir.load(path)
     beside = file.rpartition("/")[0]
     feeds = (sample() for sample in subsample(golden, _GOLDEN_CANDIDATES)) if golden else generated_feeds(baseline)
-    tolerances = write_golden(path, model, feeds, path.with_name("golden.npz"), report.precision != "fp32")
+    tolerances = write_golden(path, model, feeds, path.with_name("golden.npz"), report.precision != "fp32", toolchain)
     warnings = [warning for warning in preprocessing_warnings(config) if warning not in report.warnings]  # the runner's
     advice = "" if golden else " --golden names a real sample that may ship."
     warnings += [warning + advice for warning in tolerances.warnings]

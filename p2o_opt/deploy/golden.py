@@ -13,6 +13,7 @@ from p2o_opt.data.samples import Feed
 from p2o_opt.deploy import cpp_example
 from p2o_opt.errors import InputError, Unsupported, VerificationError
 from p2o_opt.evaluation.tolerance import FLOAT16, FLOAT32
+from p2o_opt.files import StrPath
 from p2o_opt.inference.engines.native import format_of
 from p2o_opt.inference.golden import FLOOR, relative_error, unordered_error
 from p2o_opt.runtime.native import open_file
@@ -36,9 +37,11 @@ class Tolerances:
     warnings: list[str]
 
 
-def write_golden(model: Path, graph: ir.Model, feeds: Iterable[Feed], path: Path, rounded: bool) -> Tolerances:
+def write_golden(
+    model: Path, graph: ir.Model, feeds: Iterable[Feed], path: Path, rounded: bool, toolchain: StrPath | None = None
+) -> Tolerances:
     """Save the first feed on which the model is stable, or else the best, with its outputs: for Python and for C++."""
-    probe = _Probe(model, graph, rounded)
+    probe = _Probe(model, graph, rounded, toolchain)
     best: tuple[tuple[bool, float], Feed, Outputs] | None = None
     for feed in feeds:
         try:
@@ -89,8 +92,8 @@ def _is_silent(output: np.ndarray) -> bool:
 class _Probe:
     """A model, run as here and as another machine might: with other kernels, and with other rounding."""
 
-    def __init__(self, model: Path, graph: ir.Model, rounded: bool) -> None:
-        self.session = open_file(model, threads=1)
+    def __init__(self, model: Path, graph: ir.Model, rounded: bool, toolchain: StrPath | None) -> None:
+        self.session = open_file(model, 1, toolchain)
         self.literal = Session(graph if format_of(model) else model, literal=True, threads=1)
         self.names = self.literal.names
         self.least, self.nudge = (FLOAT16.limit, 1e-4) if rounded else (FLOAT32.limit, 1e-6)

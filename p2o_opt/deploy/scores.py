@@ -7,7 +7,7 @@ from pathlib import Path
 from p2o_opt.data.labels import Labels, read_labels
 from p2o_opt.deploy.ocr import DETECTOR, ocr_pipeline
 from p2o_opt.errors import InputError
-from p2o_opt.runtime.native import open_file
+from p2o_opt.inference.engines import Engine
 from p2o_opt.tasks.ocr import Ocr
 from p2o_opt.workflow.baseline import Baseline
 from p2o_opt.workflow.monitor import Monitor
@@ -36,12 +36,12 @@ def unseen_labels(path: Path, models: Mapping[str, Baseline], is_pipeline: bool)
     return Labels(kept, labels.warnings)
 
 
-def model_scores(baseline: Baseline, name: str, file: Path, labels: Labels | None, monitor: Monitor) -> Evaluation:
+def model_scores(baseline: Baseline, name: str, engine: Engine, labels: Labels | None, monitor: Monitor) -> Evaluation:
     """Without labels, the baseline's answers on the held-out samples stand in for them."""
     samples = baseline.dataset.data if labels else baseline.dataset.test
     entrants = [
         model_entrant(_BASELINE, baseline.model, baseline.task, samples),
-        model_entrant(name, open_file(file), baseline.task, samples),
+        model_entrant(name, engine, baseline.task, samples),
     ]
     return scored(entrants, labels, 0, monitor)
 
@@ -49,13 +49,13 @@ def model_scores(baseline: Baseline, name: str, file: Path, labels: Labels | Non
 def pipeline_scores(
     models: Mapping[str, Baseline],
     name: str,
-    files: Mapping[str, Path],
+    engines: Mapping[str, Engine],
     labels: Labels,
     monitor: Monitor,
     squeeze: float = 1.0,
 ) -> Evaluation:
     photos = models[DETECTOR].dataset.data
-    exported = ocr_pipeline(models, {role: open_file(file) for role, file in files.items()})
+    exported = ocr_pipeline(models, engines)
     entrants = [
         pipeline_entrant(_BASELINE, ocr_pipeline(models), photos),
         pipeline_entrant(name, replace(exported, squeeze=squeeze), photos),

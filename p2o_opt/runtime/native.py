@@ -1,8 +1,10 @@
 """A file in another engine's own format: what it says of itself, and its engine, with failures turned into ours."""
 
+import contextlib
 import shutil
 import tempfile
 import weakref
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,21 +14,24 @@ import onnx_ir as ir
 
 from p2o_opt.data.samples import Feed
 from p2o_opt.errors import InputError, VerificationError
-from p2o_opt.files import read_text, reads
+from p2o_opt.files import StrPath, read_text, reads
 from p2o_opt.graph.builder import data_type
 from p2o_opt.graph.model import census, new_model
 from p2o_opt.graph.signature import Port, port
+from p2o_opt.inference.engines import Engine
 from p2o_opt.inference.engines.native import (
     FORMAT,
     VERSION,
     EngineError,
     NativeEngine,
     NotInstalled,
+    checked_description,
     companions,
     description_file,
     format_of,
 )
 from p2o_opt.runtime.half_engines import computes_in_half, in_float32
+from p2o_opt.runtime.rknn_simulator import Simulator, Toolkit
 from p2o_opt.runtime.session import Session
 
 
@@ -37,6 +42,7 @@ class Description(msgspec.Struct, frozen=True, kw_only=True):
     version: int = VERSION
     engine: str
     engine_version: str = ""
+    platform: str = ""  # RKNN's alone: the chip
     precision: Literal["fp32", "fp16", "int8"]
     inputs: list[Port]
     outputs: list[Port]
@@ -88,14 +94,20 @@ def outline(about: Description) -> ir.Model:
     return model
 
 
+@contextlib.contextmanager
+def _loading() -> Iterator[None]:
+    try:
+        yield
+    except NotInstalled as error:
+        raise InputError(str(error)) from error
+    except EngineError as error:
+        raise VerificationError(f"The model does not load: {error}. Export it again.") from error
+
+
 class NativeSession:
     def __init__(self, path: Path, threads: int = 0) -> None:
-        try:
+        with _loading():
             self._engine = NativeEngine(path, threads)
-        except NotInstalled as error:
-            raise InputError(str(error)) from error
-        except EngineError as error:
-            raise VerificationError(f"The model does not load: {error}. Export it again.") from error
 
     def run(self, feed: Feed) -> dict[str, np.ndarray]:
         try:
@@ -107,6 +119,8 @@ class NativeSession:
 class NativeModel:
     """A copy of the files. It outlives an unpacked archive, and has a plain name, as the engines need."""
 
+    toolchain: StrPath | None = None  # the user's word alone names a program to run, and no file does
+
     def __init__(self, path: Path) -> None:
         self.about, folder = describe(path), tempfile.mkdtemp(prefix="p2o-opt-")
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
@@ -114,10 +128,29 @@ class NativeModel:
         for source, copy in zip([path, *companions(path)], [self._path, *companions(self._path)], strict=True):
             shutil.copyfile(source, copy)
 
-    def open(self, threads: int = 0) -> NativeSession:
-        return NativeSession(self._path, threads)
+    def open(self, threads: int = 0) -> Engine:
+        return open_file(self._path, threads, self.toolchain)
 
 
-def open_file(path: Path, threads: int = 0) -> Session | NativeSession:
-    """An exported file of any format, in its own engine."""
+def needs_toolchain(path: StrPath) -> bool:
+    return Path(path).suffix.lower() == ".rknn"
+
+
+def open_file(path: Path, threads: int = 0, toolchain: StrPath | None = None) -> Engine:
+    """An exported file of any format, in its own engine, or on the simulator of a toolchain."""
+    if toolchain and needs_toolchain(path):
+        return _simulated(path, Toolkit(toolchain))
     return NativeSession(path, threads) if format_of(path) else Session(path, threads=threads)
+
+
+def _simulated(path: Path, toolkit: Toolkit) -> Simulator:
+    """The file is built again from its graph, which gives the same one only in the same release."""
+    about = describe(path)
+    if about.engine_version != toolkit.version:
+        raise InputError(
+            f"rknn-toolkit2 {about.engine_version} wrote the model, and --toolchain has {toolkit.version}. "
+            "Give that release, or export the model again."
+        )
+    with _loading():
+        checked_description(path)
+    return Simulator(toolkit, about.platform, companions(path)[0], about.inputs, about.outputs)

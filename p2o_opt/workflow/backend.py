@@ -12,7 +12,8 @@ from p2o_opt.backends.onnx_file import OnnxFile
 from p2o_opt.backends.rknn_file import RknnFile
 from p2o_opt.data.samples import Feed
 from p2o_opt.data.synthetic import verification_feeds
-from p2o_opt.errors import InputError, UsageError, VerificationError
+from p2o_opt.errors import InputError, VerificationError
+from p2o_opt.files import StrPath
 from p2o_opt.inference.engines.native import FORMATS, format_of
 from p2o_opt.profiles import BUILT_IN, load_profile
 from p2o_opt.profiles.schema import Profile
@@ -37,8 +38,8 @@ _NOT_WRITTEN = (
 
 
 def suffix_for(profile: Profile) -> str:
-    """Of the file that the profile's engine loads, if we can run that engine."""
-    return next((suffix for suffix, each in FORMATS.items() if each.engine == profile.engine and each.package), ".onnx")
+    """Of the file that the profile's engine loads."""
+    return next((suffix for suffix, each in FORMATS.items() if each.engine == profile.engine), ".onnx")
 
 
 def for_file(profile: Profile, path: Path) -> Profile:
@@ -52,20 +53,18 @@ def for_file(profile: Profile, path: Path) -> Profile:
         names = " or ".join(name for name in BUILT_IN if load_profile(name).engine == native.engine)
         raise InputError(f"A {suffix} file is {native.title}'s. Give --profile {names}, or name it .onnx.")
     for other, each in FORMATS.items():
-        if other != suffix and native.weights and each.weights == native.weights and path.with_suffix(other).exists():
-            weights = path.with_suffix(native.weights)
+        if other != suffix and native.second and each.second == native.second and path.with_suffix(other).exists():
+            weights = path.with_suffix(native.second)
             raise InputError(f"{weights} holds the weights of {path.with_suffix(other)}. Choose another name.")
     warnings = {cause: text for cause, text in profile.target.warnings.items() if cause != "open_sizes"}  # we try those
     return replace(profile, provider="cpu", target=replace(profile.target, warnings=warnings))
 
 
-def backend_for(baseline: Baseline, profile: Profile, toolchain: str | None = None) -> Backend:
+def backend_for(baseline: Baseline, profile: Profile, toolchain: StrPath | None = None) -> Backend:
     if baseline.native:
         raise InputError(f"{baseline.source} is a finished file. Start from the Paddle or ONNX model.")
     if profile.engine == "rknn":
         return RknnFile(profile.platform, toolchain)
-    if toolchain:
-        raise UsageError("--toolchain has no effect here: only an .rknn file needs one. Leave it out.")
     if profile.engine == "onnxruntime":
         is_other = profile.cores.costs or (profile.target != Target() and profile.provider == "cpu")
         return OnnxFile(profile.provider, profile.quantize, profile.name if is_other else "")

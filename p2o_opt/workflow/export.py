@@ -12,7 +12,7 @@ from p2o_opt.backends import Artifact
 from p2o_opt.errors import InputError, Unsupported, VerificationError
 from p2o_opt.evaluation.accuracy import PERTURBED_LIMIT, Verdict
 from p2o_opt.evaluation.measures import Metric
-from p2o_opt.files import as_text, staged
+from p2o_opt.files import StrPath, as_text, staged
 from p2o_opt.graph.plugins import plugins
 from p2o_opt.profiles import as_toml
 from p2o_opt.profiles.schema import Profile
@@ -33,7 +33,7 @@ from p2o_opt.workflow.recipe import Recipe, as_profile, own_precision, recipe_fo
 from p2o_opt.workflow.report import Report
 from p2o_opt.workflow.summary import Choice, summary
 from p2o_opt.workflow.timer import Timer
-from p2o_opt.workflow.workbench import Trial, Workbench
+from p2o_opt.workflow.workbench import NotSoundError, Trial, Workbench
 
 log = logging.getLogger(__name__)
 _FIX_THE_SIZES = "Fix its sizes with --input-shape, or use another precision."
@@ -47,7 +47,7 @@ def workbench(
     monitor: Monitor,
     metric: Metric | None = None,
     device: str | None = None,
-    toolchain: str | None = None,
+    toolchain: StrPath | None = None,
 ) -> Iterator[Workbench]:
     """The trials' files last as long as the context."""
     profile = for_file(profile, path)
@@ -66,7 +66,14 @@ def choose(bench: Workbench, strict: bool = False) -> Choice:
         while candidate:
             if strict and (inexact := texts(candidate.diagnostics, Level.INEXACT)):
                 raise Unsupported("\n  ".join(["--strict refuses what would change the model's meaning:", *inexact]))
-            trial = _tried(bench, candidate)
+            try:
+                trial = _tried(bench, candidate)
+            except NotSoundError as error:  # a vendor's toolchain may fail on one precision, or on one mix of them
+                if bench.profile.engine == "onnxruntime" or not bench.trials:
+                    raise
+                bench.diagnostics += Level.WARNING.of(f"{candidate.name} was left out: {error.__cause__}.")
+                candidate = candidate.safer(1) if bench.spent <= 1 else None
+                continue
             if trial is None or trial.verdict.passes or bench.accuracy.gate.is_spent or bench.spent > 1:
                 break
             candidate = candidate.safer(trial.verdict.excess**bench.accuracy.measure.power)
@@ -108,13 +115,7 @@ def _tried(bench: Workbench, candidate: Candidate) -> Trial | None:
         bench.diagnostics += Level.REMARK.of(f"{candidate.recipe.precision} was left out: {error}")
         return None
     record_settings(model, _rebuilding(profile, candidate))
-    try:
-        artifact, verdict = bench.compiled(model), Verdict()
-    except VerificationError as error:  # a vendor's toolchain may fail on one precision alone
-        if profile.engine == "onnxruntime" or not any(trial.verdict.passes for trial in bench.trials):
-            raise
-        bench.diagnostics += Level.WARNING.of(f"{candidate.name} was left out: {error.__cause__}.")
-        return None
+    artifact, verdict = bench.compiled(model), Verdict()
     bench.monitor.progress(f"Checking {candidate.name}")
     try:
         if candidate.quantized:

@@ -1,10 +1,12 @@
 """No option is ignored: one that would have no effect beside the others is refused."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from p2o_opt.errors import UsageError
+from p2o_opt.files import StrPath
 from p2o_opt.profiles.schema import Profile
+from p2o_opt.runtime.native import needs_toolchain
 from p2o_opt.workflow.baseline import Baseline
 from p2o_opt.workflow.options import ModelOptions
 from p2o_opt.workflow.quantization import require_matches
@@ -29,6 +31,11 @@ def require_onnx(options: Mapping[str, object]) -> None:
     """For a command all of whose models are in other engines' formats."""
     for flag in filter(options.get, options):
         raise UsageError(f"--{flag} has no effect here: it is for .onnx files. Leave it out.")
+
+
+def require_rknn(toolchain: StrPath | None, files: Iterable[StrPath]) -> None:
+    if toolchain and not any(map(needs_toolchain, files)):
+        raise UsageError("--toolchain has no effect here: only an .rknn file needs one. Leave it out.")
 
 
 def require_use(options: ModelOptions, models: Sequence[Baseline], has_photos: bool = True) -> None:

@@ -142,7 +142,7 @@ def _account(bench: Workbench, choice: Choice, quantized: QuantResult) -> QuantR
         loss=loss,
         speed=_speed(bench, choice, quantized, first) if bench.timer.can_time and (is_small or choice.times) else None,
         sent_back=list(quantized.fallback),
-        loss_without=first.verdict.loss.points if quantized.fallback else None,
+        loss_without=first.verdict.loss.points if first is not winner else None,
         perturbed_samples=len(gate.perturbed),
         perturbed=winner.verdict.perturbed.points if winner.verdict.perturbed else None,
         checked_in=winner.artifact.simulation or bench.backend.engine,

@@ -23,6 +23,10 @@ from p2o_opt.workflow.monitor import Monitor
 from p2o_opt.workflow.timer import Timer
 
 
+class NotSoundError(VerificationError):
+    """The back end cannot write a model. Its cause says why."""
+
+
 @dataclass(frozen=True, eq=False)
 class Trial:
     candidate: Candidate
@@ -70,7 +74,7 @@ class Workbench:
         try:
             return self.backend.compile(model, folder / self.scratch.name)
         except VerificationError as error:
-            raise VerificationError(f"The exported file is not sound: {error}. Try --profile none.") from error
+            raise NotSoundError(f"The exported file is not sound: {error}. Try --profile none.") from error
 
     def times(self, models: Sequence[ir.Model]) -> list[float]:
         """Those that were tried have their files already."""

@@ -10,7 +10,7 @@ import json
 import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
@@ -25,15 +25,22 @@ FORMAT, VERSION = "p2o-opt-model", 1
 class Format(NamedTuple):
     engine: str  # as a profile names it, and the module beside this one
     title: str
-    package: str  # that runs it, for pip; none if we only write the file
-    weights: str = ""  # the suffix of the file that has them, if the model's own has not
+    package: str  # that runs it, for pip
+    second: str = ""  # the suffix of a second file: the weights, or the graph for a simulator
+    elsewhere: str = ""  # what to do on a machine for which there is no such package
 
 
 FORMATS = {
     ".mnn": Format("mnn", "MNN", "MNN"),
     ".param": Format("ncnn", "ncnn", "ncnn", ".bin"),
     ".xml": Format("openvino", "OpenVINO", "openvino", ".bin"),
-    ".rknn": Format("rknn", "RKNN", ""),
+    ".rknn": Format(
+        "rknn",
+        "RKNN",
+        "rknn-toolkit-lite2",
+        ".rknn.onnx",
+        " on the board. Off it, give bench --device, and the other commands --toolchain for the simulator",
+    ),
 }
 
 
@@ -55,8 +62,8 @@ def description_file(path: Path) -> Path:
 
 def companions(path: Path) -> list[Path]:
     """The other files that make up the model."""
-    weights = FORMATS[path.suffix.lower()].weights
-    return [*([path.with_suffix(weights)] if weights else []), description_file(path)]
+    second = FORMATS[path.suffix.lower()].second
+    return [*([path.with_suffix(second)] if second else []), description_file(path)]
 
 
 def digests(path: Path) -> dict[str, str]:
@@ -65,22 +72,24 @@ def digests(path: Path) -> dict[str, str]:
     return {file.suffix.lower(): hashlib.sha256(file.read_bytes()).hexdigest() for file in files}
 
 
+def checked_description(path: Path) -> dict[str, Any]:
+    """These engines crash on a damaged file."""
+    for file in (path, *companions(path)):
+        if not file.is_file():
+            raise EngineError(f"{file} is missing; copy all the files that the export wrote")
+    about = json.loads(description_file(path).read_bytes())
+    if about["sha256"] != digests(path):
+        raise EngineError("the model or a file beside it has changed since the export")
+    return about
+
+
 class NativeEngine:
     """It has the names, shapes and types of the ONNX model's ports, whatever the engine makes of them."""
 
     def __init__(self, path: str | Path, threads: int = 0) -> None:
         path = Path(path)
         self._format = FORMATS[path.suffix.lower()]
-        if not self._format.package:
-            raise NotInstalled(
-                f"A {path.suffix} file runs only on its board, in its vendor's runtime. Export it as .onnx too."
-            )
-        for file in (path, *companions(path)):
-            if not file.is_file():
-                raise EngineError(f"{file} is missing; copy all the files that the export wrote")
-        self._about = json.loads(description_file(path).read_bytes())
-        if self._about["sha256"] != digests(path):  # these engines crash on a damaged file
-            raise EngineError("the model or its weights file has changed since the export")
+        self._about = checked_description(path)
         with self._failures(), _silence():
             module = importlib.import_module(f"{__package__}.{self._format.engine}")
             self._engine: Engine = module.Model(path, self._about, threads or os.cpu_count() or 1)
@@ -101,11 +110,11 @@ class NativeEngine:
 
     @contextlib.contextmanager
     def _failures(self) -> Iterator[None]:
-        title, package = self._format.title, self._format.package
+        title, install = self._format.title, f"pip install {self._format.package}{self._format.elsewhere}"
         try:
             yield
         except ImportError as error:
-            raise NotInstalled(f"{title} is not installed ({error}). Run: pip install {package}") from error
+            raise NotInstalled(f"{title} is not installed ({error}). Run: {install}") from error
         except Exception as error:  # the engines' errors share no base class
             raise EngineError(f"{title} fails on it: {' '.join(str(error).split())[-300:]}") from error
 
