@@ -33,13 +33,15 @@ class Candidate:
     verification: Verification  # of the float32 graph
     diagnostics: Diagnostics
     quantized: QuantResult | None = None
-    # Given by what factor its loss must fall: the next one to try, which has more layers in float.
+    is_mended: bool = False  # equalized more thoroughly than the profile asks
+    # Given by what factor its loss must fall: the next one to try, with more layers in float or mended.
     safer: Callable[[float], "Candidate | None"] = lambda excess: None
 
     @property
     def name(self) -> str:
         count = len(self.quantized.fallback) if self.quantized else 0
-        return self.recipe.precision + (f", {count} layer{'s' * (count > 1)} back in float" if count else "")
+        in_float = f", {count} layer{'s' * (count > 1)} back in float" if count else ""
+        return self.recipe.precision + ", equalized further" * self.is_mended + in_float
 
     def running_in(self, engine: Engine) -> Subject:
         assert self.quantized

@@ -2,7 +2,8 @@
 
 import fnmatch
 import functools
-from collections.abc import Callable, Iterable, Sequence
+import logging
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -18,6 +19,7 @@ from p2o_opt.profiles.schema import NEWEST_QDQ_OPSET, Profile
 from p2o_opt.quant.fp16.arm import to_arm_half
 from p2o_opt.quant.fp16.standard import to_half
 from p2o_opt.quant.fp16.whole import to_whole_half
+from p2o_opt.quant.int8.algorithms.cross_layer_equalization import THOROUGH
 from p2o_opt.quant.int8.mixed_precision import Fallback
 from p2o_opt.quant.int8.quantizer import Quantizer, quantizer_for
 from p2o_opt.quant.int8.schemes import SCHEMES
@@ -35,7 +37,11 @@ from p2o_opt.workflow.recipe import Recipe, own_precision, recipe_for
 
 Gate = Callable[[], ModelGate]  # made only if layers must be ranked
 _RANKED_WORK, _RANKED_SAMPLES = 10e9, (2, 12)  # multiply-adds for each run of layers, and the bounds on samples
+_FEW_LAYERS = 0.2  # of the multiply-adds
+_WORTH_MENDING = 0.6  # of the noise; if more would stay, calibrating again does not pay
 _HALF_SAMPLES = 32  # on which the ranges for float16 are measured
+
+log = logging.getLogger(__name__)
 
 
 def quantized(candidate: Candidate, baseline: Baseline, gate: Gate, monitor: Monitor) -> Candidate:
@@ -61,8 +67,12 @@ def allowed_layers(quantizer: Quantizer, settings: QuantConfig) -> list[str]:
     return [name for name in quantizer.layers if _ruled(name, settings) != "fp32"]
 
 
-def _static(start: Candidate, baseline: Baseline, gate: Gate, monitor: Monitor) -> Candidate:
+def _static(
+    start: Candidate, baseline: Baseline, gate: Gate, monitor: Monitor, earlier: Mapping[str, bool] | None = None
+) -> Candidate:
+    """`earlier` tells which layers were in integers before the equalization became thorough."""
     quantizer, settings = calibrated(start, baseline, monitor), start.recipe.quantize
+    log.info("Thorough equalization would leave %.2g of the noise", quantizer.thorough_noise)
     scheme, allowed = quantizer.scheme, allowed_layers(quantizer, settings)
     pinned = [name for name in allowed if scheme.takes_graph_whole or _ruled(name, settings)]
     work = sum(size.multiply_adds for size in quantizer.layers.values())
@@ -80,7 +90,8 @@ def _static(start: Candidate, baseline: Baseline, gate: Gate, monitor: Monitor) 
         """Roots are added, so that no one sample decides."""
         return float(np.sqrt(gate().distances(subject(model), hardest())).sum() ** 2)
 
-    fallback = Fallback(quantizer, [name for name in allowed if name not in pinned], distance)
+    first = _as_earlier(allowed, earlier or {})
+    fallback = Fallback(quantizer, [name for name in first if name not in pinned], distance)
 
     def built(layers: Sequence[str]) -> Candidate:
         result = quantizer.build(layers)
@@ -88,14 +99,30 @@ def _static(start: Candidate, baseline: Baseline, gate: Gate, monitor: Monitor) 
         in_float = [name for name in allowed if name not in layers]
         method = "trained" if scheme.trained else "static"
         account = QuantResult(method, start.model, quantizer.reference, result.layers, in_float)
-        return replace(start, model=result.model, quantized=account, safer=safer)
+        return replace(start, model=result.model, quantized=account, safer=functools.partial(safer, layers))
 
-    def safer(excess: float) -> Candidate | None:
+    def safer(layers: Sequence[str], excess: float) -> Candidate | None:
+        """A few layers in float cost little time. More cost more than equalizing across gates does."""
         kept = fallback.fewer(excess)
+        lost = sum(quantizer.layers[name].multiply_adds for name in set(layers) - {*pinned, *(kept or ())})
+        is_dear = kept is not None and (len(layers) < len(allowed) or lost > _FEW_LAYERS * work)
+        if is_dear and not start.is_mended and quantizer.thorough_noise < _WORTH_MENDING:
+            recipe = start.recipe.with_settings(noise_per_time=THOROUGH * settings.noise_per_time)
+            so_far = {name: name in layers for name in allowed}
+            return _static(replace(start, recipe=recipe, is_mended=True), baseline, gate, monitor, so_far)
         is_int8 = kept is not None and (kept or pinned or scheme.trained)  # a trained model has its own rounding
         return built([*pinned, *(kept or ())]) if is_int8 else None
 
-    return built(allowed)
+    return built([name for name in allowed if name in first or name in pinned])
+
+
+def _as_earlier(layers: Sequence[str], earlier: Mapping[str, bool]) -> list[str]:
+    """Those in integers. A layer that equalization has added goes with the one before it."""
+    kept, is_integer = [], True
+    for name in layers:
+        if is_integer := earlier.get(name, is_integer):
+            kept.append(name)
+    return kept
 
 
 def _half(candidate: Candidate, baseline: Baseline, monitor: Monitor) -> Candidate:

@@ -130,7 +130,7 @@ def _account(bench: Workbench, choice: Choice, quantized: QuantResult) -> QuantR
         LayerError(name, op, candidate.recipe.precision if name in quantized.layers else "fp32", errors.get(name, 0))
         for name, op in layers.items()
     ]
-    first = next(trial for trial in bench.trials if trial.candidate.recipe is candidate.recipe)
+    first = next(trial for trial in bench.trials if trial.candidate.recipe.precision == candidate.recipe.precision)
     return QuantReport(
         method=quantized.method,
         calibration_samples=len(dataset.calibration),

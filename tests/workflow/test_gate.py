@@ -16,6 +16,7 @@ from p2o_opt.graph.signature import Port
 from p2o_opt.quant.int8.mixed_precision import _cheapest_choices, _Run
 from p2o_opt.runtime.measure import cpu_name
 from p2o_opt.tasks import Loss
+from p2o_opt.workflow.quantization import _as_earlier
 from p2o_opt.workflow.timer import Timer
 from tests.graphs import build, saved
 from tests.support import DIGITS, session
@@ -109,6 +110,35 @@ def test_the_layers_after_a_decision_are_measured(decide, tmp_path):
     report = p2o_opt.export(source, tmp_path / "out.onnx", calib=tmp_path / "calib.npy", precision="int8")
     want, got = (session(each).run(None, {"x": samples[:1]})[0] for each in (source, tmp_path / "out.onnx"))
     assert report.quantization.sent_back and np.linalg.norm(got - want) < 0.12 * np.linalg.norm(want)
+
+
+def uneven_blocks(g, x):
+    """Before each HardSwish, one channel is 50 times as large as the others."""
+    gains = np.float32([50] + [1] * 63).reshape(-1, 1, 1, 1)
+    for _ in range(6):
+        hidden = g.HardSwish(g.Conv(x, g.random.normal(0, 0.15, (64, 64, 1, 1)).astype("float32") * gains))
+        x = g.Conv(hidden, g.random.normal(0, 0.25, (64, 64, 1, 1)).astype("float32") / gains.reshape(1, -1, 1, 1))
+    return x
+
+
+def test_a_model_is_equalized_further_before_many_layers_go_back_to_float(tmp_path):
+    source = saved(build(uneven_blocks, (1, 64, 12, 12)), tmp_path / "in.onnx")
+    samples = np.random.default_rng(0).normal(size=(41, 64, 12, 12)).astype("float32")
+    np.save(calib := tmp_path / "calib.npy", samples[1:])
+    (tmp_path / "own.toml").write_text('extends = "arm"\n[quantize]\nnoise_per_time = 30.0')
+    report = p2o_opt.export(source, tmp_path / "a.onnx", profile=tmp_path / "own.toml", calib=calib)
+    tried = {trial.name: trial.chosen for trial in report.tuning.trials}
+    assert tried == {"fp32": False, "int8": False, "int8, equalized further": True}
+    p2o_opt.export(source, tmp_path / "b.onnx", profile=tmp_path / "a.tuned.toml", calib=calib)
+    want, got, again = (
+        session(each, literal=True).run(None, {"x": samples[:1]})[0]
+        for each in (source, tmp_path / "a.onnx", tmp_path / "b.onnx")
+    )
+    assert np.linalg.norm(got - want) < 0.12 * np.linalg.norm(want) and np.array_equal(got, again)
+
+
+def test_a_layer_that_equalization_adds_has_the_precision_of_the_one_before():
+    assert _as_earlier(["a", "new", "b", "newer", "c"], {"a": False, "b": True, "c": False}) == ["b", "newer"]
 
 
 def test_a_model_that_adds_noise_is_measured_with_the_same_draws(tmp_path):

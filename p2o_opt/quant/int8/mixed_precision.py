@@ -40,13 +40,16 @@ class Fallback:
         self._runs, self._kept, self._is_done, self._steps = list[_Run](), list[_Run](), not layers, 0
 
     def fewer(self, excess: float) -> list[str] | None:
-        """The next choice, given by what factor the last one's sensitivity must fall. The last is of no layer."""
+        """The next choice, given by what factor the last one's sensitivity must fall. The last is of no layer.
+
+        A step that falls short shows that the loss falls more slowly than the sensitivity, so the next one is longer.
+        """
         if self._is_done:
             return None
         if not self._runs:
             self._runs = self._kept = self._measure()
         self._steps += 1
-        allowed = _sensitivity(self._kept) * _AIM / excess if self._steps <= _MOST_STEPS else 0
+        allowed = _sensitivity(self._kept) * (_AIM / excess) ** self._steps if self._steps <= _MOST_STEPS else 0
         self._kept = next(each for each in _cheapest_choices(self._runs) if _sensitivity(each) < allowed or not each)
         self._is_done = not self._kept
         return [name for run in self._kept for name in run.layers]

@@ -67,14 +67,14 @@ def quantizer_for(
 
     A draft is for timing: it has nearly the same kernels, and none of the steps that only make it accurate.
     """
-    prepared, settings = model.clone(), scheme.settings
+    prepared, settings, thorough_noise = model.clone(), scheme.settings, 1.0
     if not scheme.trained:
         scheme.prepare(prepared)
     if is_fitted := not (scheme.trained or is_draft):
         some, equalizing = subsample(samples[::2], _EQUALIZED_ON), functools.partial(progress, "Equalizing")
         if not scheme.takes_graph_whole:
             smooth_quant(prepared, settings, scheme.layers(prepared.graph), some, equalizing)
-        equalize(
+        thorough_noise = equalize(
             prepared,
             settings,
             set(scheme.layers(prepared.graph)),
@@ -100,7 +100,7 @@ def quantizer_for(
     floats = (value for value in named_values(prepared).values() if value.dtype == ir.DataType.FLOAT)
     qparams = {value.name: grid for value in floats if (grid := scheme.qparams(ranges, value))}
     sizes = {name: _size(name, each, statistics.histograms) for name, each in layers.items()}
-    return Quantizer(scheme, prepared, reference, sizes, statistics, qparams, progress, shape_floats)
+    return Quantizer(scheme, prepared, reference, sizes, statistics, qparams, progress, shape_floats, thorough_noise)
 
 
 @dataclass(frozen=True)
@@ -115,6 +115,7 @@ class Quantizer:
     qparams: Mapping[str | None, QParams]
     progress: Progress
     shape_floats: Callable[[ir.Model], None]
+    thorough_noise: float  # the share of its noise that thorough equalization would leave
 
     def build(self, layers: Collection[str]) -> IntegerModel:
         """It depends on no earlier build."""

@@ -25,6 +25,7 @@ from p2o_opt.quant.int8.observers import ChannelObserver, observe
 from p2o_opt.quant.int8.placement import assign_roles, before_layers, rounded_tensors, useful_range
 from p2o_opt.quant.int8.qparams import EVERYTHING
 
+THOROUGH = 1 / 8  # of `noise_per_time`, for a model that loses too much
 _FILLING = 1.5  # times the root mean square of all parts: a channel with this part in the results fills the range
 _LEAST_FILL = 1 / 8  # of the tensor's range, for a channel that hardly matters
 _QUIETEST = 1 / 32  # of the median channel: one that the samples hardly wake may be larger on other inputs
@@ -76,8 +77,11 @@ def equalize(
     with_gradients: int,
     progress: Callable[[int, int], None],
     may_add_nodes: bool,
-) -> None:
-    """In place, keeping the outputs. The first `with_gradients` samples tell how much each channel matters."""
+) -> float:
+    """In place, keeping the outputs. The first `with_gradients` samples tell how much each channel matters.
+
+    Returns the share of the remaining noise that would stay if it were THOROUGH.
+    """
     maps = _measured(model, samples, progress, with_gradients)
     rounded = [value for value in rounded_tensors(assign_roles(model.graph, layers, lambda _: True)) if value in maps]
     inner = before_layers(model.graph)
@@ -87,14 +91,26 @@ def equalize(
         if any(value in group.labels for value in rounded) and _can_scale(group, inner, may_add_nodes)
     ]
     noise, time = sum(maps[value].noise() for value in rounded), _time(maps, rounded)
+    chosen, left = _worth_their_time(options, noise, time, settings.noise_per_time)
     model.graph.initializers.clear()  # so that a replaced weight is freed at once
-    for option in sorted(options, key=lambda option: (option.cost > 0, -option.saved / max(option.cost, 1))):
-        left = (max(noise - option.saved, 0) + _OTHER_NOISE) / (noise + _OTHER_NOISE)
-        if option.cost and -np.log(left) * time <= settings.noise_per_time * option.cost:
-            continue
-        noise -= option.saved
+    for option in chosen:
         _apply(option, opset_of(model))
     tidy(model)
+    return _worth_their_time(options, noise, time, THOROUGH * settings.noise_per_time)[1] / left
+
+
+def _worth_their_time(
+    options: Sequence[_Option], noise: float, time: float, noise_per_time: float
+) -> tuple[list[_Option], float]:
+    """With the noise that they leave."""
+    chosen = []
+    for option in sorted(options, key=lambda option: (option.cost > 0, -option.saved / max(option.cost, 1))):
+        left = (max(noise - option.saved, 0) + _OTHER_NOISE) / (noise + _OTHER_NOISE)
+        if option.cost and -np.log(left) * time <= noise_per_time * option.cost:
+            continue
+        noise -= option.saved
+        chosen.append(option)
+    return chosen, max(noise, 0) + _OTHER_NOISE
 
 
 def _measured(
