@@ -1,9 +1,9 @@
-"""Operators that only move pixels, spelt so that whole pixels move at once, with their channels last."""
+"""Operators that move or blend pixels, spelt so that they take whole pixels at once, with their channels last."""
 
 from onnx_ir import Node, Value
 
 from p2o_opt.graph.builder import Builder
-from p2o_opt.graph.query import argument, dims
+from p2o_opt.graph.query import argument, attributes, dims, same_dim
 
 TO_NHWC, TO_NCHW = [0, 2, 3, 1], [0, 3, 1, 2]
 
@@ -31,6 +31,22 @@ def wide_shuffle(node: Node) -> tuple[int, int] | None:
     if not shape or argument(node, "mode", "DCR") != "DCR" or not isinstance(shape[1], int) or shape[1] < 8:
         return None
     return argument(node, "blocksize"), shape[1]
+
+
+def is_bilinear(node: Node) -> bool:
+    """Whether it is a Resize that blends neighbouring pixels, with enough channels to move them whole."""
+    if node.op_type != "Resize" or argument(node, "mode") != "linear" or dims(node.inputs[-1]) != (4,):
+        return False
+    before, after = dims(node.inputs[0]), dims(node.outputs[0])
+    crops = argument(node, "coordinate_transformation_mode") == "tf_crop_and_resize"
+    if crops or "axes" in node.attributes or argument(node, "antialias", 0) or not before or not after:
+        return False
+    return before[1] == after[1] and isinstance(before[1], int) and before[1] >= 8 and not same_dim(before[3], after[3])
+
+
+def resized_pixels(g: Builder, node: Node, pixels: Value) -> Value:
+    """Such a Resize, from and to channels last."""
+    return g.Resize(pixels, *node.inputs[1:-1], g.Gather(node.inputs[-1], TO_NHWC, axis=0), **attributes(node))
 
 
 def repeated(g: Builder, x: Value, factors: list[int]) -> Value:

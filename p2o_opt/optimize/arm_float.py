@@ -12,8 +12,8 @@ from onnx_ir import DataType, Node, Value
 
 from p2o_opt.graph.builder import Builder
 from p2o_opt.graph.layers import Layer, layer
-from p2o_opt.graph.pixels import TO_NCHW, TO_NHWC
-from p2o_opt.graph.query import argument, attributes, constant, dims, operands, private_producer, same_dim, sole_user
+from p2o_opt.graph.pixels import TO_NCHW, TO_NHWC, is_bilinear, resized_pixels
+from p2o_opt.graph.query import argument, attributes, constant, dims, operands, private_producer, sole_user
 from p2o_opt.optimize.engine import Declined, Pass
 
 banded_depthwise = Pass("banded_depthwise", "Write a depthwise Conv over a short, fixed height as a banded product")
@@ -188,17 +188,9 @@ def _powers(points: int, terms: int) -> np.ndarray:
 @resize_channels_last.on("Resize")
 def bilinear(g: Builder, node: Node) -> Value | None:
     """With the channels first, it weighs the neighbours of each element anew."""
-    x, before, after = operands(node)[0], dims(node.inputs[0]), dims(node.outputs[0])
-    if x.dtype != DataType.FLOAT or argument(node, "mode") != "linear" or dims(node.inputs[-1]) != (4,):
-        return None
-    crops = argument(node, "coordinate_transformation_mode") == "tf_crop_and_resize"
-    if crops or "axes" in node.attributes or argument(node, "antialias", 0) or not before or not after:
-        return None
-    if before[1] != after[1] or not isinstance(before[1], int) or before[1] < 8 or same_dim(before[3], after[3]):
+    if (x := operands(node)[0]).dtype != DataType.FLOAT or not is_bilinear(node):
         return None
     # In three dimensions, since onnxruntime would push a plain Transpose through the Resize and cancel it.
     flat = g.Reshape(x, g.Mul(g.ReduceProd(g.shape(x, [2, 3])), [0, 0, 1]))
     pixels = g.Reshape(g.Transpose(flat, perm=[0, 2, 1]), g.shape(x, TO_NHWC))
-    sizes = g.Gather(node.inputs[-1], TO_NHWC, axis=0)
-    resized = g.Resize(pixels, *node.inputs[1:-1], sizes, **attributes(node))
-    return g.Transpose(resized, perm=TO_NCHW)
+    return g.Transpose(resized_pixels(g, node, pixels), perm=TO_NCHW)

@@ -71,12 +71,18 @@ def test_arm_gets_signed_activations_and_full_weights_from_the_first_layer_on(tm
     assert not any(each.dtype == np.uint8 for each in arrays) and report.quantization.error < 0.03
 
 
-def test_a_bilinear_resize_stays_in_integers(tmp_path):
-    def graph(g, x):
-        return g.conv(g.Resize(g.conv(x, 32, 3), scales=[1.0, 1.0, 2.0, 2.0], mode="linear"), 16, 3)
+@pytest.mark.parametrize("mapping", ["half_pixel", "align_corners", "asymmetric"])
+@pytest.mark.parametrize(("scales", "conversions"), [((2, 2), 2), ((1, 1.5), 2), ((0.5, 0.5), 2), ((2, 1), 1)])
+def test_a_bilinear_resize_blends_whole_pixels_in_float(scales, conversions, mapping, tmp_path):
+    """One that keeps the width is left to the integer kernel."""
 
-    _, error = quantized(graph, tmp_path)
-    assert error < 0.04 and as_run(tmp_path / "out.onnx").count("QuantizeLinear") == 1
+    def graph(g, x):
+        options = {"mode": "linear", "coordinate_transformation_mode": mapping}
+        return g.conv(g.Resize(g.conv(x, 32, 3), scales=np.float32([1, 1, *scales]), **options), 16, 3)
+
+    _, error = quantized(graph, tmp_path, ("N", 8, "H", 16))
+    kinds = as_run(tmp_path / "out.onnx")
+    assert error < 0.04 and (kinds.count("QuantizeLinear"), kinds.count("Transpose")) == (conversions, 2)
 
 
 @pytest.mark.parametrize("approximate", [True, False])

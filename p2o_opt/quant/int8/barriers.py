@@ -24,8 +24,12 @@ def with_channels_last(g: Builder, x: ir.Value, integers: ir.Value) -> ir.Value:
     """If a node other than a layer reads the integers of x, it would keep all that follows with the channels first."""
     if rank(x) != 4 or 1 in (dims(x) or ())[2:] or all(layer(user) for user in x.consumers()):
         return integers
-    pixels = g.Reshape(g.Transpose(integers, perm=TO_NHWC), [0, 0, 0, 0])  # no Transpose cancels across this
-    return g.Transpose(pixels, perm=TO_NCHW)
+    return g.Transpose(as_pixels(g, integers), perm=TO_NCHW)
+
+
+def as_pixels(g: Builder, x: ir.Value) -> ir.Value:
+    """x with its channels last. It would cancel a plain Transpose against the one that leads back."""
+    return g.Reshape(g.Transpose(x, perm=TO_NHWC), [0, 0, 0, 0])
 
 
 def between_scales(g: Builder, x: ir.Value, qparams: QParams) -> ir.Value:

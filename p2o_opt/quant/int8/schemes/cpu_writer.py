@@ -6,7 +6,16 @@ import numpy as np
 import onnx_ir as ir
 
 from p2o_opt.graph.layers import Layer, layer
-from p2o_opt.graph.pixels import TO_NCHW, TO_NHWC, repeated, repeats, shuffled, wide_shuffle
+from p2o_opt.graph.pixels import (
+    TO_NCHW,
+    TO_NHWC,
+    is_bilinear,
+    repeated,
+    repeats,
+    resized_pixels,
+    shuffled,
+    wide_shuffle,
+)
 from p2o_opt.graph.query import argument, attributes, dims, operands, producer
 from p2o_opt.optimize.affine import affine
 from p2o_opt.quant.int8 import barriers
@@ -129,12 +138,21 @@ class Writer:
         row = g.Expand(g.Transpose(x.value, perm=TO_NHWC), g.vector(1, 1, width, 1))
         return QuantizedTensor(g.Transpose(row, perm=TO_NCHW), x.qparams)
 
+    def blended(self, node: ir.Node, x: QuantizedTensor) -> QuantizedTensor:
+        """A bilinear Resize in float, with the channels last. Both conversions take less than its integer kernel."""
+        g, editor = self.g, self.editor
+        pixels = QuantizedTensor(barriers.as_pixels(g, x.value), x.qparams)
+        resized = editor.quantize(resized_pixels(g, node, editor.real(pixels)), x.qparams)
+        return QuantizedTensor(g.Transpose(resized.value, perm=TO_NCHW), x.qparams)
+
     def moved(self, node: ir.Node, x: QuantizedTensor) -> list[ir.Value | QuantizedTensor]:
         g, editor = self.g, self.editor
         if factors := repeats(node):  # onnxruntime keeps integers channels last, where its Resize is slow
             return [QuantizedTensor(repeated(g, x.value, factors), x.qparams)]
         if wide := wide_shuffle(node):
             return [QuantizedTensor(shuffled(g, x.value, *wide), x.qparams)]
+        if is_bilinear(node):
+            return [self.blended(node, x)]
         if node.op_type in ("Slice", "Split") or (node.op_type == "Resize" and argument(node, "mode") == "linear"):
             parts = g.emit(node.op_type, x.value, *node.inputs[1:], outputs=len(node.outputs), **attributes(node))
             return [QuantizedTensor(part, x.qparams) for part in parts]
