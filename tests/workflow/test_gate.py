@@ -13,7 +13,7 @@ from p2o_opt.data.dataset import Dataset
 from p2o_opt.data.samples import find_samples
 from p2o_opt.evaluation.accuracy import AccuracyGate
 from p2o_opt.graph.signature import Port
-from p2o_opt.quant.int8.mixed_precision import _cheapest_choices, _Run
+from p2o_opt.quant.int8.mixed_precision import _cheapest_choices, _Layer
 from p2o_opt.runtime.measure import cpu_name
 from p2o_opt.tasks import Loss
 from p2o_opt.workflow.quantization import _as_earlier
@@ -191,18 +191,18 @@ def test_nothing_is_reported_on_samples_that_were_chosen_on(tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_no_other_choice_of_runs_is_both_faster_and_safer(seed):
+def test_no_other_choice_of_layers_is_both_faster_and_safer(seed):
     random = np.random.default_rng(seed)
-    runs = [_Run([str(index)], *random.uniform(0.1, 1, 3) * [1, 3, 1]) for index in range(7)]
+    layers = [_Layer(str(index), *random.uniform(0.1, 1, 3) * [1, 3, 1]) for index in range(7)]
 
     def time_and_sensitivity(flags):
-        changes = sum(run.conversion for run, a, b in zip(runs, [False, *flags], flags, strict=False) if a != b)
-        pairs = list(zip(runs, flags, strict=True))
+        changes = sum(each.conversion for each, a, b in zip(layers, [False, *flags], flags, strict=False) if a != b)
+        pairs = list(zip(layers, flags, strict=True))
         return changes + sum(r.saving for r, f in pairs if not f), sum(r.sensitivity for r, f in pairs if f)
 
     every = [time_and_sensitivity([bool(bits >> place & 1) for place in range(7)]) for bits in range(128)]
-    for kept in list(_cheapest_choices(runs))[:-1:10]:
-        time, sensitivity = time_and_sensitivity([run in kept for run in runs])
+    for kept in list(_cheapest_choices(layers))[:-1:10]:
+        time, sensitivity = time_and_sensitivity([each in kept for each in layers])
         assert not any(a < time - 1e-9 and b < sensitivity - 1e-9 for a, b in every)
 
 

@@ -17,6 +17,7 @@ from p2o_opt.quant.int8.algorithms.stepper import Stepper
 from p2o_opt.quant.int8.barriers import shield_float_layers
 from p2o_opt.quant.int8.gated import spell_out
 from p2o_opt.quant.int8.observers import HistogramObserver, Observer, observe
+from p2o_opt.quant.int8.placement import assign_roles, rounded_tensors
 from p2o_opt.quant.int8.plan import Plan
 from p2o_opt.quant.int8.qdq import Editor
 from p2o_opt.quant.int8.qparams import QParams
@@ -100,7 +101,10 @@ def quantizer_for(
     floats = (value for value in named_values(prepared).values() if value.dtype == ir.DataType.FLOAT)
     qparams = {value.name: grid for value in floats if (grid := scheme.qparams(ranges, value))}
     sizes = {name: _size(name, each, statistics.histograms) for name, each in layers.items()}
-    return Quantizer(scheme, prepared, reference, sizes, statistics, qparams, progress, shape_floats, thorough_noise)
+    noises = _noises(prepared.graph, layers, ranges)
+    return Quantizer(
+        scheme, prepared, reference, sizes, noises, statistics, qparams, progress, shape_floats, thorough_noise
+    )
 
 
 @dataclass(frozen=True)
@@ -111,6 +115,7 @@ class Quantizer:
     prepared: ir.Model
     reference: ir.Model  # the prepared model in standard operators, with the tensor names of the quantized ones
     layers: dict[str, LayerSize]  # those that may be quantized, in the graph's order
+    noises: Mapping[str, float]  # what the roundings that each layer brings with it add to the results, estimated
     statistics: Statistics
     qparams: Mapping[str | None, QParams]
     progress: Progress
@@ -177,6 +182,17 @@ def _weighed_first(samples: Sequence[Sample], share: float = 1) -> tuple[list[Sa
     size = sum(array.size for array in samples[0]().values()) if samples else 1
     first = subsample(samples, max(2, int(share * min(_REFIT_SAMPLES, _MAX_REFIT_ELEMENTS // size))))
     return list(dict.fromkeys([*first, *samples])), len(first)
+
+
+def _noises(graph: ir.Graph, layers: Collection[str], ranges: Ranges) -> dict[str, float]:
+    """A layer has the rounding of its result, and those since the layer before it."""
+    rounded = set(rounded_tensors(assign_roles(graph, layers, lambda _: True)))
+    noises, pending = {}, 0.0
+    for value in (*graph.inputs, *(value for node in graph for value in node.outputs)):
+        pending += ranges.noise(value) if value in rounded else 0
+        if value.name and value.name in layers:
+            noises[value.name], pending = pending, 0.0
+    return noises
 
 
 def _size(name: str, source: Layer, seen: Mapping[str, HistogramObserver]) -> LayerSize:

@@ -48,6 +48,10 @@ class Ranges:
         shared = None if gates or span != calibrated else self._shared(value)
         return shared if shared and shared.scale <= _COARSER * own.scale else own
 
+    def noise(self, value: ir.Value) -> float:
+        """The squared relative error of the model's results from rounding this tensor, as the gradients estimate it."""
+        return self._fitted[value][1] if value in self.seen else 0
+
     def _shared(self, value: ir.Value) -> QParams | None:
         """One scale for a Concat and its parts. They are then copied into it, and not rounded a second time."""
         if value not in self._of_group:
