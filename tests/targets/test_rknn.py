@@ -218,3 +218,16 @@ def test_a_gate_in_integers_is_multiplied_in_integers_even_before_a_float_layer(
         (product,) = (node for node in built.model.graph if node.op_type == "Mul")
         assert [user.op_type == "QuantizeLinear" for user in product.outputs[0].consumers()] == [is_integer]
         assert last not in built.layers and relative_errors(source, built.model, literal=True)[0] < 0.05
+
+
+def test_a_float_layer_and_an_integer_one_share_no_dequantize():
+    def graph(g, x):
+        shared = g.Relu(g.conv(x, 16))
+        return g.Add(g.conv(shared, 16), g.conv(shared, 16, 3))
+
+    source, quantizer = quantizer_for(graph, coverage="convolutions", activations="int8")
+    for layers, inputs in ((list(quantizer.layers), 1), (list(quantizer.layers)[:2], 2)):
+        model = quantizer.build(layers).model
+        _, *branches = (node for node in model.graph if node.op_type == "Conv")
+        assert len({node.inputs[0] for node in branches}) == inputs
+        assert relative_errors(source, model, literal=True)[0] < 0.05

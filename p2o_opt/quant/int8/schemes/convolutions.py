@@ -11,6 +11,7 @@ from p2o_opt.graph.model import opset_of, tidy
 from p2o_opt.graph.query import operands
 from p2o_opt.quant.int8.gated import gated, substitute
 from p2o_opt.quant.int8.placement import Roles, assign_roles, on_one_pixel
+from p2o_opt.quant.int8.qdq import Editor
 from p2o_opt.quant.int8.qparams import QParams
 from p2o_opt.quant.int8.schemes.every_operator import EveryOperator
 
@@ -42,3 +43,16 @@ class Convolutions(EveryOperator):
             return bool(node in between or gates or layer(node))
 
         return {node: role for node, role in super().roles(graph, layers, qparams).items() if is_integer(node)}
+
+    def write(self, editor: Editor) -> None:
+        """Float nodes get a DQ of their own. Rockchip's toolkit makes a shared one float for all, and then fails."""
+        in_float = set(editor.graph) - {node for node, _ in editor.planned()}
+        super().write(editor)
+        for x in editor.integers:
+            reads = [use for use in x.uses() if use.node in in_float]
+            if 0 < len(reads) < len(x.uses()) and (shared := x.producer()):
+                g = Builder(editor.g.opset)
+                own = g.DequantizeLinear(*shared.inputs)
+                editor.graph.insert_after(shared, g.nodes)
+                for node, index in reads:
+                    node.replace_input_with(index, own)
