@@ -155,8 +155,10 @@ def _over_the_limit(bench: Workbench) -> VerificationError:
         )
     margin = f" ± {loss.margin:.2g}" if loss.margin else ""
     more = "more samples" if bench.baseline.dataset.has_samples else "real samples with --data"
+    doubt = " After a failed check it must pass by half its margin." if loss.points <= gate.limit else ""
     return VerificationError(
-        f"In {precision} the model loses {loss.points:.3g}{margin} {gate.measure.name}, and {flag} is {gate.limit:g}. "
+        f"In {precision} the model loses {loss.points:.3g}{margin} {gate.measure.name}, and {flag} is {gate.limit:g}."
+        f"{doubt} "
         f"Use --precision {'auto' if bench.baseline.dataset.calib else 'fp32'}, give {more}, or allow more."
     )
 

@@ -13,12 +13,13 @@ from p2o_opt.data.dataset import Dataset
 from p2o_opt.data.samples import find_samples
 from p2o_opt.evaluation.accuracy import AccuracyGate
 from p2o_opt.graph.signature import Port
-from p2o_opt.quant.int8.mixed_precision import _cheapest_choices, _Layer
+from p2o_opt.quant.int8.mixed_precision import _cheapest_choices, _Layer, _measured
 from p2o_opt.runtime.measure import cpu_name
 from p2o_opt.tasks import Loss
 from p2o_opt.workflow.quantization import _as_earlier
 from p2o_opt.workflow.timer import Timer
 from tests.graphs import build, saved
+from tests.quant.support import quantizer_for
 from tests.support import DIGITS, session
 
 
@@ -204,6 +205,19 @@ def test_no_other_choice_of_layers_is_both_faster_and_safer(seed):
     for kept in list(_cheapest_choices(layers))[:-1:10]:
         time, sensitivity = time_and_sensitivity([each in kept for each in layers])
         assert not any(a < time - 1e-9 and b < sensitivity - 1e-9 for a, b in every)
+
+
+def test_the_layers_of_a_run_share_its_sensitivity_by_their_noise():
+    def graph(g, x):
+        """One layer adds a large offset, which takes up most of its range, and the next removes it."""
+        for index in range(40):
+            offset = np.full(16, {20: 200, 21: -200}.get(index, 0), np.float32)
+            x = g.Conv(x, np.eye(16, dtype=np.float32)[:, :, None, None], offset)
+        return x
+
+    _, quantizer = quantizer_for(graph, ("N", 16, "H", "W"))
+    shares = [each.sensitivity for each in _measured(quantizer, list(quantizer.layers), lambda model: 1.0)]
+    assert shares[20] > 0.8 and sum(shares) == pytest.approx(8 + 3)  # every run measures 1, and three are split
 
 
 def test_samples_in_which_nothing_is_found_do_not_pass_for_no_loss(tmp_path):
