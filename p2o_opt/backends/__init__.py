@@ -17,10 +17,11 @@ class Artifact:
     companions: tuple[Path, ...] = ()  # beside it
     simulation: str = ""  # what `open` gives in place of the real engine, if this machine lacks that
     stand_in: ir.Model | None = None  # the graph that simulates the file, if onnxruntime cannot read that
+    for_simulator: Path | None = None  # the companion that the engine itself never loads
 
     @property
     def size(self) -> int:
-        return sum(file.stat().st_size for file in (self.path, *self.companions))
+        return sum(file.stat().st_size for file in (self.path, *self.companions) if file != self.for_simulator)
 
 
 class Backend(Protocol):

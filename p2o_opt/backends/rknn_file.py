@@ -33,7 +33,7 @@ class RknnFile:
         self._simulators[path] = Simulator(self._toolkit, self._platform, graph, about.inputs, about.outputs)
         shutil.copyfile(self._simulators[path].file, path)
         write_description(path, replace(about, sha256=digests(path)))
-        return Artifact(path, tuple(companions(path)), f"the simulator of {self.engine}")
+        return Artifact(path, tuple(companions(path)), f"the simulator of {self.engine}", for_simulator=graph)
 
     def open(self, artifact: Artifact, threads: int = 0) -> Engine:
         return self._simulators[artifact.path]

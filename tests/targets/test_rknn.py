@@ -98,6 +98,7 @@ def test_samples_give_int8_for_the_named_chip(tmp_path, toolchain, calib):
     assert report.quantization.checked_in == "the simulator of rknn-toolkit2 9, for the RK3576"
     assert str(tmp_path) not in (tmp_path / "m.rknn.json").read_text()
     assert json.loads((tmp_path / "m.rknn.json").read_bytes())["inputs"][0]["shape"] == [1, 1, 8, 8]
+    assert report.after.bytes == sum((tmp_path / name).stat().st_size for name in ("m.rknn", "m.rknn.json"))
     with pytest.raises(InputError, match=r"rknn-toolkit-lite2 on the board.*--toolchain"):
         p2o_opt.run(tmp_path / "m.rknn", DIGITS / "seven.png")
 
