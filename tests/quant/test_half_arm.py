@@ -9,7 +9,7 @@ import pytest
 import p2o_opt
 from p2o_opt.data.samples import Sample
 from p2o_opt.errors import Unsupported
-from p2o_opt.graph.fp16_kernels import needs_fp16_cores, simulated
+from p2o_opt.graph.fp16_kernels import is_fused_conv, needs_fp16_cores, simulated
 from p2o_opt.graph.load import load_onnx
 from p2o_opt.graph.model import census, opset_of
 from p2o_opt.optimize.schedule import Schedule
@@ -68,6 +68,11 @@ def pyramid(g, x):
     return g.DepthToSpace(g.conv(g.Slice(y, [4], [44], [1]), 12), blocksize=2), g.Shape(coarse)
 
 
+def channel_shuffle(g, x):
+    y = g.Reshape(g.Relu(g.conv(x, 16)), [1, 2, 8, 6, 6])
+    return g.conv(g.Reshape(g.Transpose(y, perm=[0, 2, 1, 3, 4]), [1, 16, 6, 6]))
+
+
 def encoder(g, x):
     scores = g.Softmax(g.MatMul(g.linear(x, 8), g.Transpose(g.linear(x, 8), perm=[0, 2, 1])))
     y = g.LayerNormalization(g.Add(x, g.MatMul(scores, g.linear(x, 32))), g.weight(32), epsilon=1e-12)
@@ -96,6 +101,7 @@ NETS = {
     squeeze_excite_of_one: (1, 8, 17, 18),
     small_gates: IMAGE,
     pyramid: IMAGE,
+    channel_shuffle: (1, 8, 6, 6),
     encoder: TOKENS,
     loud: IMAGE,
     loud_hard_swish: IMAGE,
@@ -143,6 +149,16 @@ def test_all_between_the_ends_is_fused(net, kernels):
 def test_a_squeeze_excite_casts_only_what_it_has_pooled(net):
     casts = [node for node in halved(build(net, NETS[net])).model.graph if node.op_type == "Cast"]
     assert not [node for node in casts if node.inputs[0].shape[1:][-1:] == (128,)]
+
+
+def test_onnxruntime_merges_no_transposes_into_one_of_several_axes(tmp_path):
+    """A ShuffleNet of a fixed size then took more instructions in fp16 than in float32."""
+    half = halved(build(channel_shuffle, NETS[channel_shuffle])).model
+    first, second = filter(is_fused_conv, half.graph)  # which x86 cannot load
+    between = ir.Model(ir.convenience.extract(half.graph, first.outputs, second.inputs[:1]), ir_version=half.ir_version)
+    session(saved(between, tmp_path / "half.onnx"), as_run=tmp_path / "as_run.onnx")
+    orders = [n.attributes["perm"].as_ints() for n in ir.load(tmp_path / "as_run.onnx").graph if "perm" in n.attributes]
+    assert [list(order) for order in orders if len(order) == 5] == [[0, 2, 1, 3, 4]]
 
 
 def test_no_arithmetic_runs_on_a_slow_kernel():

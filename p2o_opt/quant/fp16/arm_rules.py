@@ -169,8 +169,19 @@ def _move(forms: Forms, node: ir.Node) -> bool:
     if node.op_type not in (*RESHAPES, "Concat", "Split", "Slice", "Transpose", "Gather"):
         return False
     form = replace(form, last=False)
-    forms.repeat(node, [*(forms.get(x, form) for x in data), *node.inputs[len(data) :]], form)
+    inputs = [forms.get(x, form) for x in data]
+    if natives[0].last and node.op_type == "Reshape" and (rank(node.outputs[0]) or 0) > (rank(data[0]) or 0):
+        inputs = [_kept_transposed(forms.g, *inputs)]
+    forms.repeat(node, [*inputs, *node.inputs[len(data) :]], form)
     return True
+
+
+def _kept_transposed(g: Builder, x: ir.Value) -> ir.Value:
+    """x again, behind a Flatten. At fixed sizes onnxruntime moves a Transpose across a Reshape that splits axes.
+
+    It merges it with the next one, as in a channel shuffle, and its kernel for several axes at once is far slower.
+    """
+    return g.Reshape(g.Flatten(x), g.shape(x), allowzero=1)
 
 
 def _move_with_channels_last(forms: Forms, node: ir.Node, data: list[ir.Value], form: Form) -> bool:
