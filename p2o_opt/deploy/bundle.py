@@ -18,7 +18,7 @@ from p2o_opt.deploy.archive import Members, Opener, files_under, members, pack, 
 from p2o_opt.deploy.manifest import File, Manifest
 from p2o_opt.errors import Error, InputError, VerificationError
 from p2o_opt.files import check_output, keep_access, os_errors, sha256, staged
-from p2o_opt.inference.engines.native import format_of
+from p2o_opt.inference.engines.native import companions, format_of
 from p2o_opt.limits import MAX_TEXT_BYTES
 
 SUMS, RUNNER = "SHA256SUMS", "run.py"
@@ -103,14 +103,13 @@ def model_files(path: Path, names: Sequence[str]) -> Iterator[list[Path]]:
 
 def _copied(files: Members, name: str, folder: Path) -> Path:
     folder.mkdir()
-    path = PurePosixPath(name)
-    own = path.suffix if format_of(name) else ".onnx"
-    parts = own, f"{own}.data", f"{own}.json", f"{own}.onnx", ".bin"  # with all that may stand beside it
-    for suffix in parts:
-        if opener := files.get(f"{path.with_suffix('')}{suffix}"):
-            with opener() as source, (folder / f"model{suffix}").open("wb") as target:
+    path, is_native = PurePosixPath(name), format_of(name) is not None
+    copy = folder / f"model{path.suffix if is_native else '.onnx'}"
+    for part in (copy, *(companions(copy) if is_native else [folder / "model.onnx.data"])):
+        if opener := files.get(f"{path.with_suffix('')}{''.join(part.suffixes)}"):
+            with opener() as source, part.open("wb") as target:
                 shutil.copyfileobj(source, target)
-    return folder / f"model{own}"
+    return copy
 
 
 def _check_destination(output: Path) -> None:
