@@ -63,9 +63,16 @@ class Pass:
 
 def rewrite(model: ir.Model, passes: Sequence[Pass]) -> Counter[str]:
     """Apply the passes until nothing changes, and count what each did. Earlier passes get the first try at a node."""
-    if not passes:
-        return Counter()
-    walk = _Walk(opset_of(model), passes)
+    return _walked(model, _Walk(opset_of(model), passes, {})) if passes else Counter()
+
+
+def rewrite_in_turn(model: ir.Model, passes: Sequence[Pass]) -> Counter[str]:
+    """Each pass runs to its end before the next starts."""
+    inferred: dict[ir.Node, object] = {}  # shared, as inferring shapes takes most of a walk's time
+    return sum((_walked(model, _Walk(opset_of(model), [each], inferred)) for each in passes), Counter())
+
+
+def _walked(model: ir.Model, walk: "_Walk") -> Counter[str]:
     model.graph.initializers.clear()  # so that a replaced weight is freed at once
     for _ in range(_MAX_SWEEPS):
         before = walk.counts.total()
@@ -77,10 +84,10 @@ def rewrite(model: ir.Model, passes: Sequence[Pass]) -> Counter[str]:
 
 
 class _Walk:
-    def __init__(self, opset: int, passes: Sequence[Pass]) -> None:
+    def __init__(self, opset: int, passes: Sequence[Pass], inferred: dict[ir.Node, object]) -> None:
         self.opset, self.passes, self.counts = opset, passes, Counter[str]()
         self.rules: dict[str, list[tuple[str, Rule]]] = defaultdict(list)
-        self.inferred: dict[ir.Node, object] = {}
+        self.inferred = inferred  # for each node, the inputs from which its shapes were last inferred
         self.generation = Counter[ir.Node]()
         self.explained: set[tuple[str, ir.Node]] = set()  # so that later sweeps do not repeat a reason
         for each in passes:

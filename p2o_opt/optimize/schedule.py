@@ -12,7 +12,7 @@ from p2o_opt.errors import InputError, nearest
 from p2o_opt.graph.model import all_nodes
 from p2o_opt.optimize import libraries
 from p2o_opt.optimize.catalog import PASSES, PHASES, Phase
-from p2o_opt.optimize.engine import Pass, rewrite
+from p2o_opt.optimize.engine import Pass, rewrite, rewrite_in_turn
 from p2o_opt.profiles.schema import Onnxoptimizer, Onnxsim, Profile
 
 LIBRARIES = {
@@ -87,7 +87,7 @@ def optimize(
 
 def shape_for_runtime(model: ir.Model, schedule: Schedule) -> Counter[str]:
     """Run the passes of the last phase, one by one and in place."""
-    return sum((rewrite(model, [each]) for each in schedule.passes(Phase.RUNTIME)), Counter())
+    return rewrite_in_turn(model, schedule.passes(Phase.RUNTIME))
 
 
 def shape_float_islands(model: ir.Model, schedule: Schedule) -> None:
