@@ -8,8 +8,8 @@ from p2o_opt.files import StrPath
 from p2o_opt.profiles.schema import Profile
 from p2o_opt.runtime.native import needs_toolchain
 from p2o_opt.workflow.baseline import Baseline
+from p2o_opt.workflow.exclusion import require_matches
 from p2o_opt.workflow.options import ModelOptions
-from p2o_opt.workflow.quantization import require_matches
 from p2o_opt.workflow.recipe import own_precision
 
 _FOR_LOWER_PRECISIONS = ("max_loss", "error_budget", "metric", "exclude", "threads", "device")

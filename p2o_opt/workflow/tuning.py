@@ -19,8 +19,8 @@ from p2o_opt.workflow.candidate import Candidate
 from p2o_opt.workflow.diagnostics import Level
 from p2o_opt.workflow.monitor import Monitor
 from p2o_opt.workflow.optimization import optimized
-from p2o_opt.workflow.quantization import allowed_layers, calibrated
 from p2o_opt.workflow.recipe import Recipe, own_precision, recipe_for
+from p2o_opt.workflow.static_int8 import allowed_layers, calibrated
 from p2o_opt.workflow.workbench import Workbench
 
 Change = tuple[str, Callable[[Recipe], Recipe]]  # with its name

@@ -16,7 +16,7 @@ from p2o_opt.graph.signature import Port
 from p2o_opt.quant.int8.mixed_precision import _cheapest_choices, _Layer, _measured
 from p2o_opt.runtime.measure import cpu_name
 from p2o_opt.tasks import Loss
-from p2o_opt.workflow.quantization import _as_earlier
+from p2o_opt.workflow.static_int8 import _as_earlier
 from p2o_opt.workflow.timer import Timer
 from tests.graphs import build, saved
 from tests.quant.support import quantizer_for

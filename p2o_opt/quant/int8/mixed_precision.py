@@ -9,6 +9,7 @@ import functools
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -29,6 +30,11 @@ class _Layer:
     sensitivity: float
     saving: float  # of time, in integers
     conversion: float  # the time to convert its input, if the layer before is in the other precision
+
+
+class _Run(NamedTuple):
+    layers: list[str]
+    sensitivity: float
 
 
 class Fallback:
@@ -69,25 +75,23 @@ def _measured(quantizer: Quantizer, layers: Sequence[str], distance: Callable[[i
             yield _Layer(name, share * sensitivity, saving, settings.conversion_cost * size.pixels * size.channels)
 
 
-def _runs(
-    quantizer: Quantizer, layers: Sequence[str], distance: Callable[[ir.Model], float]
-) -> list[tuple[list[str], float]]:
+def _runs(quantizer: Quantizer, layers: Sequence[str], distance: Callable[[ir.Model], float]) -> list[_Run]:
     """The layers in even runs, each with its sensitivity. The most sensitive is then halved a few times."""
     total = _FIRST_RUNS + 2 * _MOST_SPLITS
     trials = iter(range(total))
 
-    def measured(names: Sequence[str], parts: int) -> Iterator[tuple[list[str], float]]:
+    def measured(names: Sequence[str], parts: int) -> Iterator[_Run]:
         for part in (each.tolist() for each in np.array_split(names, min(parts, len(names)))):
             quantizer.progress("Finding sensitive layers", next(trials), total)
             sensitivity = min(distance(quantizer.with_rounded_activations(part)), 1e30)
             log.info("%d layers from %r have the sensitivity %.3g", len(part), part[0], sensitivity)
-            yield part, sensitivity
+            yield _Run(part, sensitivity)
 
     runs = list(measured(layers, _FIRST_RUNS))
     for _ in range(_MOST_SPLITS):
-        if divisible := [run for run in runs if len(run[0]) > 1]:
-            place = runs.index(max(divisible, key=lambda run: run[1]))
-            runs[place : place + 1] = measured(runs[place][0], 2)
+        if divisible := [run for run in runs if len(run.layers) > 1]:
+            place = runs.index(max(divisible, key=lambda run: run.sensitivity))
+            runs[place : place + 1] = measured(runs[place].layers, 2)
     return runs
 
 

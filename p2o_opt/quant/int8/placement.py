@@ -117,7 +117,9 @@ def on_one_pixel(source: Layer) -> bool:
     return source.is_conv and set((dims(source.x) or ())[2:]) == {1}
 
 
-def assign_roles(graph: ir.Graph, layers: Collection[str], has_range: Callable[[ir.Value], bool]) -> Roles:
+def assign_roles(
+    graph: ir.Graph, layers: Collection[str], has_range: Callable[[ir.Value], bool] = lambda value: True
+) -> Roles:
     """The named layers, and the nodes that integers can pass through on their way from one of them to another."""
     reached = _reached_in_integers(graph, layers, has_range)
     return _with_free_endings(reached, _leading_to_layers(reached))

@@ -101,7 +101,7 @@ def quantizer_for(
     floats = (value for value in named_values(prepared).values() if value.dtype == ir.DataType.FLOAT)
     qparams = {value.name: grid for value in floats if (grid := scheme.qparams(ranges, value))}
     sizes = {name: _size(name, each, statistics.histograms) for name, each in layers.items()}
-    noises = _noises(prepared.graph, layers, ranges)
+    noises = {} if is_draft else _noises(prepared.graph, layers, ranges)
     return Quantizer(
         scheme, prepared, reference, sizes, noises, statistics, qparams, progress, shape_floats, thorough_noise
     )
@@ -186,7 +186,7 @@ def _weighed_first(samples: Sequence[Sample], share: float = 1) -> tuple[list[Sa
 
 def _noises(graph: ir.Graph, layers: Collection[str], ranges: Ranges) -> dict[str, float]:
     """A layer has the rounding of its result, and those since the layer before it."""
-    rounded = set(rounded_tensors(assign_roles(graph, layers, lambda _: True)))
+    rounded = set(rounded_tensors(assign_roles(graph, layers)))
     noises, pending = {}, 0.0
     for value in (*graph.inputs, *(value for node in graph for value in node.outputs)):
         pending += ranges.noise(value) if value in rounded else 0

@@ -22,7 +22,7 @@ from p2o_opt.profiles.quantize import QuantConfig
 from p2o_opt.quant.int8.algorithms.scale_groups import ScaleGroup, is_conv, scale_groups
 from p2o_opt.quant.int8.gated import gated, substitute
 from p2o_opt.quant.int8.observers import ChannelObserver, observe
-from p2o_opt.quant.int8.placement import assign_roles, before_layers, rounded_tensors, useful_range
+from p2o_opt.quant.int8.placement import Roles, assign_roles, rounded_tensors, useful_range
 from p2o_opt.quant.int8.qparams import EVERYTHING
 
 THOROUGH = 1 / 8  # of `noise_per_time`, for a model that loses too much
@@ -83,12 +83,12 @@ def equalize(
     Returns the share of the remaining noise that would stay if it were THOROUGH.
     """
     maps = _measured(model, samples, progress, with_gradients)
-    rounded = [value for value in rounded_tensors(assign_roles(model.graph, layers, lambda _: True)) if value in maps]
-    inner = before_layers(model.graph)
+    roles = assign_roles(model.graph, layers)
+    rounded = [value for value in rounded_tensors(roles) if value in maps]
     options = [
         _option(group, maps, rounded, settings)
         for group in scale_groups(model.graph, maps)
-        if any(value in group.labels for value in rounded) and _can_scale(group, inner, may_add_nodes)
+        if any(value in group.labels for value in rounded) and _can_scale(group, roles, may_add_nodes)
     ]
     noise, time = sum(maps[value].noise() for value in rounded), _time(maps, rounded)
     chosen, left = _worth_their_time(options, noise, time, settings.noise_per_time)
@@ -131,12 +131,12 @@ def _time(maps: Mapping[ir.Value, _Map], rounded: Collection[ir.Value]) -> float
     return products / _PRODUCTS_PER_ELEMENT + sum(maps[value].elements + _KERNEL_START for value in rounded)
 
 
-def _can_scale(group: ScaleGroup, inner: Collection[ir.Value], may_add_nodes: bool) -> bool:
-    """An exit undoes the scales in float, so it must be one that leaves the integers for good."""
+def _can_scale(group: ScaleGroup, roles: Roles, may_add_nodes: bool) -> bool:
+    """An exit undoes the scales in float, so it must be one that leaves the integers."""
     if not may_add_nodes:
         return not group.bent and not group.exits
     reads = [(node, node.inputs[index]) for node, index in group.exits]
-    return all(x and x not in inner and node.graph is x.graph and useful_range(x) == EVERYTHING for node, x in reads)
+    return all(x and node not in roles and node.graph is x.graph and useful_range(x) == EVERYTHING for node, x in reads)
 
 
 def _option(

@@ -37,7 +37,7 @@ def smooth_quant(
     progress: Callable[[int, int], None],
 ) -> None:
     """In place, keeping the outputs. It is for inputs that are computed in float."""
-    roles = assign_roles(model.graph, layers, lambda _: True)
+    roles = assign_roles(model.graph, layers)
     consumers: dict[ir.Value, list[ir.Node]] = defaultdict(list)
     seen = {}
     for node in roles:

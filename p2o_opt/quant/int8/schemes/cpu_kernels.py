@@ -44,7 +44,7 @@ class CpuKernels(Scheme):
     def may_round(self, model: ir.Model, layers: Collection[str]) -> Collection[ir.Value]:
         if self.trained:
             return named_values(model).values()
-        roles = assign_roles(model.graph, layers, lambda _: True)
+        roles = assign_roles(model.graph, layers)
         return dict.fromkeys(x for node, kind in roles.items() for x in (*data_inputs(node, kind), *node.outputs))
 
     def roles(self, graph: ir.Graph, layers: Collection[str], qparams: Mapping[str | None, QParams]) -> Roles:
