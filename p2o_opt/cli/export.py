@@ -101,7 +101,7 @@ def print_tuning(tuning: "Tuning") -> None:
 def print_quantization(result: "QuantReport", report: "Report") -> None:
     from p2o_opt.evaluation.accuracy import PERTURBED_LIMIT
 
-    in_float = sum(layer.precision == "fp32" for layer in result.layers)
+    in_float = sum(layer.precision != report.precision for layer in result.layers)
     rows = [("size", f"{report.after.bytes / result.float_bytes:.2f} of float ({file_size(result.float_bytes)})")]
     if result.layers:
         rows.append(("layers", f"{len(result.layers) - in_float} in {report.precision}, {in_float} in float"))

@@ -57,17 +57,18 @@ class AccuracyGate(Generic[S]):
         verdict = Verdict(estimate, None, self._share(estimate.points))
         if verdict.passes or not self.calibration:
             check = self.measure.loss(subject, self.held_out) if self.calibration and self.held_out else estimate
-            verdict = Verdict(estimate, check, self._share(estimate.points, check.points + self._doubt(check)))
-            self.failed_checks += not verdict.passes
+            self.failed_checks += not self._checked(estimate, check).passes
+            verdict = self._checked(estimate, check)  # so a failure's excess has the doubt that the next must overcome
         if verdict.passes and self.perturbed:
             perturbed = self.measure.loss(subject, self.perturbed)
             excess = np.maximum(verdict.excess, self._share(perturbed.points / PERTURBED_LIMIT))
             verdict = replace(verdict, excess=float(excess), perturbed=perturbed)
         return verdict
 
-    def _doubt(self, check: Loss) -> float:
+    def _checked(self, estimate: Loss, check: Loss) -> Verdict:
         """After a failed check, a later candidate could pass by luck, so it must pass by a standard error."""
-        return min(check.margin / 2, check.points) if self.failed_checks else 0
+        doubt = min(check.margin / 2, check.points) if self.failed_checks else 0
+        return Verdict(estimate, check, self._share(estimate.points, check.points + doubt))
 
     def _share(self, *points: float) -> float:
         """Of the largest. NaN stays NaN, and fails."""

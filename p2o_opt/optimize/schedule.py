@@ -20,7 +20,7 @@ LIBRARIES = {
     "onnxoptimizer": "Run the onnxoptimizer passes that the profile lists",
 }
 SUMMARIES = {name: each.summary for name, each in PASSES.items()} | LIBRARIES
-_FOLDS_INTO_LAYERS = ("fold_after_layer", "fold_before_layer")
+_FOLDS_IN_ISLANDS = ("fuse_activations", "fold_after_layer", "fold_before_layer")
 
 
 def switched(profile: Profile, enable: Sequence[str] = (), disable: Sequence[str] = ()) -> Profile:
@@ -52,6 +52,11 @@ class Schedule:
 
     def switched(self, enable: Collection[str] = (), disable: Collection[str] = ()) -> "Schedule":
         return dataclasses.replace(self, names=self.names.union(enable).difference(disable))
+
+    def for_float_islands(self) -> "Schedule":
+        """Those for a quantized model. The others would undo its careful spellings."""
+        early = (each.name for each in self.passes(Phase.FOLD, Phase.RESHAPE))
+        return self.switched(disable=[name for name in early if name not in _FOLDS_IN_ISLANDS])
 
     def passes(self, *phases: Phase) -> list[Pass]:
         """Ours, in the catalog's order."""
@@ -91,8 +96,8 @@ def shape_for_runtime(model: ir.Model, schedule: Schedule) -> Counter[str]:
 
 
 def shape_float_islands(model: ir.Model, schedule: Schedule) -> None:
-    """The same for what a quantized model computes in float. Other folds would undo its careful spellings."""
-    rewrite(model, [each for each in schedule.passes(Phase.FOLD) if each.name in _FOLDS_INTO_LAYERS])
+    """The same for what a quantized model computes in float."""
+    rewrite(model, schedule.for_float_islands().passes(Phase.FOLD))
     shape_for_runtime(model, schedule.switched(disable=["fused_hard_swish"]))  # too little for a newer onnxruntime
 
 

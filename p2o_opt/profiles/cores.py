@@ -12,3 +12,7 @@ class Cores(Struct, frozen=True):
     some_lack_fp16: bool = False  # those kernels are missing on some of the CPUs, so `auto` leaves fp16 out
     costs: dict[str, tuple[float, ...]] = {}  # for runtime/costs.py; with them, the host's timings choose nothing
     try_passes: tuple[str, ...] = ()  # they pay on some of these CPUs only, so `auto` times them
+
+    @property
+    def all_have_fp16(self) -> bool:
+        return self.fp16_kernels and not self.some_lack_fp16

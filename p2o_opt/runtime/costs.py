@@ -15,7 +15,7 @@ from p2o_opt.graph.fp16_kernels import needs_fp16_cores, simulated
 from p2o_opt.graph.model import save
 from p2o_opt.graph.query import reads
 from p2o_opt.runtime.kernel_work import Work, kernel_work
-from p2o_opt.runtime.session import reason
+from p2o_opt.runtime.session import Session, reason
 from p2o_opt.runtime.shapes import observed_shapes
 
 Table = Mapping[str, Sequence[float]]  # a kernel's name, and a price for each amount of its work
@@ -31,11 +31,38 @@ def estimated_cost(model: ir.Model, feed: Feed, table: Table) -> dict[str, float
 
 def kernels(model: ir.Model, feed: Feed) -> list[tuple[str, Work]]:
     """The kernels that onnxruntime would call, each with its node's name."""
-    if not needs_fp16_cores(model):
-        with tempfile.TemporaryDirectory(prefix="p2o-opt-", ignore_cleanup_errors=True) as folder:
-            model = _fused(model, Path(folder))
-    shapes = observed_shapes(simulated(model), feed)
-    return [(re.sub(r"(_token_\d+|_nhwc)+$", "", n.name or ""), kernel_work(n, shapes)) for n in _run_each_time(model)]
+    in_half = []
+    if needs_fp16_cores(model):  # x86 cannot load those nodes, and ARM fuses none of them
+        in_half = _work_of(list(filter(_is_half, _run_each_time(model))), simulated(model), feed)
+        model, feed = _without_half(model, feed)
+    with tempfile.TemporaryDirectory(prefix="p2o-opt-", ignore_cleanup_errors=True) as folder:
+        model = _fused(model, Path(folder))
+    return in_half + _work_of(_run_each_time(model), model, feed)
+
+
+def _work_of(nodes: Sequence[ir.Node], model: ir.Model, feed: Feed) -> list[tuple[str, Work]]:
+    shapes = observed_shapes(model, feed)
+    return [(re.sub(r"(_token_\d+|_nhwc)+$", "", node.name or ""), kernel_work(node, shapes)) for node in nodes]
+
+
+def _is_half(node: ir.Node) -> bool:
+    return any(value.dtype == ir.DataType.FLOAT16 for value in (*reads(node), *node.outputs))
+
+
+def _without_half(model: ir.Model, feed: Feed) -> tuple[ir.Model, Feed]:
+    """The other nodes as a model, and its feed. What passes between the two kinds becomes an input or an output."""
+    rest = model.clone()
+    graph, half = rest.graph, dict.fromkeys(filter(_is_half, rest.graph))
+    entering = [y for node in half for y in node.outputs if y.dtype != ir.DataType.FLOAT16]
+    leaving = [x for node in half for x in reads(node) if x.producer() and x.graph is graph]
+    outputs = dict.fromkeys(y for y in (*graph.outputs, *leaving) if y.producer() not in half)
+    nodes, names = [node for node in graph if node not in half], [y.name or "" for y in entering]
+    view = ir.GraphView(
+        [*graph.inputs, *entering], [*outputs], nodes=nodes, initializers=[*graph.initializers.values()], name="rest"
+    )
+    (piece := view.clone()).opset_imports.update(model.opset_imports)
+    results = Session(simulated(model), taps=names).run(feed)
+    return ir.Model(piece, ir_version=model.ir_version), feed | {name: results[name] for name in names}
 
 
 def _run_each_time(model: ir.Model) -> list[ir.Node]:

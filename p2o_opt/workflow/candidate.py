@@ -22,6 +22,7 @@ class QuantResult:
     reference: ir.Model  # the same as the quantizer prepared it, with the tensor names of the result
     layers: Sequence[str]  # those in the lower precision
     fallback: Sequence[str] = ()  # those that went back to float to lessen the loss
+    in_half: Sequence[str] = ()  # those of an int8 model that are in float16
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,8 @@ class Candidate:
     is_mended: bool = False  # equalized more thoroughly than the profile asks
     # Given by what factor its loss must fall: the next one to try, with more layers in float or mended.
     safer: Callable[[float], "Candidate | None"] = lambda excess: None
+    # Given the same factor once it has passed: a faster one that may pass too.
+    bolder: Callable[[float], "Candidate | None"] = lambda excess: None
 
     @property
     def name(self) -> str:

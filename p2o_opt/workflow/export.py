@@ -60,7 +60,7 @@ def workbench(
 
 
 def choose(bench: Workbench, strict: bool = False) -> Choice:
-    """Each recipe is tried with more and more layers in float, until it passes the gate. The fastest wins."""
+    """Each recipe is tried with as few layers in float as the gate lets pass. The fastest wins."""
     for recipe in recipes(bench):
         candidate: Candidate | None = build(bench, recipe)
         while candidate:
@@ -74,9 +74,10 @@ def choose(bench: Workbench, strict: bool = False) -> Choice:
                 bench.diagnostics += Level.WARNING.of(f"{candidate.name} was left out: {error.__cause__}.")
                 candidate = candidate.safer(1) if bench.spent <= 1 else None
                 continue
-            if trial is None or trial.verdict.passes or bench.accuracy.gate.is_spent or bench.spent > 1:
+            if trial is None or not candidate.quantized or bench.accuracy.gate.is_spent or bench.spent > 1:
                 break
-            candidate = candidate.safer(trial.verdict.excess**bench.accuracy.measure.power)
+            following = candidate.bolder if trial.verdict.passes else candidate.safer
+            candidate = following(trial.verdict.excess**bench.accuracy.measure.power)
     if not any(trial.verdict.passes for trial in bench.trials):
         raise _over_the_limit(bench)
     return _fastest(bench)

@@ -10,6 +10,7 @@ from p2o_opt.errors import Unsupported
 from p2o_opt.graph.model import opset_of
 from p2o_opt.profiles.schema import NEWEST_QDQ_OPSET
 from p2o_opt.quant.fp16.arm import to_arm_half
+from p2o_opt.quant.fp16.ranges import HALF_SAMPLES
 from p2o_opt.quant.fp16.standard import to_half
 from p2o_opt.quant.fp16.whole import to_whole_half
 from p2o_opt.quant.weight_only.int4 import pack_int4
@@ -21,8 +22,6 @@ from p2o_opt.workflow.exclusion import is_excluded
 from p2o_opt.workflow.monitor import Monitor
 from p2o_opt.workflow.recipe import Recipe, own_precision
 from p2o_opt.workflow.static_int8 import Gate, StaticInt8
-
-_HALF_SAMPLES = 32  # on which the ranges for float16 are measured
 
 
 def quantized(candidate: Candidate, baseline: Baseline, gate: Gate, monitor: Monitor) -> Candidate:
@@ -37,7 +36,7 @@ def quantized(candidate: Candidate, baseline: Baseline, gate: Gate, monitor: Mon
 
 def _half(candidate: Candidate, baseline: Baseline, monitor: Monitor) -> Candidate:
     recipe, dataset = candidate.recipe, baseline.dataset
-    samples = subsample(baseline.or_synthetic(baseline.fitted_to or dataset.data), _HALF_SAMPLES)
+    samples = subsample(baseline.or_synthetic(baseline.fitted_to or dataset.data), HALF_SAMPLES)
     excluded, progress = (
         functools.partial(is_excluded, recipe),
         functools.partial(monitor.progress, "Measuring ranges"),

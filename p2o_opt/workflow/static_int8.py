@@ -7,15 +7,20 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
-from p2o_opt.data.samples import Sample
+from p2o_opt.data.samples import Sample, subsample
 from p2o_opt.evaluation.measures import Subject
+from p2o_opt.optimize.catalog import Phase
+from p2o_opt.optimize.engine import rewrite
 from p2o_opt.optimize.schedule import shape_float_islands
 from p2o_opt.profiles.quantize import QuantConfig
+from p2o_opt.quant.fp16.arm import LEAST_OPSET, to_arm_half
+from p2o_opt.quant.fp16.ranges import HALF_SAMPLES
 from p2o_opt.quant.int8.algorithms.cross_layer_equalization import THOROUGH
 from p2o_opt.quant.int8.mixed_precision import Fallback
 from p2o_opt.quant.int8.quantizer import Quantizer, quantizer_for
 from p2o_opt.quant.int8.schemes import SCHEMES
 from p2o_opt.quant.qat import rounds_activations
+from p2o_opt.runtime.costs import estimated_cost
 from p2o_opt.runtime.session import Session
 from p2o_opt.workflow.baseline import Baseline
 from p2o_opt.workflow.candidate import Candidate, QuantResult
@@ -26,6 +31,7 @@ from p2o_opt.workflow.monitor import Monitor
 Gate = Callable[[], ModelGate]  # made only if layers must be ranked
 _RANKED_WORK, _RANKED_SAMPLES = 10e9, (2, 12)  # multiply-adds for each run of layers, and the bounds on samples
 _FEW_LAYERS = 0.2  # of the multiply-adds
+_WORTH_FP16 = 0.98  # of the time, for a file that then loads on ARM alone
 _WORTH_MENDING = 0.6  # of the noise; if more would stay, calibrating again does not pay
 
 
@@ -66,12 +72,27 @@ class StaticInt8:
     def _built(self, kept: Sequence[str]) -> Candidate:
         """With these layers in integers, besides the pinned ones."""
         quantizer, layers = self._quantizer, {*self._pinned, *kept}
-        result = quantizer.build(layers)
+        has_islands = len(layers) < len(quantizer.layers) and quantizer.scheme.for_cpu_kernels
+        result = quantizer.build(layers, self._halved) if has_islands else quantizer.build(layers)
         self._monitor.planned(result.plan)
         in_float = [name for name in self._allowed if name not in layers]
         method = "trained" if quantizer.scheme.trained else "static"
-        account = QuantResult(method, self._start.model, quantizer.reference, result.layers, in_float)
-        return replace(self._start, model=result.model, quantized=account, safer=functools.partial(self._safer, kept))
+        account = QuantResult(method, self._start.model, quantizer.reference, result.layers, in_float, result.in_half)
+        safer = functools.partial(self._safer, kept)
+        return replace(self._start, model=result.model, quantized=account, safer=safer, bolder=self._bolder)
+
+    def _halved(self, model: ir.Model) -> tuple[ir.Model, Sequence[str]]:
+        """With the layers that are not in integers in float16, if every core has that and it is faster."""
+        recipe, samples = self._start.recipe, subsample(self._baseline.fitted_to, HALF_SAMPLES)
+        if not (recipe.cores.all_have_fp16 and samples) or (recipe.opset_is_fixed and recipe.opset < LEAST_OPSET):
+            return model, ()
+        schedule, excluded = recipe.schedule.for_float_islands(), functools.partial(is_excluded, recipe)
+        rewrite(model, schedule.passes(Phase.FOLD))
+        progress = functools.partial(self._monitor.progress, "Measuring ranges")
+        half = to_arm_half(model, schedule, not recipe.opset_is_fixed, samples, excluded, progress)
+        shape_float_islands(plain := model.clone(), schedule)
+        before, after = (sum(estimated_cost(x, samples[0](), recipe.cores.costs).values()) for x in (plain, half.model))
+        return (half.model, half.layers) if after < _WORTH_FP16 * before else (model, ())
 
     def _safer(self, kept: Sequence[str], excess: float) -> Candidate | None:
         """A few layers in float cost little time. More cost more than equalizing across gates does."""
@@ -83,6 +104,10 @@ class StaticInt8:
             return self._mended(kept)
         is_int8 = fewer or self._pinned or self._quantizer.scheme.trained  # a trained model has its own rounding
         return self._built(fewer) if is_int8 else None
+
+    def _bolder(self, excess: float) -> Candidate | None:
+        more = self._fallback.more(excess)
+        return self._built(more) if more else None
 
     def _mended(self, kept: Sequence[str]) -> Candidate:
         recipe = self._start.recipe

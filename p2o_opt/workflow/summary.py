@@ -126,10 +126,8 @@ def _account(bench: Workbench, choice: Choice, quantized: QuantResult) -> QuantR
         error = bench.accuracy.error.loss(subject, subsample(dataset.test, _ERROR_SAMPLES)).points
     layers = {node.outputs[0].name or "": node.op_type for node in all_nodes(quantized.reference) if layer(node)}
     errors = tensor_errors(quantized.reference, candidate.model, layers, gate.held_out[0]()) if is_small else {}
-    rows = [
-        LayerError(name, op, candidate.recipe.precision if name in quantized.layers else "fp32", errors.get(name, 0))
-        for name, op in layers.items()
-    ]
+    precisions = dict.fromkeys(quantized.in_half, "fp16") | dict.fromkeys(quantized.layers, candidate.recipe.precision)
+    rows = [LayerError(name, op, precisions.get(name, "fp32"), errors.get(name, 0)) for name, op in layers.items()]
     first = next(trial for trial in bench.trials if trial.candidate.recipe.precision == candidate.recipe.precision)
     return QuantReport(
         method=quantized.method,

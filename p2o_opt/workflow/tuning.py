@@ -74,7 +74,7 @@ def _lower_precisions(bench: Workbench) -> Iterator[Recipe]:
     if profile.engine in HALF_ENGINES:
         yield recipe_for(baseline, profile, "fp16")
         return
-    if profile.cores.fp16_kernels and not profile.cores.some_lack_fp16 and baseline.dataset.calib:
+    if profile.cores.all_have_fp16 and baseline.dataset.calib:
         yield recipe_for(baseline, profile, "fp16")
     tried, int8 = len(bench.trials), recipe_for(baseline, profile, "int8")
     if fastest := _fastest_int8(bench, int8) if bench.timer.can_time and bench.spent <= 1 else int8:

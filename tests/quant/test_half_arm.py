@@ -1,6 +1,7 @@
 """Float16 for ARM's kernels. The float32 model is the reference, for the host's simulation and for the emulator."""
 
 import subprocess
+from collections import Counter
 
 import numpy as np
 import onnx_ir as ir
@@ -15,6 +16,7 @@ from p2o_opt.graph.model import census, opset_of
 from p2o_opt.optimize.schedule import Schedule
 from p2o_opt.profiles import load_profile
 from p2o_opt.quant.fp16.arm import to_arm_half
+from p2o_opt.runtime.costs import kernels
 from p2o_opt.runtime.releases import oldest_release
 from tests.boards import ARM_PYTHON, needs_arm
 from tests.graphs import IMAGE, build, feed_for, operators, random_graph, saved
@@ -139,10 +141,10 @@ def test_random_graphs(seed):
     assert simulated_error(model, halved(model).model) < 0.02
 
 
-@pytest.mark.parametrize(("net", "kernels"), [(block, 4), (shifted, 3), (loud, 3)])
-def test_all_between_the_ends_is_fused(net, kernels):
+@pytest.mark.parametrize(("net", "count"), [(block, 4), (shifted, 3), (loud, 3)])
+def test_all_between_the_ends_is_fused(net, count):
     guard = {"Trilu": 1, "Reshape": 1, "Mul": 1}  # and two Casts, all of constants
-    assert census(halved(build(net)).model) == {"NhwcFusedConv": kernels, "Cast": 4, "Transpose": 2, **guard}
+    assert census(halved(build(net)).model) == {"NhwcFusedConv": count, "Cast": 4, "Transpose": 2, **guard}
 
 
 @pytest.mark.parametrize("net", [squeeze_excite, squeeze_excite_of_one])
@@ -223,6 +225,43 @@ def test_the_release_that_an_export_needs(net, asked, oldest, tmp_path):
     assert simulated_error(build(net, NETS[net]), half) < 0.01
 
 
+def stack(g, x):
+    for name in ("first", "second", "third", "fourth"):
+        x = g.conv(x, 64, 3)
+        x.name = name
+        x = g.Mul(x, g.Sigmoid(x)) if name == "second" else g.Relu(x)
+    return x
+
+
+def partly_int8(folder, base="rpi5", **options):
+    """The first two layers are not in integers."""
+    model = build(stack, ("N", 64, 16, 16))
+    np.save(folder / "calib.npy", np.concatenate([feed_for(model, seed)["x"] for seed in range(2, 8)]))
+    rules = 'layers = {first = "fp32", second = "fp32"}'
+    (folder / "mine.toml").write_text(f'version = 2\nextends = "{base}"\n[quantize]\n{rules}')
+    options |= {"profile": folder / "mine.toml", "precision": "int8", "calib": folder / "calib.npy"}
+    report = p2o_opt.export(saved(model, folder / "in.onnx"), folder / "out.onnx", **options)
+    return model, load_onnx(folder / "out.onnx"), report
+
+
+def test_layers_that_are_not_in_integers_are_fp16_where_every_core_has_it(tmp_path):
+    model, mixed, report = partly_int8(tmp_path)
+    assert census(mixed)["NhwcFusedConv"] == census(mixed)["Conv"] == 2
+    assert simulated_error(model, mixed) < 0.05
+    assert sorted(layer.precision for layer in report.quantization.layers) == ["fp16", "fp16", "int8", "int8"]
+    assert any("fp16 arithmetic" in warning for warning in report.warnings)
+    priced = Counter(name for _, (name, _) in kernels(mixed, feed_for(mixed)))
+    assert (priced["fp16 conv"], priced["int8 conv"], priced["fp32 conv"]) == (2, 2, 0)
+
+
+@pytest.mark.parametrize(
+    ("base", "options"),
+    [("arm", {}), ("rpi4", {}), ("rpi5", {"opset": 13}), ("rpi5", {"exclude": ["first", "second"]})],
+)
+def test_elsewhere_they_stay_float32(base, options, tmp_path):
+    assert not needs_fp16_cores(partly_int8(tmp_path, base, **options)[1])
+
+
 def test_the_file_has_a_node_that_releases_before_1_19_cannot_load():
     half = halved(build(shifted)).model
     (guard,) = [node for node in half.graph if node.op_type == "Trilu"]
@@ -267,3 +306,12 @@ def test_the_emulator_has_the_error_that_the_host_simulates(tmp_path):
         wanted = session(model).run(None, feed_for(model, seed=1))
         on_arm = error(list(np.load(f"{path}.out.npz").values()), wanted)
         assert on_arm == pytest.approx(simulated_error(model, half), rel=1, abs=5e-4), path.name
+
+
+@needs_arm
+def test_the_emulator_runs_a_model_of_int8_and_fp16(tmp_path):
+    model, mixed, _ = partly_int8(tmp_path)
+    np.savez(tmp_path / "out.onnx.npz", **(feed := feed_for(model, seed=1)))
+    subprocess.run([ARM_PYTHON, "-c", GUEST, tmp_path / "out.onnx"], check=True)
+    on_arm = error(list(np.load(tmp_path / "out.onnx.out.npz").values()), session(model).run(None, feed))
+    assert on_arm == pytest.approx(simulated_error(model, mixed), rel=0.2)

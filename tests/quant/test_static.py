@@ -163,6 +163,15 @@ def test_equalization_rescues_a_quiet_channel(tmp_path):
     assert quantized(uneven, tmp_path, error_budget=9)[1] < 0.04
 
 
+def test_a_quiet_channel_is_rescued_where_a_map_leaves_the_integers_before_more_layers(tmp_path):
+    def uneven(g, x):
+        gains = np.array([1, 0.02] * 8, "float32").reshape(16, 1, 1)
+        y = g.Relu(g.Mul(g.conv(x, 16), gains))
+        return g.linear(g.Tanh(g.Div(g.Transpose(y, perm=[0, 2, 3, 1]), gains.ravel())), 16)
+
+    assert quantized(uneven, tmp_path, error_budget=9)[1] < 0.05
+
+
 def test_a_transformer_block(tmp_path):
     def block(g, x):
         hidden = g.Gelu(g.linear(g.LayerNormalization(x, np.ones(256, "float32")), 512))

@@ -13,7 +13,7 @@ from p2o_opt.data.dataset import Dataset
 from p2o_opt.data.samples import find_samples
 from p2o_opt.evaluation.accuracy import AccuracyGate
 from p2o_opt.graph.signature import Port
-from p2o_opt.quant.int8.mixed_precision import _cheapest_choices, _Layer, _measured
+from p2o_opt.quant.int8.mixed_precision import Fallback, _cheapest_choices, _Layer, _measured
 from p2o_opt.runtime.measure import cpu_name
 from p2o_opt.tasks import Loss
 from p2o_opt.workflow.static_int8 import _as_earlier
@@ -217,7 +217,24 @@ def test_the_layers_of_a_run_share_its_sensitivity_by_their_noise():
 
     _, quantizer = quantizer_for(graph, ("N", 16, "H", "W"))
     shares = [each.sensitivity for each in _measured(quantizer, list(quantizer.layers), lambda model: 1.0)]
-    assert shares[20] > 0.8 and sum(shares) == pytest.approx(8 + 3)  # every run measures 1, and three are split
+    total = 2 * (8 + 3)  # every run measures 1, three are split, and the gradients count as much
+    assert shares[20] > 0.7 * (1 + total / 2) and sum(shares) == pytest.approx(total)
+
+
+def test_a_step_that_overshoots_is_partly_taken_back():
+    layers = [_Layer(str(index), 1, 1 + index, 0) for index in range(100)]
+
+    def after(*excesses):
+        fallback = Fallback(None, layers, None)
+        fallback._measure = lambda: layers
+        return fallback, [len(fallback.fewer(excess)) for excess in excesses]
+
+    assert after()[0].more(0.1) is None  # nothing has gone back
+    fallback, (kept,) = after(2.8)
+    assert kept == pytest.approx(25, abs=4) and fallback.more(0.9) is None
+    assert len(fallback.more(0.2)) == pytest.approx(kept + (100 - kept) * (0.85 - 0.2) / (2.8 - 0.2), abs=4)
+    assert fallback.more(0.2) is None and fallback.fewer(1.1) is None
+    assert after(2.8)[0].more(0.8) is None  # too little to gain for another check
 
 
 def test_samples_in_which_nothing_is_found_do_not_pass_for_no_loss(tmp_path):
@@ -238,7 +255,7 @@ def test_after_a_failed_check_the_next_must_pass_by_a_standard_error_and_few_may
     near = Loss(0.2, 0), Loss(0.9, 0.4)
     assert gate.verdict(near).passes
     assert not gate.verdict((Loss(1.01, 9), Loss(0, 0))).passes and gate.verdict(near).passes
-    assert not gate.verdict((Loss(0, 0), Loss(1.01, 9))).passes
+    assert gate.verdict((Loss(0, 0), Loss(1.1, 0.4))).excess == pytest.approx(1.1 + 0.2)  # as for the next one
     assert gate.verdict((Loss(0.2, 0), Loss(0.7, 0.4))).passes and not gate.is_spent
     assert not (gate.verdict(near).passes or gate.verdict(near).passes) and gate.is_spent
 

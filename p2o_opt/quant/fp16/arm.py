@@ -27,7 +27,7 @@ from p2o_opt.quant.fp16.arm_forms import PLAIN, Forms
 from p2o_opt.quant.fp16.ranges import measure_peaks
 from p2o_opt.runtime.shapes import observed_shapes
 
-_GUARD_OPSET = 14  # of Trilu
+LEAST_OPSET = 14  # of the Trilu that shuts out old releases
 _KERNEL_FROM = {"MaxPool": 12, "HardSigmoid": 14, "Erf": 20}  # opsets; the last two become HardSwish and Gelu
 
 
@@ -51,8 +51,8 @@ def to_arm_half(
     A tensor that the copy still has in float32, with its channels where they were, keeps its name.
     """
     model = _at_kernel_opset(model.clone(), schedule) if may_raise_opset else model.clone()
-    if opset_of(model) < _GUARD_OPSET:
-        raise Unsupported(f"fp16 for ARM needs opset {_GUARD_OPSET}. Pass --opset {_GUARD_OPSET} or higher.")
+    if opset_of(model) < LEAST_OPSET:
+        raise Unsupported(f"fp16 for ARM needs opset {LEAST_OPSET}. Pass --opset {LEAST_OPSET} or higher.")
     shapes = observed_shapes(model, samples[0]()) if samples else {}
     forms = Forms(model, measure_peaks(model, samples, progress), shapes)
     convolutions = Convolutions(forms, fuses_hard_swish=fused_hard_swish.name in schedule.names)
@@ -102,7 +102,7 @@ def _twin(forms: Forms, convolutions: Convolutions, node: ir.Node) -> dict[ir.Va
 
 def _at_kernel_opset(model: ir.Model, schedule: Schedule) -> ir.Model:
     """Some operators have a float16 kernel only in a higher opset."""
-    wanted = max([_GUARD_OPSET, *(_KERNEL_FROM.get(node.op_type, 0) for node in model.graph)])
+    wanted = max([LEAST_OPSET, *(_KERNEL_FROM.get(node.op_type, 0) for node in model.graph)])
     if opset_of(model) >= wanted:
         return model
     try:

@@ -14,6 +14,7 @@ from p2o_opt.quant.taps import tapped
 
 LARGEST = 65504 / 4  # leaves room for inputs that are larger than the samples
 SMALLEST = 2.0**-14  # the least number that has all of float16's digits
+HALF_SAMPLES = 32  # on which the ranges are measured
 _FLOAT32 = ir.TensorType(ir.DataType.FLOAT)
 _BOUNDED = ("Softmax", "Sigmoid", "HardSigmoid", "Tanh", "Erf", "Exp", "Sign")  # of a mask, which is negative or 0
 _NORMS = ("LayerNormalization", "InstanceNormalization", "BatchNormalization")

@@ -1,8 +1,9 @@
 """Mixed precision: the layers that go back to float, when the model loses too much with all in integers.
 
 The sensitivity of a run of layers is measured with it alone in integers, and its layers share that as the gradients
-tell. Sensitivities are taken to add up. The time that a choice costs is estimated and not measured, so that the same
-samples always give the same model.
+tell. That sees large errors, but only in a few samples, and biases too that refitting will remove. So the gradients'
+own estimate counts as much. Sensitivities are taken to add up. The time that a choice costs is estimated and not
+measured, so that the same samples always give the same model.
 """
 
 import functools
@@ -17,9 +18,12 @@ import onnx_ir as ir
 from p2o_opt.quant.int8.quantizer import Quantizer
 
 _FIRST_RUNS, _MOST_SPLITS = 8, 3  # each split costs two more trials
-_EVEN_SHARE = 0.1  # of a run's sensitivity goes to its layers alike, as a gradient says nothing of large errors
+_BY_GRADIENTS = 1.0  # their weight, against the measurements' of 1
+_EVEN_SHARE = 0.1  # of a sensitivity goes to its layers alike, as a gradient says nothing of large errors
 _MOST_STEPS = 4
 _AIM = 0.7  # of the limit: the first layers cost little time, and a prediction that falls short costs a check
+_LAST_AIM = 0.85  # between two choices whose losses are known
+_WORTH_A_CHECK = 0.1  # of the time that integers save
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +47,7 @@ class Fallback:
     def __init__(self, quantizer: Quantizer, layers: Sequence[str], distance: Callable[[ir.Model], float]) -> None:
         self._measure = functools.partial(_measured, quantizer, layers, distance)
         self._all, self._kept, self._is_done, self._steps = list[_Layer](), list[_Layer](), not layers, 0
+        self._failed = 0.0, 0.0  # the sensitivity and the excess of the choice before the last
 
     def fewer(self, excess: float) -> list[str] | None:
         """The next choice, given by what factor the last one's sensitivity must fall. The last is of no layer.
@@ -55,9 +60,27 @@ class Fallback:
             self._all = self._kept = list(self._measure())
         self._steps += 1
         allowed = _sensitivity(self._kept) * (_AIM / excess) ** self._steps if self._steps <= _MOST_STEPS else 0
-        self._kept = next(each for each in _cheapest_choices(self._all) if _sensitivity(each) < allowed or not each)
+        self._failed, self._kept = (_sensitivity(self._kept), excess), self._cheapest_below(allowed)
         self._is_done = not self._kept
         return [layer.name for layer in self._kept]
+
+    def more(self, excess: float) -> list[str] | None:
+        """After a choice that has passed with room to spare, a last one between it and the one that failed."""
+        if self._is_done or not self._steps or excess >= _LAST_AIM:
+            return None
+        self._is_done = True
+        kept = self._cheapest_below(
+            np.interp(_LAST_AIM, [excess, self._failed[1]], [_sensitivity(self._kept), self._failed[0]])
+        )
+        is_worth_a_check = _saving(kept) - _saving(self._kept) > _WORTH_A_CHECK * _saving(self._all)
+        return [layer.name for layer in kept] if is_worth_a_check else None
+
+    def _cheapest_below(self, sensitivity: float) -> list[_Layer]:
+        return next(each for each in _cheapest_choices(self._all) if _sensitivity(each) < sensitivity or not each)
+
+
+def _saving(layers: Sequence[_Layer]) -> float:
+    return sum(layer.saving for layer in layers)
 
 
 def _sensitivity(layers: Sequence[_Layer]) -> float:
@@ -65,14 +88,19 @@ def _sensitivity(layers: Sequence[_Layer]) -> float:
 
 
 def _measured(quantizer: Quantizer, layers: Sequence[str], distance: Callable[[ir.Model], float]) -> Iterator[_Layer]:
-    settings = quantizer.scheme.settings
-    for names, sensitivity in _runs(quantizer, layers, distance):
-        noises = np.array([quantizer.noises[name] for name in names]) + 1e-300
-        shares = (1 - _EVEN_SHARE) * noises / noises.sum() + _EVEN_SHARE / len(names)
-        for name, share in zip(names, shares.tolist(), strict=True):
-            size = quantizer.layers[name]
-            saving = size.multiply_adds * (settings.depthwise_saving if size.is_depthwise else 1)
-            yield _Layer(name, share * sensitivity, saving, settings.conversion_cost * size.pixels * size.channels)
+    settings, runs = quantizer.scheme.settings, _runs(quantizer, layers, distance)
+    measured = np.concatenate([run.sensitivity * _shares(quantizer, run.layers) for run in runs])
+    blended = measured + _BY_GRADIENTS * measured.sum() * _shares(quantizer, layers)
+    for name, sensitivity in zip(layers, blended.tolist(), strict=True):
+        size = quantizer.layers[name]
+        saving = size.multiply_adds * (settings.depthwise_saving if size.is_depthwise else 1)
+        yield _Layer(name, sensitivity, saving, settings.conversion_cost * size.pixels * size.channels)
+
+
+def _shares(quantizer: Quantizer, layers: Sequence[str]) -> np.ndarray:
+    """Of their noise, as the gradients tell."""
+    noises = np.array([quantizer.noises[name] for name in layers]) + 1e-300
+    return (1 - _EVEN_SHARE) * noises / noises.sum() + _EVEN_SHARE / len(layers)
 
 
 def _runs(quantizer: Quantizer, layers: Sequence[str], distance: Callable[[ir.Model], float]) -> list[_Run]:
@@ -97,7 +125,7 @@ def _runs(quantizer: Quantizer, layers: Sequence[str], distance: Callable[[ir.Mo
 
 def _cheapest_choices(layers: Sequence[_Layer]) -> Iterator[list[_Layer]]:
     """The layers to keep in integers, as sensitivity gets dearer against time: from all of them to none."""
-    prices = np.geomspace(1e-3, 1e6, 400) * sum(layer.saving for layer in layers) / max(_sensitivity(layers), 1e-30)
+    prices = np.geomspace(1e-3, 1e6, 400) * _saving(layers) / max(_sensitivity(layers), 1e-30)
     # Viterbi, for all prices at once: the least cost so far, if the last layer is in float and if it is in integers.
     in_float, in_integers, switches = np.zeros(len(prices)), np.full(len(prices), np.inf), []
     for layer in layers:

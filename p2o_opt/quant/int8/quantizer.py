@@ -25,6 +25,7 @@ from p2o_opt.quant.int8.schemes import Scheme
 from p2o_opt.quant.qat import pin_qparams
 
 Progress = Callable[[str, int, int], None]
+Halved = Callable[[ir.Model], tuple[ir.Model, Sequence[str]]]  # gives a model with some float layers in fp16, and those
 _EQUALIZED_ON = 32  # samples
 _REFIT_SAMPLES = 48
 _MAX_REFIT_ELEMENTS = 16_000_000  # in all the samples that refitting runs
@@ -53,6 +54,7 @@ class IntegerModel:
     model: ir.Model
     plan: Plan
     layers: list[str]  # those in integers
+    in_half: Sequence[str] = ()  # and those in float16
 
 
 def quantizer_for(
@@ -122,7 +124,7 @@ class Quantizer:
     shape_floats: Callable[[ir.Model], None]
     thorough_noise: float  # the share of its noise that thorough equalization would leave
 
-    def build(self, layers: Collection[str]) -> IntegerModel:
+    def build(self, layers: Collection[str], halved: Halved = lambda model: (model, ())) -> IntegerModel:
         """It depends on no earlier build."""
         model, editor = self._written(layers)
         if self.statistics.refit_samples:
@@ -130,9 +132,10 @@ class Quantizer:
             stepper = Stepper(model, feeds, literal=not self.scheme.for_cpu_kernels)
             progress = functools.partial(self.progress, "Refitting layers")
             reconstruct(stepper, editor.layers, self.statistics.targets, progress)
+        model, in_half = halved(model)
         self.scheme.finish(model, self.layers, self.shape_floats)
         tidy(model)
-        return IntegerModel(model, editor.plan, list(editor.layers))
+        return IntegerModel(model, editor.plan, list(editor.layers), in_half)
 
     def with_rounded_activations(self, layers: Collection[str]) -> ir.Model:
         """These layers' weights stay float, since refitting would remove their errors."""
