@@ -43,6 +43,11 @@ def oldest_release(model: ir.Model) -> tuple[str, str]:
     return f"1.{need.release}", need.cause
 
 
+def loads_in(model: ir.Model, release: str | None) -> bool:
+    """With no release named, any will do."""
+    return not release or _greatest_need(model).release <= _number(release)
+
+
 def require_release(model: ir.Model, release: str) -> None:
     """Refuse a model that the release cannot load."""
     need = _greatest_need(model)

@@ -41,6 +41,7 @@ class Recipe:
     target: Target
     cores: Cores
     engine: EngineName
+    onnxruntime: str | None  # the release that must load it
     keeps_quantization: bool  # a quantized model's Q and DQ nodes stay as they were converted
 
     def with_settings(self, **changes: object) -> "Recipe":
@@ -89,7 +90,8 @@ def recipe_for(baseline: Baseline, profile: Profile, precision: Precision) -> Re
     as_it_is = is_foreign(baseline) or not schedule.names or (own == "int8" and opset < PER_CHANNEL_OPSET)
     keeps = precision == own != "fp32" and as_it_is and not calibrated
     is_fixed = bool(profile.opset)
-    return Recipe(precision, opset, is_fixed, schedule, quantize, profile.target, profile.cores, profile.engine, keeps)
+    hardware = profile.target, profile.cores, profile.engine, profile.onnxruntime
+    return Recipe(precision, opset, is_fixed, schedule, quantize, *hardware, keeps)
 
 
 def as_profile(profile: Profile, recipe: Recipe, fallback: Iterable[str]) -> Profile:

@@ -21,6 +21,7 @@ from p2o_opt.quant.int8.quantizer import Quantizer, quantizer_for
 from p2o_opt.quant.int8.schemes import SCHEMES
 from p2o_opt.quant.qat import rounds_activations
 from p2o_opt.runtime.costs import estimated_cost
+from p2o_opt.runtime.releases import loads_in
 from p2o_opt.runtime.session import Session
 from p2o_opt.workflow.baseline import Baseline
 from p2o_opt.workflow.candidate import Candidate, QuantResult
@@ -92,7 +93,8 @@ class StaticInt8:
         half = to_arm_half(model, schedule, not recipe.opset_is_fixed, samples, excluded, progress)
         shape_float_islands(plain := model.clone(), schedule)
         before, after = (sum(estimated_cost(x, samples[0](), recipe.cores.costs).values()) for x in (plain, half.model))
-        return (half.model, half.layers) if after < _WORTH_FP16 * before else (model, ())
+        pays = after < _WORTH_FP16 * before and loads_in(half.model, recipe.onnxruntime)
+        return (half.model, half.layers) if pays else (model, ())
 
     def _safer(self, kept: Sequence[str], excess: float) -> Candidate | None:
         """A few layers in float cost little time. More cost more than equalizing across gates does."""

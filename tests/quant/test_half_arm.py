@@ -256,7 +256,13 @@ def test_layers_that_are_not_in_integers_are_fp16_where_every_core_has_it(tmp_pa
 
 @pytest.mark.parametrize(
     ("base", "options"),
-    [("arm", {}), ("rpi4", {}), ("rpi5", {"opset": 13}), ("rpi5", {"exclude": ["first", "second"]})],
+    [
+        ("arm", {}),
+        ("rpi4", {}),
+        ("rpi5", {"opset": 13}),
+        ("rpi5", {"onnxruntime": "1.18"}),
+        ("rpi5", {"exclude": ["first", "second"]}),
+    ],
 )
 def test_elsewhere_they_stay_float32(base, options, tmp_path):
     assert not needs_fp16_cores(partly_int8(tmp_path, base, **options)[1])
