@@ -231,10 +231,10 @@ def test_a_step_that_overshoots_is_partly_taken_back():
 
     assert after()[0].more(0.1) is None  # nothing has gone back
     fallback, (kept,) = after(2.8)
-    assert kept == pytest.approx(25, abs=4) and fallback.more(0.9) is None
-    assert len(fallback.more(0.2)) == pytest.approx(kept + (100 - kept) * (0.85 - 0.2) / (2.8 - 0.2), abs=4)
+    assert kept == pytest.approx(100 * 0.9 / 2.8, abs=4) and fallback.more(0.95) is None
+    assert len(fallback.more(0.2)) == pytest.approx(kept + (100 - kept) * (0.9 - 0.2) / (2.8 - 0.2), abs=4)
     assert fallback.more(0.2) is None and fallback.fewer(1.1) is None
-    assert after(2.8)[0].more(0.8) is None  # too little to gain for another check
+    assert after(2.8)[0].more(0.87) is None  # too little to gain for another check
 
 
 def test_samples_in_which_nothing_is_found_do_not_pass_for_no_loss(tmp_path):

@@ -21,9 +21,9 @@ _FIRST_RUNS, _MOST_SPLITS = 8, 3  # each split costs two more trials
 _BY_GRADIENTS = 1.0  # their weight, against the measurements' of 1
 _EVEN_SHARE = 0.1  # of a sensitivity goes to its layers alike, as a gradient says nothing of large errors
 _MOST_STEPS = 4
-_AIM = 0.7  # of the limit: the first layers cost little time, and a prediction that falls short costs a check
-_LAST_AIM = 0.85  # between two choices whose losses are known
-_WORTH_A_CHECK = 0.1  # of the time that integers save
+_AIM = 0.9  # of the limit
+_SHORTEST_STEP = 0.7  # of the sensitivity: the first layers cost little time, and a step that falls short costs a check
+_WORTH_A_CHECK = 0.05  # of the time that integers save
 
 log = logging.getLogger(__name__)
 
@@ -59,18 +59,19 @@ class Fallback:
         if not self._all:
             self._all = self._kept = list(self._measure())
         self._steps += 1
-        allowed = _sensitivity(self._kept) * (_AIM / excess) ** self._steps if self._steps <= _MOST_STEPS else 0
+        step = min(_AIM / excess, _SHORTEST_STEP) ** self._steps if self._steps <= _MOST_STEPS else 0
+        allowed = step * _sensitivity(self._kept)
         self._failed, self._kept = (_sensitivity(self._kept), excess), self._cheapest_below(allowed)
         self._is_done = not self._kept
         return [layer.name for layer in self._kept]
 
     def more(self, excess: float) -> list[str] | None:
         """After a choice that has passed with room to spare, a last one between it and the one that failed."""
-        if self._is_done or not self._steps or excess >= _LAST_AIM:
+        if self._is_done or not self._steps or excess >= _AIM:
             return None
         self._is_done = True
         kept = self._cheapest_below(
-            np.interp(_LAST_AIM, [excess, self._failed[1]], [_sensitivity(self._kept), self._failed[0]])
+            np.interp(_AIM, [excess, self._failed[1]], [_sensitivity(self._kept), self._failed[0]])
         )
         is_worth_a_check = _saving(kept) - _saving(self._kept) > _WORTH_A_CHECK * _saving(self._all)
         return [layer.name for layer in kept] if is_worth_a_check else None
