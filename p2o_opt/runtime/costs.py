@@ -35,9 +35,11 @@ def kernels(model: ir.Model, feed: Feed) -> list[tuple[str, Work]]:
     if needs_fp16_cores(model):  # x86 cannot load those nodes, and ARM fuses none of them
         in_half = _work_of(list(filter(_is_half, _run_each_time(model))), simulated(model), feed)
         model, feed = _without_half(model, feed)
+        if not model.graph.outputs:
+            return in_half
     with tempfile.TemporaryDirectory(prefix="p2o-opt-", ignore_cleanup_errors=True) as folder:
         model = _fused(model, Path(folder))
-    return in_half + _work_of(_run_each_time(model), model, feed)
+    return _work_of(_run_each_time(model), model, feed) + in_half
 
 
 def _work_of(nodes: Sequence[ir.Node], model: ir.Model, feed: Feed) -> list[tuple[str, Work]]:
@@ -61,7 +63,7 @@ def _without_half(model: ir.Model, feed: Feed) -> tuple[ir.Model, Feed]:
         [*graph.inputs, *entering], [*outputs], nodes=nodes, initializers=[*graph.initializers.values()], name="rest"
     )
     (piece := view.clone()).opset_imports.update(model.opset_imports)
-    results = Session(simulated(model), taps=names).run(feed)
+    results = Session(simulated(model), taps=names).run(feed) if names else {}
     return ir.Model(piece, ir_version=model.ir_version), feed | {name: results[name] for name in names}
 
 

@@ -11,7 +11,7 @@ from p2o_opt.graph.load import load_onnx
 from p2o_opt.profiles import load_profile
 from p2o_opt.runtime.costs import estimated_cost, kernels
 from tests.boards import ARM_PYTHON, needs_arm
-from tests.graphs import build, saved
+from tests.graphs import build, feed_for, saved
 from tests.support import ROOT
 
 SHAPE = (1, 32, 12, 20)
@@ -63,6 +63,15 @@ def test_a_node_pays_for_its_multiply_adds():
     model = build(lambda g, x: g.conv(g.conv(x, 64), 16), SHAPE)
     table = {"fp32 pointwise": (0, 0, 0, 0, 1, 0)}
     assert estimated_cost(model, FEED, table) == {"t0": 240 * 32 * 64, "y0": 240 * 64 * 16}
+
+
+def test_a_model_that_is_all_fp16():
+    def net(g, x):
+        half, weight = g.cast(x, "float16"), g.const(np.ones((8, 20, 1, 1), "float16"))
+        return g.cast(g.custom("com.microsoft", "NhwcFusedConv", half, weight, like=half), "float32")
+
+    model = build(net, (1, 32, 12, 20))
+    assert [name for _, (name, _) in kernels(model, feed_for(model))] == ["fp32 Cast", "fp16 pointwise", "fp16 Cast"]
 
 
 def test_what_is_computed_on_loading_costs_nothing():
