@@ -207,7 +207,7 @@ def test_no_other_choice_of_layers_is_both_faster_and_safer(seed):
         assert not any(a < time - 1e-9 and b < sensitivity - 1e-9 for a, b in every)
 
 
-def test_the_layers_of_a_run_share_its_sensitivity_by_their_noise():
+def test_the_layers_of_a_run_share_its_sensitivity_by_their_noise(monkeypatch):
     def graph(g, x):
         """One layer adds a large offset, which takes up most of its range, and the next removes it."""
         for index in range(40):
@@ -219,6 +219,9 @@ def test_the_layers_of_a_run_share_its_sensitivity_by_their_noise():
     shares = [each.sensitivity for each in _measured(quantizer, list(quantizer.layers), lambda model: 1.0)]
     total = 2 * (8 + 3)  # every run measures 1, three are split, and the gradients count as much
     assert shares[20] > 0.7 * (1 + total / 2) and sum(shares) == pytest.approx(total)
+    monkeypatch.setattr("p2o_opt.quant.int8.mixed_precision._BY_GRADIENTS", 0)
+    shares = [each.sensitivity for each in _measured(quantizer, list(quantizer.layers), lambda model: 1.0)]
+    assert shares[20] > 0.8 and sum(shares) == pytest.approx(8 + 3)
 
 
 def test_a_step_that_overshoots_is_partly_taken_back():
@@ -255,9 +258,14 @@ def test_after_a_failed_check_the_next_must_pass_by_a_standard_error_and_few_may
     near = Loss(0.2, 0), Loss(0.9, 0.4)
     assert gate.verdict(near).passes
     assert not gate.verdict((Loss(1.01, 9), Loss(0, 0))).passes and gate.verdict(near).passes
-    assert gate.verdict((Loss(0, 0), Loss(1.1, 0.4))).excess == pytest.approx(1.1 + 0.2)  # as for the next one
+    assert not gate.verdict((Loss(0, 0), Loss(1.01, 9))).passes
     assert gate.verdict((Loss(0.2, 0), Loss(0.7, 0.4))).passes and not gate.is_spent
     assert not (gate.verdict(near).passes or gate.verdict(near).passes) and gate.is_spent
+
+
+def test_a_failed_checks_excess_has_the_doubt_that_the_next_must_overcome():
+    gate = AccuracyGate(SimpleNamespace(loss=lambda losses, samples: losses[samples[0]]), 1, [0], [1])
+    assert gate.verdict((Loss(0, 0), Loss(1.1, 0.4))).excess == pytest.approx(1.1 + 0.2)
 
 
 def test_perturbed_samples_may_lose_half_as_much_again():
