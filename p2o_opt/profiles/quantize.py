@@ -14,7 +14,8 @@ class QuantConfig(Struct, frozen=True):
     # convolutions and all between them, for an NPU that has float16 too.
     coverage: Literal["fast", "all", "layers", "convolutions"] = "fast"
     exclude: tuple[str, ...] = ()
-    layers: dict[str, Literal["fp32", "int8"]] = {}  # by name or glob, the last match winning; no search moves these
+    # By name or glob, the last match winning; no search moves these. "float" is float32, or float16 where that pays.
+    layers: dict[str, Literal["fp32", "float", "int8"]] = {}
     symmetric: bool = False  # each zero point is the middle of its type, which for int8 is 0
     block_size: Literal[16, 32, 64, 128, 256] = 32  # of int4-weights: the inputs that share a scale
     # Under coverage "fast", what is worth an integer kernel:

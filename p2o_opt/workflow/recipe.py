@@ -49,7 +49,7 @@ class Recipe:
 
     def with_float_layers(self, names: Iterable[str]) -> "Recipe":
         """The profile's own rules come later, and so win."""
-        return self.with_settings(layers={glob.escape(name): "fp32" for name in names} | self.quantize.layers)
+        return self.with_settings(layers={glob.escape(name): "float" for name in names} | self.quantize.layers)
 
 
 def own_precision(model: ir.Model) -> Precision:
@@ -98,7 +98,7 @@ def as_profile(profile: Profile, recipe: Recipe, fallback: Iterable[str]) -> Pro
     """One that builds the same model with no timing and no search: it has a rule for every layer."""
     profile = switched(profile, sorted(recipe.schedule.names), sorted(SUMMARIES.keys() - recipe.schedule.names))
     if recipe.precision == "int8":
-        in_float = {glob.escape(name): "fp32" for name in fallback}
+        in_float = {glob.escape(name): "float" for name in fallback}
         recipe = recipe.with_settings(layers={"*": "int8", **recipe.quantize.layers, **in_float})
     passes = {name: True for name, is_on in profile.passes.items() if is_on}
     return msgspec.structs.replace(profile, precision=recipe.precision, passes=passes, quantize=recipe.quantize)

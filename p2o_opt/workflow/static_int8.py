@@ -46,7 +46,7 @@ def calibrated(candidate: Candidate, baseline: Baseline, monitor: Monitor, is_dr
 
 
 def allowed_layers(quantizer: Quantizer, settings: QuantConfig) -> list[str]:
-    return [name for name in quantizer.layers if ruled(name, settings) != "fp32"]
+    return [name for name in quantizer.layers if ruled(name, settings) in (None, "int8")]
 
 
 class StaticInt8:
@@ -87,7 +87,8 @@ class StaticInt8:
         recipe, samples = self._start.recipe, subsample(self._baseline.fitted_to, HALF_SAMPLES)
         if not (recipe.cores.all_have_fp16 and samples) or (recipe.opset_is_fixed and recipe.opset < LEAST_OPSET):
             return model, ()
-        schedule, excluded = recipe.schedule.for_float_islands(), functools.partial(is_excluded, recipe)
+        schedule = recipe.schedule.for_float_islands()
+        excluded = functools.partial(is_excluded, replace(recipe, precision="fp16"))
         rewrite(model, schedule.passes(Phase.FOLD))
         progress = functools.partial(self._monitor.progress, "Measuring ranges")
         half = to_arm_half(model, schedule, not recipe.opset_is_fixed, samples, excluded, progress)

@@ -233,11 +233,11 @@ def stack(g, x):
     return x
 
 
-def partly_int8(folder, base="rpi5", **options):
+def partly_int8(folder, base="rpi5", rule="float", **options):
     """The first two layers are not in integers."""
     model = build(stack, ("N", 64, 16, 16))
     np.save(folder / "calib.npy", np.concatenate([feed_for(model, seed)["x"] for seed in range(2, 8)]))
-    rules = 'layers = {first = "fp32", second = "fp32"}'
+    rules = f'layers = {{first = "{rule}", second = "{rule}"}}'
     (folder / "mine.toml").write_text(f'version = 2\nextends = "{base}"\n[quantize]\n{rules}')
     options |= {"profile": folder / "mine.toml", "precision": "int8", "calib": folder / "calib.npy"}
     report = p2o_opt.export(saved(model, folder / "in.onnx"), folder / "out.onnx", **options)
@@ -259,6 +259,7 @@ def test_layers_that_are_not_in_integers_are_fp16_where_every_core_has_it(tmp_pa
     [
         ("arm", {}),
         ("rpi4", {}),
+        ("rpi5", {"rule": "fp32"}),
         ("rpi5", {"opset": 13}),
         ("rpi5", {"onnxruntime": "1.18"}),
         ("rpi5", {"exclude": ["first", "second"]}),
