@@ -1,4 +1,4 @@
-"""Spellings that are faster in MNN or in ncnn, and in no other runtime."""
+"""Spellings that are faster in MNN or in ncnn. The first also serves onnxruntime's float16 on ARM."""
 
 from dataclasses import replace
 
@@ -19,6 +19,7 @@ shuffle_as_transpose = Pass(
 rows_as_channels = Pass("rows_as_channels", "Stack the rows that a strided Conv of an image reads, as its channels")
 _IMAGE_CHANNELS = 4
 _TO_THE_END = 2**31 - 1  # MNN's integers have 32 bits
+_ROUNDING = 1e-6  # by which one shift differs among channels, once their scales have been changed and restored
 _LARGEST_SHIFT = 16  # a larger one may cancel most of its tensor, which would then have lost its digits
 
 
@@ -29,9 +30,11 @@ def before_padded_conv(g: Builder, node: Node) -> Value | Declined | None:
     if conv is None or g.opset < 11 or conv.weight.ndim != 4 or not any(pads := conv.attributes.get("pads", ())):
         return None
     shift = affine(private_producer(conv.x, "Add"))
-    if shift is None or shift.shift.size != 1 or not same_shape(shift.x, conv.x):
+    if shift is None or not shift.shift.size or not same_shape(shift.x, conv.x):
         return None
-    if abs(amount := shift.shift.item()) > _LARGEST_SHIFT:
+    if np.ptp(shift.shift) > _ROUNDING * abs(amount := shift.shift.mean()):
+        return None
+    if abs(amount) > _LARGEST_SHIFT:
         return Declined("the shift is so large that the input would lose digits")
     if swamps(response := conv.response(np.full(conv.inputs, amount)), conv.bias):
         return SWAMPED

@@ -153,6 +153,11 @@ def _pass_over(node: ir.Node, inputs: list[Shape], results: list[Shape]) -> tupl
     if name in _COPIES:
         if name == "Gather":
             return "copy", size, math.prod(inputs[0][settings.get("axis", 0) :][1:])
+        if name in ("Concat", "Split"):  # the mean run, as the parts may differ in size
+            parts = inputs if name == "Concat" else results
+            return "copy", size, sum(math.prod(part[settings.get("axis", 0) :]) for part in parts) / len(parts)
+        if name == "Expand" and math.prod(inputs[0]) == 1:
+            return "copy", size, size
         whole = inputs[0]
         changed = [axis for axis in range(len(y)) if len(whole) != len(y) or whole[axis] != y[axis]]
         run = math.prod(min(whole, y, key=math.prod)[max(changed, default=0) :])

@@ -45,7 +45,21 @@ def depthwise_residual(g, x):
 
 
 def shifted(g, x):
-    return g.conv(g.Add(g.HardSwish(g.conv(x, 128)), 0.5), 128, 3, groups=128)
+    return g.conv(g.Add(g.HardSwish(g.conv(x, 128)), g.weight(128, 1, 1)), 128, 3, groups=128)
+
+
+def shifted_alike(g, x):
+    return g.conv(g.Add(g.HardSwish(g.conv(x, 16)), 0.5), 16, 3, groups=16)
+
+
+def padded(g, x, pads=(0, 0, 2, 0, 0, 0, 1, 3), fill=-1.5, **mode):
+    return g.conv(g.Pad(g.Relu(g.conv(x)), list(pads), g.const(fill, "float32"), **mode), 8, 3)
+
+
+def top_down(g, x):
+    """The sum is in float32, as a depthwise kernel takes no addend."""
+    y = g.Relu(g.conv(x))
+    return g.conv(g.upsample(g.Add(g.conv(y, 8, 3, groups=8), y)))
 
 
 def squeeze_excite(g, x):
@@ -99,6 +113,9 @@ NETS = {
     odd_convs: IMAGE,
     depthwise_residual: IMAGE,
     shifted: IMAGE,
+    shifted_alike: IMAGE,
+    padded: IMAGE,
+    top_down: IMAGE,
     squeeze_excite: ("N", 8, 70, "W"),
     squeeze_excite_of_one: (1, 8, 17, 18),
     small_gates: IMAGE,
@@ -145,6 +162,26 @@ def test_random_graphs(seed):
 def test_all_between_the_ends_is_fused(net, count):
     guard = {"Trilu": 1, "Reshape": 1, "Mul": 1}  # and two Casts, all of constants
     assert census(halved(build(net)).model) == {"NhwcFusedConv": count, "Cast": 4, "Transpose": 2, **guard}
+
+
+@pytest.mark.parametrize("net", [shifted_alike, padded])
+def test_a_border_is_added_in_float16(net):
+    counts = census(halved(build(net)).model)
+    assert (counts["NhwcFusedConv"], counts["Cast"], counts["Transpose"]) == (2, 4, 2) and "Pad" not in counts
+
+
+@pytest.mark.parametrize(
+    "other", [{"mode": "edge"}, {"fill": 1e6}, {"pads": [0, 0, -1, 0, 0, 0, 1, 1]}, {"pads": [0, 1, 1, 0, 0, 0, 1, 0]}]
+)
+def test_other_padding_stays_a_pad(other):
+    model = build(lambda g, x: padded(g, x, **other))
+    assert "Pad" in census(half := halved(model).model)
+    assert simulated_error(model, half) < 0.01
+
+
+def test_pixels_are_repeated_with_their_channels_last_in_float32_too():
+    counts = census(halved(build(top_down)).model)
+    assert counts["Transpose"] == 2 and "Resize" not in counts
 
 
 @pytest.mark.parametrize("net", [squeeze_excite, squeeze_excite_of_one])
@@ -289,7 +326,7 @@ for path in sys.argv[1:]:
 
 @needs_arm
 def test_the_real_kernels_take_an_empty_batch_and_no_tokens(tmp_path):
-    cases = [(squeeze_excite, (0, 8, 70, 9)), (lambda g, x: g.linear(x, 8), (2, 0, TOKENS[2]))]
+    cases = [(squeeze_excite, (0, 8, 70, 9)), (padded, (0, 8, 5, 4)), (lambda g, x: g.linear(x, 8), (2, 0, TOKENS[2]))]
     models = [build(net, NETS.get(net, TOKENS)) for net, _ in cases]
     paths = [saved(halved(model).model, tmp_path / f"{index}.onnx") for index, model in enumerate(models)]
     feeds = [{"x": np.zeros(shape, "float32")} for _, shape in cases]

@@ -96,3 +96,8 @@ def test_the_estimate_is_near_the_count(variants, monkeypatch):
 
     counts = counted(Path(ARM_PYTHON).parent.parent, [(path, FEED, False) for path in variants.values()])
     assert [total(path) for path in variants.values()] == pytest.approx([count for count, _ in counts], rel=0.15)
+
+
+def test_a_concat_copies_one_run_for_each_part_and_row():
+    model = build(lambda g, x: g.Concat(g.weight(1, 2, 5, 1), x, axis=3), (1, 2, 5, 99))
+    assert [work for _, work in kernels(model, feed_for(model))] == [("fp32 copy", (1, 2 * 2 * 5, 2 * 5 * 100))]

@@ -20,6 +20,7 @@ from p2o_opt.graph.query import constant, operand, rank
 from p2o_opt.optimize.catalog import Phase
 from p2o_opt.optimize.engine import rewrite
 from p2o_opt.optimize.kernels import fused_hard_swish
+from p2o_opt.optimize.native import shift_as_padding
 from p2o_opt.optimize.schedule import Schedule, shape_for_runtime
 from p2o_opt.quant.fp16 import arm_rules
 from p2o_opt.quant.fp16.arm_conv import Convolutions
@@ -53,6 +54,7 @@ def to_arm_half(
     model = _at_kernel_opset(model.clone(), schedule) if may_raise_opset else model.clone()
     if opset_of(model) < LEAST_OPSET:
         raise Unsupported(f"fp16 for ARM needs opset {LEAST_OPSET}. Pass --opset {LEAST_OPSET} or higher.")
+    rewrite(model, [shift_as_padding])  # a copy costs a tenth of an Add
     shapes = observed_shapes(model, samples[0]()) if samples else {}
     forms = Forms(model, measure_peaks(model, samples, progress), shapes)
     convolutions = Convolutions(forms, fuses_hard_swish=fused_hard_swish.name in schedule.names)

@@ -13,7 +13,7 @@ from p2o_opt.graph.builder import Builder
 from p2o_opt.graph.fp16_kernels import DOMAIN, FUSED_CONV, to_first, to_last
 from p2o_opt.graph.nested import parameter
 from p2o_opt.graph.pixels import repeats
-from p2o_opt.graph.query import RESHAPES, UNARY, argument, attributes, constant, dims, operands, rank, same_dim
+from p2o_opt.graph.query import RESHAPES, UNARY, argument, attributes, constant, dims, operand, operands, rank, same_dim
 from p2o_opt.quant.fp16.arm_forms import PLAIN, Form, Forms
 from p2o_opt.quant.fp16.ranges import LARGEST
 
@@ -193,11 +193,29 @@ def _move_with_channels_last(forms: Forms, node: ir.Node, data: list[ir.Value], 
         forms.repeat(node, [forms.get(data[0], form), *others], form)
     elif node.op_type == "Transpose" and (order := argument(node, "perm")):
         forms.repeat(node, [forms.get(data[0], form)], replace(form, last=False), perm=[moved[axis] for axis in order])
+    elif node.op_type == "Pad" and (padded := _padded(g, node, forms.get(data[0], form), form.scale)):
+        forms.define(node.outputs[0], form, padded)
     elif rank(data[0]) == 4 and (enlarged := _enlarged(g, node, forms.get(data[0], form))):
         forms.define(node.outputs[0], form, enlarged)
     else:
         return False
     return True
+
+
+def _padded(g: Builder, node: ir.Node, pixels: ir.Value, scale: float) -> ir.Value | None:
+    """A Pad of an image with a constant, as a Concat for each axis. Pad itself has no float16 kernel."""
+    pads, fill = argument(node, "pads"), constant(operand(node, 2)) if operand(node, 2) else np.zeros(())
+    if argument(node, "mode", "constant") != "constant" or operand(node, 3) or pads is None or fill is None:
+        return None
+    if len(pads) != 8 or min(pads) < 0 or any(pads[:2] + pads[4:6]) or not abs(fill.item()) <= LARGEST * scale:
+        return None
+    value = g.const(fill.item() / scale, "float16")
+    for axis, before, after in ((2, pads[3], pads[7]), (1, pads[2], pads[6])):
+        along = np.eye(4, dtype=np.int64)[axis]
+        across = g.Mul(g.shape(pixels), 1 - along)
+        borders = {width: g.Expand(value, g.Add(across, width * along)) for width in {before, after} - {0}}
+        pixels = g.Concat(*filter(None, (borders.get(before), pixels, borders.get(after))), axis=axis)
+    return pixels
 
 
 def _enlarged(g: Builder, node: ir.Node, pixels: ir.Value) -> ir.Value | None:
@@ -235,6 +253,15 @@ def _with_channels_last(forms: Forms, x: ir.Value, ndim: int) -> ir.Value:
     return forms.g.const(array.reshape((1,) * (ndim - array.ndim) + array.shape).transpose(to_last(ndim)))
 
 
+def _nearest(forms: Forms, node: ir.Node) -> bool:
+    """onnxruntime's own kernel for channels last takes ten instructions for each element."""
+    if node.op_type != "Resize" or rank(x := operands(node)[0]) != 4 or not forms.native(x).last:
+        return False
+    if enlarged := _enlarged(forms.g, node, forms.get(x, _LAST)):
+        forms.define(node.outputs[0], _LAST, enlarged)
+    return enlarged is not None
+
+
 def _bilinear(forms: Forms, node: ir.Node) -> bool:
     if node.op_type != "Resize" or argument(node, "mode") != "linear" or dims(node.inputs[-1]) != (4,):
         return False
@@ -261,4 +288,4 @@ def shape_of(forms: Forms, node: ir.Node) -> dict[ir.Value, ir.Value]:
 
 
 IN_HALF = (_activation, _embedding, _product, _max_pool, _average_pool, _global_mean, _gate, _move)
-IN_FLOAT = (_elementwise, _bilinear)  # in float32, but with the channels still last
+IN_FLOAT = (_elementwise, _nearest, _bilinear)  # in float32, but with the channels still last
