@@ -36,12 +36,15 @@ class Picture:
         images = np.array(feed[self.port.name] if last else np.moveaxis(feed[self.port.name], 1, 3), order="C")
         for image in images:
             height, width = _content(image)
-            pixels = ((image[:height, :width] - self.black) / (self.white - self.black)).astype(np.float32)
+            # numpy is slow to repeat three values along a row
+            black, span = (np.tile(each, (width, 1)) for each in (self.black, self.white - self.black))
+            pixels = ((image[:height, :width] - black) / span).astype(np.float32)
             fill = image[-1, -1].copy() if (height, width) != image.shape[:2] else np.clip(0, *self._bounds)
             for change in changes:
                 pixels = np.atleast_3d(change(pixels, random)).clip(0, 1).astype(np.float32, copy=False)
-            image[:height, :width] = fill
-            image[:height, : pixels.shape[1]] = np.rint(255 * pixels) / 255 * (self.white - self.black) + self.black
+            kept = pixels.shape[1]
+            image[:height, kept:width] = fill
+            image[:height, :kept] = np.rint(255 * pixels) / 255 * span[:kept] + black[:kept]
         return feed | {self.port.name: images if last else np.ascontiguousarray(np.moveaxis(images, 3, 1))}
 
     @property
@@ -92,10 +95,11 @@ def _sample(source: Sample, picture: Picture, changes: Sequence[Change], seed: i
 
 
 def _content(image: np.ndarray) -> tuple[int, int]:
-    """The height and width without padding, which is of one value that is exactly the same all along."""
-    differs = (image != image[-1, -1]).any(axis=2)
-    rows, columns = np.flatnonzero(differs.any(axis=1)), np.flatnonzero(differs.any(axis=0))
-    return (rows[-1] + 1, columns[-1] + 1) if rows.size and not image[-1, -1].any() else differs.shape
+    """The height and width without padding, which is exactly zero all along."""
+    if image[-1, -1].any() or not image.any():
+        return image.shape[:2]
+    rows, columns = np.flatnonzero(image.any(axis=(1, 2))), np.flatnonzero(image.any(axis=(0, 2)))
+    return rows[-1] + 1, columns[-1] + 1
 
 
 def _between(random: Generator, low: float, high: float) -> float:

@@ -112,20 +112,36 @@ def alone(job: dict[str, Any], index: str) -> dict[str, Any]:
 
 
 def settled(times: list[list[float]]) -> bool:
-    """Whether each median ratio to the first case is known to about 1%, with 95% confidence."""
-    reach = 0.98 / len(times[0]) ** 0.5
-    low, high = np.quantile(np.divide(times, times[0]), [0.5 - reach, 0.5 + reach], axis=1)
+    """Whether each ratio to the first case is known to about 1%."""
+    low, high = _ratios(times, 0)
     return bool((high < 1.02 * low).all())
 
 
-def take_turns(runs: Sequence[Callable[[int], object]], seconds: float, count: int | None = None) -> list[list[float]]:
+def has_a_winner(times: list[list[float]]) -> bool:
+    """Whether each case is clearly slower than the fastest, or its ratio to that is known to about 1%."""
+    low, high = _ratios(times, int(np.median(times, axis=1).argmin()))
+    return bool(((low > 1.05) | (high < 1.02 * low)).all())
+
+
+def _ratios(times: list[list[float]], to: int) -> np.ndarray:
+    """The bounds of each case's median ratio to one of them, with 95% confidence."""
+    reach = 0.98 / len(times[0]) ** 0.5
+    return np.quantile(np.divide(times, times[to]), [0.5 - reach, 0.5 + reach], axis=1)
+
+
+def take_turns(
+    runs: Sequence[Callable[[int], object]],
+    seconds: float,
+    count: int | None = None,
+    is_enough: Callable[[list[list[float]]], bool] = settled,
+) -> list[list[float]]:
     """The milliseconds of each, given the turn's number. The order is shuffled, so that noise falls on all alike."""
     times: list[list[float]] = [[] for _ in runs]
     order, shuffle = list(range(len(runs))), random.Random(0).shuffle
     start = time.perf_counter()
     for turn in range(count or MAX_RUNS):
         spent = (time.perf_counter() - start) / (seconds * len(runs))
-        if not count and turn >= MIN_RUNS and (spent > OVERTIME or (spent > 1 and settled(times))):
+        if not count and turn >= MIN_RUNS and (spent > OVERTIME or (spent > 1 and is_enough(times))):
             break
         shuffle(order)
         for index in order:

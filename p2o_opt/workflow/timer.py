@@ -12,11 +12,11 @@ from p2o_opt.data.samples import Feed
 from p2o_opt.profiles.cores import Cores
 from p2o_opt.runtime.costs import estimated_cost
 from p2o_opt.runtime.devices import find_device
-from p2o_opt.runtime.measure import cpu_name, take_turns
+from p2o_opt.runtime.measure import cpu_name, has_a_winner, take_turns
 from p2o_opt.runtime.providers import footprint, median_times
 from p2o_opt.workflow.report import Estimate, Footprint
 
-_SECONDS = 0.4  # for each model; more while noise blurs a ratio
+_SECONDS = 0.4  # for each model; more while noise blurs which is the fastest
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Timer:
             )
         engines = [self.backend.open(artifact, threads=self.threads) for _, artifact in models]
         runs = [functools.partial(lambda engine, turn: engine.run(feed), engine) for engine in engines]
-        times = np.array(take_turns(runs, _SECONDS))[:, 2:]  # the first runs allocate
+        times = np.array(take_turns(runs, _SECONDS, is_enough=has_a_winner))[:, 2:]  # the first runs allocate
         return (np.median(times / times[0], axis=1) * np.median(times[0])).tolist()
 
     def estimate(self, baseline: ir.Model, exported: ir.Model, feed: Feed) -> Estimate | None:

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 
 import p2o_opt
 from p2o_opt.cli import main
-from p2o_opt.runtime.measure import MARK, settled
+from p2o_opt.runtime.measure import MARK, has_a_winner, settled
 from p2o_opt.runtime.providers import options_by_provider, run_on
 from p2o_opt.runtime.results import compared, paired_ratio, read_benchmark
 from p2o_opt.runtime.workloads import workloads
@@ -128,6 +128,12 @@ def test_a_race_goes_on_while_noise_blurs_a_ratio():
     random = np.random.default_rng(0)
     assert not settled(random.lognormal(0, 0.1, (2, 100)).tolist())
     assert settled(random.lognormal(0, 0.1, (2, 5000)).tolist()) and settled([[1.0, 9.0] * 5])
+
+
+@pytest.mark.parametrize(("medians", "is_over"), [([2, 1], True), ([2, 2.02, 1], True), ([2, 1.02, 1], False)])
+def test_a_choice_needs_only_its_fastest_cases_told_apart(medians, is_over):
+    times = (np.c_[medians] * np.random.default_rng(0).lognormal(0, 0.1, (len(medians), 30))).tolist()
+    assert has_a_winner(times) == is_over and not settled(times)
 
 
 def test_saved_results_read_back(model, measured):
