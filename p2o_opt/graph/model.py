@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from p2o_opt.graph.builder import detach
 from p2o_opt.graph.infer import TEMPORARY
-from p2o_opt.graph.query import is_read, operands, subgraphs
+from p2o_opt.graph.query import is_read, operands, reads, subgraphs
 
 EXTERNAL_ABOVE = 1_900_000_000  # bytes of weights; one protobuf file holds at most 2 GiB
 RESERVED = "reserved names"  # in a graph's meta: those that `tidy` gives to no new value
@@ -25,6 +25,19 @@ def new_model(graph: ir.Graph, opset: int) -> ir.Model:
     model = ir.Model(graph, ir_version=onnx.IR_VERSION, producer_name="p2o-opt")
     tidy(model)
     return model
+
+
+def piece_of(
+    model: ir.Model, nodes: Sequence[ir.Node], inputs: Sequence[ir.Value], outputs: Sequence[ir.Value]
+) -> ir.Model:
+    """A copy of some of its nodes, with the constants that they read."""
+    read = dict.fromkeys(value for node in nodes for value in reads(node))
+    constants = [value for value in read if value.const_value is not None and value.producer() is None]
+    for value in constants:
+        value.name = value.name or f"val_{id(value)}"  # a placeholder, which `tidy` replaces
+    graph = ir.GraphView(inputs, outputs, nodes=nodes, initializers=constants, name="piece").clone()
+    graph.opset_imports.update(model.opset_imports)
+    return ir.Model(graph, ir_version=model.ir_version)
 
 
 def graphs(graph: ir.Graph) -> Iterator[ir.Graph]:

@@ -12,7 +12,7 @@ import onnxruntime as ort
 from p2o_opt.data.samples import Feed
 from p2o_opt.errors import VerificationError
 from p2o_opt.graph.fp16_kernels import needs_fp16_cores, simulated
-from p2o_opt.graph.model import save
+from p2o_opt.graph.model import piece_of, save
 from p2o_opt.graph.query import reads
 from p2o_opt.runtime.kernel_work import Work, kernel_work
 from p2o_opt.runtime.session import Session, reason
@@ -33,10 +33,14 @@ def kernels(model: ir.Model, feed: Feed) -> list[tuple[str, Work]]:
     """The kernels that onnxruntime would call, each with its node's name."""
     in_half = []
     if needs_fp16_cores(model):  # x86 cannot load those nodes, and ARM fuses none of them
-        in_half = _work_of(list(filter(_is_half, _run_each_time(model))), simulated(model), feed)
-        model, feed = _without_half(model, feed)
+        twin = simulated(model)
+        in_half = _work_of(list(filter(_is_half, _run_each_time(model))), twin, feed)
+        model = _without_half(model)
         if not model.graph.outputs:
             return in_half
+        if entering := [name for value in model.graph.inputs if (name := value.name or "") not in feed]:
+            results = Session(twin, taps=entering).run(feed)
+            feed = feed | {name: results[name] for name in entering}
     with tempfile.TemporaryDirectory(prefix="p2o-opt-", ignore_cleanup_errors=True) as folder:
         model = _fused(model, Path(folder))
     return _work_of(_run_each_time(model), model, feed) + in_half
@@ -51,20 +55,13 @@ def _is_half(node: ir.Node) -> bool:
     return any(value.dtype == ir.DataType.FLOAT16 for value in (*reads(node), *node.outputs))
 
 
-def _without_half(model: ir.Model, feed: Feed) -> tuple[ir.Model, Feed]:
-    """The other nodes as a model, and its feed. What passes between the two kinds becomes an input or an output."""
-    rest = model.clone()
-    graph, half = rest.graph, dict.fromkeys(filter(_is_half, rest.graph))
+def _without_half(model: ir.Model) -> ir.Model:
+    """The other nodes as a model. What passes between the two kinds becomes an input or an output."""
+    graph, half = model.graph, dict.fromkeys(filter(_is_half, model.graph))
     entering = [y for node in half for y in node.outputs if y.dtype != ir.DataType.FLOAT16]
     leaving = [x for node in half for x in reads(node) if x.producer() and x.graph is graph]
     outputs = dict.fromkeys(y for y in (*graph.outputs, *leaving) if y.producer() not in half)
-    nodes, names = [node for node in graph if node not in half], [y.name or "" for y in entering]
-    view = ir.GraphView(
-        [*graph.inputs, *entering], [*outputs], nodes=nodes, initializers=[*graph.initializers.values()], name="rest"
-    )
-    (piece := view.clone()).opset_imports.update(model.opset_imports)
-    results = Session(simulated(model), taps=names).run(feed) if names else {}
-    return ir.Model(piece, ir_version=model.ir_version), feed | {name: results[name] for name in names}
+    return piece_of(model, [node for node in graph if node not in half], [*graph.inputs, *entering], [*outputs])
 
 
 def _run_each_time(model: ir.Model) -> list[ir.Node]:

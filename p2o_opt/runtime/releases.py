@@ -50,8 +50,8 @@ def loads_in(model: ir.Model, release: str | None) -> bool:
 
 def require_release(model: ir.Model, release: str) -> None:
     """Refuse a model that the release cannot load."""
-    need = _greatest_need(model)
-    if need.release > _number(release):
+    if not loads_in(model, release):
+        need = _greatest_need(model)
         upgrade = f"--onnxruntime 1.{need.release}, with that release on the device"
         remedy = f"a lower --opset, or {upgrade}" if need.follows_opset else upgrade
         raise Unsupported(

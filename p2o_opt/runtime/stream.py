@@ -7,6 +7,7 @@ from typing import Any
 import onnx_ir as ir
 
 from p2o_opt.data.samples import Feed
+from p2o_opt.graph.model import piece_of
 from p2o_opt.graph.query import reads
 from p2o_opt.runtime.session import Session
 
@@ -31,13 +32,10 @@ def stream(model: ir.Model, feed: Feed, names: Collection[str]) -> Iterator[tupl
 def _run(
     model: ir.Model, nodes: Sequence[ir.Node], held: dict[ir.Value, Any], outputs: Sequence[ir.Value]
 ) -> dict[ir.Value, Any]:
-    read = dict.fromkeys(value for node in nodes for value in reads(node))
-    inputs = [value for value in read if value in held]
-    constants = [value for value in read if value.const_value is not None and value.producer() is None]
-    piece = ir.GraphView(inputs, outputs, nodes=nodes, initializers=constants, name="piece").clone()
-    piece.opset_imports.update(model.opset_imports)
-    for value, source in zip(piece.inputs, inputs, strict=True):
+    inputs = list(dict.fromkeys(value for node in nodes for value in reads(node) if value in held))
+    piece = piece_of(model, nodes, inputs, outputs)
+    for value, source in zip(piece.graph.inputs, inputs, strict=True):
         value.type = value.type or ir.TensorType(ir.DataType.from_numpy(held[source].dtype))
-    session = Session(ir.Model(piece, ir_version=model.ir_version), literal=True, threads=1)
+    session = Session(piece, literal=True, threads=1)
     results = session.run({value.name or "": held[value] for value in inputs})
     return {value: results[value.name or ""] for value in outputs}

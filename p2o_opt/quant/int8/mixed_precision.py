@@ -47,7 +47,7 @@ class Fallback:
     def __init__(self, quantizer: Quantizer, layers: Sequence[str], distance: Callable[[ir.Model], float]) -> None:
         self._measure = functools.partial(_measured, quantizer, layers, distance)
         self._all, self._kept, self._is_done, self._steps = list[_Layer](), list[_Layer](), not layers, 0
-        self._failed = 0.0, 0.0  # the sensitivity and the excess of the choice before the last
+        self._failed_sensitivity = self._failed_excess = 0.0  # of the choice before the last
 
     def fewer(self, excess: float) -> list[str] | None:
         """The next choice, given by what factor the last one's sensitivity must fall. The last is of no layer.
@@ -60,8 +60,8 @@ class Fallback:
             self._all = self._kept = list(self._measure())
         self._steps += 1
         step = min(_AIM / excess, _SHORTEST_STEP) ** self._steps if self._steps <= _MOST_STEPS else 0
-        allowed = step * _sensitivity(self._kept)
-        self._failed, self._kept = (_sensitivity(self._kept), excess), self._cheapest_below(allowed)
+        self._failed_sensitivity, self._failed_excess = _sensitivity(self._kept), excess
+        self._kept = self._cheapest_below(step * self._failed_sensitivity)
         self._is_done = not self._kept
         return [layer.name for layer in self._kept]
 
@@ -71,7 +71,7 @@ class Fallback:
             return None
         self._is_done = True
         kept = self._cheapest_below(
-            np.interp(_AIM, [excess, self._failed[1]], [_sensitivity(self._kept), self._failed[0]])
+            np.interp(_AIM, [excess, self._failed_excess], [_sensitivity(self._kept), self._failed_sensitivity])
         )
         is_worth_a_check = _saving(kept) - _saving(self._kept) > _WORTH_A_CHECK * _saving(self._all)
         return [layer.name for layer in kept] if is_worth_a_check else None

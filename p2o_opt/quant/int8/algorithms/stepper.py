@@ -6,6 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from p2o_opt.data.samples import Feed
+from p2o_opt.graph.model import piece_of
 from p2o_opt.graph.query import producer, reads
 from p2o_opt.runtime.session import Session
 
@@ -45,12 +46,7 @@ class Stepper:
             self.consumers.get(_stored(value), set()).difference_update(nodes)
         inputs = [value for value in read if value in self.held]
         outputs = [v for node in nodes for v in node.outputs if self.consumers.get(v) and not _is_view(node)]
-        constants = [value for value in read if value.const_value is not None]
-        for value in constants:
-            value.name = value.name or f"val_{id(value)}"  # a placeholder, which `tidy` replaces
-        piece = ir.GraphView(inputs, outputs, nodes=nodes, initializers=constants, name="piece").clone()
-        piece.opset_imports.update(self.model.opset_imports)
-        session = Session(ir.Model(piece, ir_version=self.model.ir_version), literal=self.literal)
+        session = Session(piece_of(self.model, nodes, inputs, outputs), literal=self.literal)
         spent = [value for value in inputs if not self.consumers[value]]
         results: dict[ir.Value, list[np.ndarray]] = {value: [] for value in outputs}
         for index in range(self.count):
