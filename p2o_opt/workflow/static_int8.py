@@ -9,9 +9,10 @@ import onnx_ir as ir
 
 from p2o_opt.data.samples import Sample, subsample
 from p2o_opt.evaluation.measures import Subject
+from p2o_opt.graph.layers import layer
 from p2o_opt.optimize.catalog import Phase
 from p2o_opt.optimize.engine import rewrite
-from p2o_opt.optimize.schedule import shape_float_islands
+from p2o_opt.optimize.schedule import Schedule, shape_float_islands
 from p2o_opt.profiles.quantize import QuantConfig
 from p2o_opt.quant.fp16.arm import LEAST_OPSET, to_arm_half
 from p2o_opt.quant.fp16.ranges import HALF_SAMPLES
@@ -89,7 +90,7 @@ class StaticInt8:
             return model, ()
         schedule = recipe.schedule.for_float_islands()
         excluded = functools.partial(is_excluded, replace(recipe, precision="fp16"))
-        rewrite(model, schedule.passes(Phase.FOLD))
+        _fold_around(model, schedule, excluded)
         progress = functools.partial(self._monitor.progress, "Measuring ranges")
         half = to_arm_half(model, schedule, not recipe.opset_is_fixed, samples, excluded, progress)
         shape_float_islands(plain := model.clone(), schedule)
@@ -134,6 +135,17 @@ class StaticInt8:
     def _subject(self, model: ir.Model) -> Subject:
         exact = not self._quantizer.scheme.for_cpu_kernels
         return Subject(Session(model, exact=exact), model, self._quantizer.reference, exact)
+
+
+def _fold_around(model: ir.Model, schedule: Schedule, excluded: Callable[[ir.Node], bool]) -> None:
+    """Excluded layers are outputs meanwhile. One that took in the next node would lose the name that excludes it."""
+    outputs, count = model.graph.outputs, len(model.graph.outputs)
+    outputs.extend(
+        [y for node in model.graph if layer(node) and excluded(node) for y in node.outputs if y not in outputs]
+    )
+    rewrite(model, schedule.passes(Phase.FOLD))
+    while len(outputs) > count:
+        outputs.pop()
 
 
 def _as_earlier(layers: Sequence[str], earlier: Mapping[str, bool]) -> list[str]:

@@ -270,9 +270,21 @@ def stack(g, x):
     return x
 
 
-def partly_int8(folder, base="rpi5", rule="float", **options):
+def uneven_stack(g, x):
+    """Its channels differ so much that they are equalized across each HardSwish, by a Mul that is folded later."""
+    gains = np.geomspace(0.02, 5, 64)
+    for index, name in enumerate(("first", "second", "third", "fourth")):
+        weight = np.random.default_rng(index).normal(0, 0.05, (64, 64, 3, 3))
+        weight *= gains[:, None, None, None] / (gains[:, None, None] if index else 1)
+        x = g.Conv(x, g.const(weight, "float32"), pads=[1] * 4)
+        x.name = name
+        x = g.HardSwish(x)
+    return x
+
+
+def partly_int8(folder, base="rpi5", rule="float", net=stack, **options):
     """The first two layers are not in integers."""
-    model = build(stack, ("N", 64, 16, 16))
+    model = build(net, ("N", 64, 16, 16))
     np.save(folder / "calib.npy", np.concatenate([feed_for(model, seed)["x"] for seed in range(2, 8)]))
     rules = f'layers = {{first = "{rule}", second = "{rule}"}}'
     (folder / "mine.toml").write_text(f'version = 2\nextends = "{base}"\n[quantize]\n{rules}')
@@ -297,6 +309,7 @@ def test_layers_that_are_not_in_integers_are_fp16_where_every_core_has_it(tmp_pa
         ("arm", {}),
         ("rpi4", {}),
         ("rpi5", {"rule": "fp32"}),
+        ("rpi5", {"rule": "fp32", "net": uneven_stack, "error_budget": 1}),
         ("rpi5", {"opset": 13}),
         ("rpi5", {"onnxruntime": "1.18"}),
         ("rpi5", {"exclude": ["first", "second"]}),
