@@ -59,3 +59,17 @@ def test_scores_beside_pixel_boxes_stay_float(size, last, activations):
     model = quantizer.build(quantizer.layers).model
     assert model.graph.outputs[0].producer().op_type == last
     assert relative_errors(source, model, literal=True, part=np.s_[..., 4:])[0] < 0.03
+
+
+def loud_sum(g, x):
+    """One channel of a product is far larger than the others, which would make its rounding coarse."""
+    y = g.MatMul(x, g.weight(256, 256, spread=0.06))
+    y = g.Gemm(g.Tanh(y), g.weight(256, 256, spread=0.06), np.float32([1000] + [0] * 255))
+    return g.Tanh(y)
+
+
+def test_under_layers_coverage_a_tensor_that_is_never_rounded_widens_no_range():
+    _, quantizer = quantizer_for(loud_sum, (64, 256), coverage="layers")
+    model = quantizer.build(quantizer.layers).model
+    scales = [constant(node.inputs[1]) for node in model.graph if node.op_type == "QuantizeLinear"]
+    assert len(scales) == 2 and scales[1] < 1.2 * 2 / 255  # a Tanh lies between -1 and 1

@@ -99,7 +99,7 @@ def quantizer_for(
         for name, value in named_values(prepared).items()
         if name in statistics.histograms
     }
-    ranges = Ranges(settings.activations, settings.symmetric, seen, thresholds)
+    ranges = Ranges(settings.activations, settings.symmetric, seen, thresholds, scheme.sets_the_noise)
     floats = (value for value in named_values(prepared).values() if value.dtype == ir.DataType.FLOAT)
     qparams = {value.name: grid for value in floats if (grid := scheme.qparams(ranges, value))}
     sizes = {name: _size(name, each, statistics.histograms) for name, each in layers.items()}

@@ -3,7 +3,7 @@
 import functools
 import math
 import statistics
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -27,6 +27,7 @@ class Ranges:
     symmetric: bool
     seen: Mapping[ir.Value, HistogramObserver]
     thresholds: Mapping[str, float]
+    sets_the_noise: Callable[[ir.Value], bool] = lambda value: True
     _of_group: dict[ir.Value, QParams | None] = field(default_factory=dict)
 
     def qparams(self, value: ir.Value) -> QParams | None:
@@ -72,7 +73,9 @@ class Ranges:
     @functools.cached_property
     def _spare_noise(self) -> float:
         """What each tensor may add by a wider range. Most add next to none, and so get room for larger values."""
-        return _FOR_ROOM * statistics.fmean(noise for _, noise in self._fitted.values())
+        return _FOR_ROOM * statistics.fmean(
+            [noise for x, (_, noise) in self._fitted.items() if self.sets_the_noise(x)] or [0]
+        )
 
     def _span(self, value: ir.Value) -> Range | None:
         (low, high), seen = useful_range(value), self.seen.get(value)

@@ -18,6 +18,10 @@ from p2o_opt.quant.int8.schemes.scheme import Scheme
 class LayerInputs(Scheme):
     float_biases = True
 
+    def sets_the_noise(self, value: ir.Value) -> bool:
+        """Most tensors are never rounded here, and the loudest of those would double every range."""
+        return any((each := layer(user)) and each.x is value for user in value.consumers())
+
     def roles(self, graph: ir.Graph, layers: Collection[str], qparams: Mapping[str | None, QParams]) -> Roles:
         roles: Roles = {}
         for node in graph:

@@ -44,6 +44,10 @@ class Scheme(ABC):
         """The tensors that need a range."""
         return named_values(model).values()
 
+    def sets_the_noise(self, value: ir.Value) -> bool:
+        """Whether a tensor with a range counts towards the model's noise, of which a share goes to spare room."""
+        return True
+
     def qparams(self, ranges: Ranges, value: ir.Value) -> QParams | None:
         return ranges.qparams(value)
 
