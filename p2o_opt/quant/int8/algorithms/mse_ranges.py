@@ -27,7 +27,7 @@ class Ranges:
     symmetric: bool
     seen: Mapping[ir.Value, HistogramObserver]
     thresholds: Mapping[str, float]
-    sets_the_noise: Callable[[ir.Value], bool] = lambda value: True
+    sets_the_noise: Callable[[ir.Value], bool]
     _of_group: dict[ir.Value, QParams | None] = field(default_factory=dict)
 
     def qparams(self, value: ir.Value) -> QParams | None:
@@ -73,9 +73,8 @@ class Ranges:
     @functools.cached_property
     def _spare_noise(self) -> float:
         """What each tensor may add by a wider range. Most add next to none, and so get room for larger values."""
-        return _FOR_ROOM * statistics.fmean(
-            [noise for x, (_, noise) in self._fitted.items() if self.sets_the_noise(x)] or [0]
-        )
+        noises = [noise for x, (_, noise) in self._fitted.items() if self.sets_the_noise(x)]
+        return _FOR_ROOM * statistics.fmean(noises or [0])
 
     def _span(self, value: ir.Value) -> Range | None:
         (low, high), seen = useful_range(value), self.seen.get(value)
